@@ -1,0 +1,73 @@
+#pragma once
+
+#include <fmt/format.h>
+
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+namespace tessera {
+
+/// A place in a program's source. `file` is null where none is known.
+struct Location {
+  std::shared_ptr<const std::string> file;
+  int line = 0;
+  int column = 0;
+
+  std::string to_string() const { return file ? fmt::format("{}:{}:{}", *file, line, column) : std::string{}; }
+
+  /// `FILE:LINE:COLUMN: message`, or the message alone.
+  std::string describe(const std::string& message) const { return file ? to_string() + ": " + message : message; }
+};
+
+/// The base of everything that Tessera throws.
+class Error : public std::runtime_error {
+public:
+  explicit Error(const std::string& message) : std::runtime_error(message) {}
+
+  template <class First, class... Rest>
+  Error(fmt::format_string<First, Rest...> format, First&& first, Rest&&... rest)
+      : std::runtime_error(fmt::format(format, std::forward<First>(first), std::forward<Rest>(rest)...)) {}
+};
+
+/// A program, an argument or an option is wrong.
+class ProgramError : public Error {
+public:
+  using Error::Error;
+};
+
+/// The request is valid, but Tessera cannot carry it out.
+class Unsupported : public Error {
+public:
+  using Error::Error;
+};
+
+/// A device, a driver or the operating system failed.
+class DeviceError : public Error {
+public:
+  using Error::Error;
+};
+
+/// A fault in Tessera itself.
+class InternalError : public Error {
+public:
+  using Error::Error;
+};
+
+namespace detail {
+
+/// Runs `action` and puts `where` in front of what it refuses.
+template <class Action>
+decltype(auto) at(const Location& where, Action&& action) {
+  try {
+    return std::forward<Action>(action)();
+  } catch (const ProgramError& error) {
+    throw ProgramError(where.describe(error.what()));
+  } catch (const Unsupported& error) {
+    throw Unsupported(where.describe(error.what()));
+  }
+}
+
+}  // namespace detail
+}  // namespace tessera

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <array>
+#include <tessera/core/text.hpp>
+
+namespace tessera {
+
+/// The order of an array's dimensions in memory. Prints minor to major, as XLA does: `{1,0}` is row-major.
+class Layout {
+public:
+  using tessera_value = void;
+
+  Layout() = default;
+  explicit Layout(Dims minor_to_major) : order_(std::move(minor_to_major)) {
+    if (!detail::are_distinct_dims(order_, rank()))
+      throw ProgramError("the layout {} must list each dimension once", to_string());
+  }
+
+  static Layout column_major(std::int64_t rank) { return Layout(detail::sequence(rank)); }
+  static Layout row_major(std::int64_t rank) {
+    const Dims order = detail::sequence(rank);
+    return Layout(Dims(order.rbegin(), order.rend()));
+  }
+  static Layout parse(std::string_view text) {
+    return Layout(detail::parse_all(text, "the layout", [](detail::Scanner& in) { return in.numbers("{", "}"); }));
+  }
+
+  std::int64_t rank() const { return std::ssize(order_); }
+  const Dims& minor_to_major() const { return order_; }
+
+  /// The distance in elements between neighbours along each dimension of a dense array.
+  Dims strides(const Dims& shape) const {
+    if (shape.size() != order_.size())
+      throw ProgramError("the layout {} does not fit the shape {}", to_string(), detail::list(shape));
+    Dims strides(shape.size());
+    std::int64_t stride = 1;
+    for (const std::int64_t dim : order_) {
+      strides[dim] = stride;
+      stride *= std::max<std::int64_t>(shape[dim], 1);
+    }
+    return strides;
+  }
+
+  std::string to_string() const { return fmt::format("{{{}}}", fmt::join(order_, ",")); }
+  bool operator==(const Layout&) const = default;
+
+private:
+  Dims order_;
+};
+
+/// Where an array's bytes live.
+enum class MemoryKind : std::uint8_t { device, pinned_host, unpinned_host };
+
+namespace detail {
+inline constexpr std::array<std::string_view, 3> memory_kind_names{"device", "pinned_host", "unpinned_host"};
+}
+
+constexpr std::string_view to_string(MemoryKind kind) { return detail::memory_kind_names[static_cast<int>(kind)]; }
+
+inline MemoryKind parse_memory_kind(std::string_view name) {
+  return detail::parse_enum<MemoryKind>(name, detail::memory_kind_names, "memory kind");
+}
+
+}  // namespace tessera
+
+template <>
+struct fmt::formatter<tessera::MemoryKind> : tessera::detail::EnumFormatter<tessera::MemoryKind> {};

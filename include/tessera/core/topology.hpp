@@ -1,0 +1,73 @@
+#pragma once
+
+#include <tessera/core/limits.hpp>
+#include <tessera/core/text.hpp>
+
+namespace tessera {
+
+/// The processor that kernels are compiled for.
+struct TargetDescription {
+  std::string platform;   ///< `host`, `cuda`, or the name under which a user registered a target.
+  std::string processor;  ///< On the host `x86-64`, `x86-64-v3`, `x86-64-v4` or `aarch64`.
+  std::vector<std::string> features;  ///< Beyond those that the processor implies, in LLVM's spelling.
+
+  bool operator==(const TargetDescription&) const = default;
+};
+
+struct TopologySize {
+  std::int64_t hosts = 1;
+  std::int64_t devices_per_host = 1;
+  bool operator==(const TopologySize&) const = default;
+};
+
+/// The devices that a program is compiled for, which need not exist here. They are numbered host by host.
+/// Prints as `host:x86-64-v4+avx512bf16:2x8`.
+class Topology {
+public:
+  using tessera_value = void;
+
+  /// One device and no target: enough to plan with, but not to compile for.
+  Topology() = default;
+
+  Topology(TargetDescription target, TopologySize size) : target_(std::move(target)), size_(size) {
+    if (std::min(size.hosts, size.devices_per_host) < 1 || std::max(size.hosts, size.devices_per_host) > limits::devices ||
+        devices() > limits::devices) {
+      throw ProgramError("a topology has 1 to {} devices, not {} hosts of {}", limits::devices, size.hosts, size.devices_per_host);
+    }
+  }
+
+  static Topology host(std::string processor, TopologySize size = {}) { return {{"host", std::move(processor), {}}, size}; }
+  static Topology cuda(std::string processor, TopologySize size = {}) { return {{"cuda", std::move(processor), {}}, size}; }
+
+  static Topology parse(std::string_view text) {
+    return detail::parse_all(text, "the topology", [](detail::Scanner& in) {
+      const auto field = [&] { return in.peek() == ':' ? std::string{} : in.word("_-."); };
+      TargetDescription target{.platform = field()};
+      in.expect(":");
+      target.processor = field();
+      while (in.accept("+")) target.features.push_back(field());
+      in.expect(":");
+      const std::int64_t hosts = in.number();
+      in.expect("x");
+      return Topology(target, {hosts, in.number()});
+    });
+  }
+
+  const TargetDescription& target() const { return target_; }
+  std::int64_t hosts() const { return size_.hosts; }
+  std::int64_t devices_per_host() const { return size_.devices_per_host; }
+  std::int64_t devices() const { return size_.hosts * size_.devices_per_host; }
+
+  std::string to_string() const {
+    std::string processor = target_.processor;
+    for (const std::string& feature : target_.features) processor += "+" + feature;
+    return fmt::format("{}:{}:{}x{}", target_.platform, processor, size_.hosts, size_.devices_per_host);
+  }
+  bool operator==(const Topology&) const = default;
+
+private:
+  TargetDescription target_;
+  TopologySize size_;
+};
+
+}  // namespace tessera

@@ -1,0 +1,127 @@
+#pragma once
+
+// Ops that apply a region to the elements along some dimensions.
+
+#include <tessera/ir/ops/products.hpp>
+
+namespace tessera::detail {
+
+/// Checks inputs, one initial value for each, and a combiner. Returns the inputs.
+inline Types reduced_inputs(std::string_view op, const Signature& signature) {
+  const auto count = std::max<std::ptrdiff_t>(std::ssize(signature.operands) / 2, 1);
+  require_counts(op, signature, 2 * count, 1);
+  Types inputs(signature.operands.begin(), signature.operands.begin() + count);
+  require_same_shapes(op, inputs);
+  require(signature.operands == joined(inputs, scalars_of(inputs)), "{} of {} needs the initial values {}", op, list(inputs), list(scalars_of(inputs)));
+  require_combiner(op, signature.regions[0], inputs);
+  return inputs;
+}
+
+inline Types with_shape(const Types& types, const Dims& shape) {
+  return mapped(types, [&](const TensorType& type) { return type.with_shape(shape); });
+}
+
+struct Reduce {
+  static constexpr std::string_view name = "reduce";
+  Dims dims;
+
+  Types infer(const Signature& signature) const {
+    const Types inputs = reduced_inputs(name, signature);
+    require_dims(name, dims, inputs[0]);
+    return with_shape(inputs, pick(inputs[0].shape(), other_dims(inputs[0].rank(), dims)));
+  }
+
+  Factors factors(const Signature& signature) const {
+    const int64_t rank = signature.operands[0].rank();
+    Factors rule = Factors::passing(rank);
+    for (const int64_t dim : dims) rule.kinds[dim] = FactorKind::reduce;
+    for (const Dims& tensor : {sequence(rank), Dims{}, other_dims(rank, dims)}) rule.tensors.insert(rule.tensors.end(), signature.results.size(), tensor);
+    return rule;
+  }
+};
+
+/// Padding takes no part, so the initial value counts once. Becomes a View and a Reduce, or a Scan.
+struct ReduceWindow {
+  static constexpr std::string_view name = "reduce_window";
+  Dims sizes;
+  Window window;
+
+  Types infer(const Signature& signature) const {
+    const Types inputs = reduced_inputs(name, signature);
+    require_within(name, "window sizes", sizes, inputs[0].rank(), 1);
+    return with_shape(inputs, window_counts(name, window, sizes, inputs[0].shape()));
+  }
+};
+
+/// Operands: input, source, initial value. Regions: select, scatter. Becomes simpler ops before it is partitioned.
+struct SelectAndScatter {
+  static constexpr std::string_view name = "select_and_scatter";
+  Dims sizes;
+  Window window;
+
+  Types infer(const Signature& signature) const {
+    require_counts(name, signature, 3, 2);
+    const TensorType& input = signature.operands[0];
+    const TensorType scalar(input.dtype());
+    require_within(name, "window sizes", sizes, input.rank(), 1);
+    const Types expected{input, input.with_shape(window_counts(name, window, sizes, input.shape())), scalar};
+    require(signature.operands == expected, "select_and_scatter needs the operands {}, not {}", list(expected), list(signature.operands));
+    require(product(window.base_dilation) == 1 && product(window.window_dilation) == 1, "select_and_scatter has no dilation");
+    require_region(name, signature.regions[0], {scalar, scalar}, {TensorType(i1)});
+    require_combiner(name, signature.regions[1], {input});
+    return {input};
+  }
+};
+
+/// Each result element combines the input elements up to it, or from it on.
+struct Scan {
+  static constexpr std::string_view name = "scan";
+  int64_t dim = 0;
+  bool reverse = false;
+
+  Types infer(const Signature& signature) const {
+    require_counts(name, signature, signature.operands.size(), 1);
+    require_same_shapes(name, signature.operands);
+    require_dims(name, {dim}, signature.operands[0]);
+    require_combiner(name, signature.regions[0], signature.operands);
+    return signature.operands;
+  }
+
+  Factors factors(const Signature& signature) const {
+    Dims tensor = sequence(signature.operands[0].rank());
+    if (!signature.regions[0].reduction) tensor[dim] = Factors::none;
+    return {Factors::passing(std::ssize(tensor)).kinds, std::vector(2 * signature.operands.size(), tensor)};
+  }
+};
+
+/// A stable sort. The region takes two elements of each operand in turn and says whether the first comes earlier.
+struct Sort {
+  static constexpr std::string_view name = "sort";
+  int64_t dim = 0;
+  std::optional<int64_t> keep;  ///< Only this many from the start are wanted.
+
+  Types infer(const Signature& signature) const {
+    require_counts(name, signature, signature.operands.size(), 1);
+    require_same_shapes(name, signature.operands);
+    require_dims(name, {dim}, signature.operands[0]);
+    Types pairs;
+    for (const TensorType& operand : signature.operands) pairs.insert(pairs.end(), 2, operand.dtype());
+    require_region(name, signature.regions[0], pairs, {TensorType(i1)});
+    Dims shape = signature.operands[0].shape();
+    shape[dim] = std::min(keep.value_or(shape[dim]), shape[dim]);
+    return with_shape(signature.operands, shape);
+  }
+
+  Factors factors(const Signature& signature) const {
+    Dims in = sequence(signature.operands[0].rank());
+    Dims out = in;
+    Factors rule = Factors::passing(std::ssize(in));
+    rule.kinds[dim] = FactorKind::reduce;
+    out[dim] = Factors::none;
+    if (!keep) in = out;
+    rule.tensors = joined(std::vector(signature.operands.size(), in), std::vector(signature.operands.size(), out));
+    return rule;
+  }
+};
+
+}  // namespace tessera::detail

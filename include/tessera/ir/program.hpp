@@ -1,0 +1,77 @@
+#pragma once
+
+#include <set>
+#include <tessera/ir/graph.hpp>
+
+namespace tessera {
+
+/// Where a parameter or result lives. The compiler infers the sharding and uses row-major order unless told.
+struct Placement {
+  std::optional<ShardingConstraint> sharding;
+  std::optional<Layout> layout;
+  bool auto_layout = false;  ///< The compiler chooses the layout.
+  MemoryKind memory_kind = MemoryKind::device;
+  bool donated = false;  ///< The call consumes this argument, and may write a result in its place.
+  std::optional<std::int64_t> aliases;  ///< The number of that result. If not given, the compiler finds one.
+
+  static Placement of(const ArraySpec& spec) { return {.sharding = spec.sharding(), .layout = spec.layout(), .memory_kind = spec.memory_kind()}; }
+};
+
+/// A parameter or result of a Computation.
+struct Port {
+  std::string name;
+  TensorType type;  ///< Of the whole array.
+  Placement placement;
+};
+
+namespace detail {
+
+struct Program {
+  std::string name;
+  Graph graph;
+  std::vector<Port> parameters;
+  std::vector<Port> results;
+  Mesh mesh;                ///< Has all the devices that the program names.
+  bool per_device = false;  ///< The graph works on tiles, and every port has a closed sharding.
+};
+
+inline Port checked_port(Port port) {
+  Placement& placement = port.placement;
+  if (placement.sharding) placement.sharding = placement.sharding->fitted(port.type);
+  if (placement.layout) require(placement.layout->rank() == port.type.rank(), "the layout {} does not fit {}", *placement.layout, port.type);
+  placement.donated = placement.donated || placement.aliases;
+  return port;
+}
+
+/// The different meshes that a program's annotations use, those of manual regions first.
+inline std::vector<Mesh> meshes_of(const Program& program) {
+  std::vector<Mesh> meshes;
+  const auto add = [&](const Mesh& mesh) {
+    if (!contains(meshes, mesh)) meshes.push_back(mesh);
+  };
+  walk(program.graph.body, [&](const Node& node) {
+    if (const auto* manual = node.as<Manual>()) add(manual->mesh);
+  });
+  for (const Port& port : joined(program.parameters, program.results)) {
+    if (port.placement.sharding) add(port.placement.sharding->sharding().mesh());
+  }
+  walk(program.graph.body, [&](const Node& node) {
+    if (const auto* constrain = node.as<Constrain>()) add(constrain->constraint.sharding().mesh());
+  });
+  return meshes;
+}
+
+/// The first of `meshes` that has the devices of all, or else a new one.
+inline Mesh covering_mesh(const std::vector<Mesh>& meshes) {
+  std::set<int64_t> devices;
+  for (const Mesh& mesh : meshes) {
+    for (const int64_t device : mesh.devices()) devices.insert(device);
+  }
+  for (const Mesh& mesh : meshes) {
+    if (mesh.size() == std::ssize(devices)) return mesh;
+  }
+  return devices.empty() ? Mesh{} : Mesh({{"devices", std::ssize(devices)}}, {devices.begin(), devices.end()});
+}
+
+}  // namespace detail
+}  // namespace tessera

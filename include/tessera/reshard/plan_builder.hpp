@@ -1,0 +1,91 @@
+#pragma once
+
+#include <tessera/reshard/route.hpp>
+#include <tessera/reshard/verify.hpp>
+
+namespace tessera {
+
+/// Writes a plan of one's own, from collectives or from single box copies. A step runs after those that it names in
+/// `after`; steps with no order between them may run at once.
+class PlanBuilder {
+public:
+  /// Stands for a step in the `after` of a later one.
+  struct Step {
+    std::size_t level = 0;
+  };
+  using Steps = std::vector<Step>;
+
+  PlanBuilder(ReshardProblem problem, std::string strategy) : problem_(std::move(problem)), strategy_(std::move(strategy)) {}
+
+  static Slot source() { return detail::source_slot(); }
+  static Slot target() { return detail::target_slot(); }
+
+  /// A row-major buffer of `shape` on every device.
+  Slot scratch(const Dims& shape) { return schedule_.scratch_slot(std::ssize(schedule_.scratch), problem_.type().with_shape(shape).shape()); }
+
+  /// Where the array's element `index` lies in the source of `device`.
+  Place in_source(std::int64_t device, const Dims& index) const { return place(source(), problem_.from(), device, index); }
+  /// Where the array's element `index` belongs in the target of `device`.
+  Place in_target(std::int64_t device, const Dims& index) const { return place(target(), problem_.to(), device, index); }
+
+  Step copy(Place from, Place to, Dims shape, const Steps& after = {}) {
+    return add({std::move(from), std::move(to), std::move(shape), std::nullopt}, after);
+  }
+
+  /// As `copy`, but combines with what `to` holds, by the reduction of the source's sharding.
+  Step combine(Place from, Place to, Dims shape, const Steps& after = {}) {
+    return add({std::move(from), std::move(to), std::move(shape), problem_.from().sharding().reduction()}, after);
+  }
+
+  /// The collective that turns `from`, sharded as `before`, into `to`, sharded as `then`: an all-gather, all-to-all,
+  /// slice, permute or reduce-scatter, whichever lies between the two. A scratch slot has the sharding's tile shape.
+  Step collective(const Slot& from, const Sharding& before, const Slot& to, const Sharding& then, const Steps& after = {}) {
+    const TensorType& type = problem_.type();
+    const ReshardProblem leg(type, before, then, problem_.options());
+    const Step step = next(after);
+    levels_[step.level].push_back({"collective to " + then.spec(), detail::one_exchange(type, leg.from().sharding(), leg.to().sharding(), leg.options()), from, to});
+    return step;
+  }
+
+  /// Throws ProgramError unless the steps stay inside their buffers, do not race, and leave the right data everywhere.
+  ReshardPlan build(const CostModel& costs = {}) const {
+    detail::Schedule schedule = schedule_;
+    detail::PlanVerifier verifier(problem_, schedule.scratch);
+    for (const std::vector<detail::Round>& level : levels_) {
+      verifier.run_at_once(level);
+      schedule.rounds.insert(schedule.rounds.end(), level.begin(), level.end());
+    }
+    verifier.check_target();
+    return {problem_, strategy_, std::move(schedule), costs};
+  }
+
+private:
+  static Place place(Slot slot, const ArraySpec& spec, std::int64_t device, Dims index) {
+    if (std::ssize(index) != spec.type().rank()) throw ProgramError("{} is not an index of {}", detail::list(index), spec.type());
+    const Box box = spec.shard(device).box;
+    for (std::size_t d = 0; d < index.size(); ++d) index[d] += spec.sharding().dims()[d].halo.low - box.dims[d].begin;
+    return {device, std::move(slot), std::move(index)};
+  }
+
+  Step next(const Steps& after) {
+    Step step;
+    for (const Step earlier : after) step.level = std::max(step.level, earlier.level + 1);
+    if (step.level >= levels_.size()) levels_.resize(step.level + 1);
+    return step;
+  }
+
+  Step add(detail::BoxCopy copy, const Steps& after) {
+    const Step step = next(after);
+    std::vector<detail::Round>& level = levels_[step.level];
+    if (level.empty() || level.back().exchange) level.push_back({.label = "copies"});
+    level.back().copies.push_back(std::move(copy));
+    return step;
+  }
+
+  ReshardProblem problem_;
+  std::string strategy_;
+  detail::Schedule schedule_;
+  std::vector<std::vector<detail::Round>> levels_;
+};
+
+}  // namespace tessera
