@@ -121,6 +121,7 @@ void decode(Scanner& in, T& value) {
     decode(in, text);
     value = T::parse(text);
   } else if constexpr (is_instance<T, std::vector>) {
+    value.clear();
     in.each("[", "]", [&] { decode(in, value.emplace_back()); });
   } else if constexpr (is_instance<T, std::map>) {
     std::vector<std::pair<typename T::key_type, typename T::mapped_type>> entries;

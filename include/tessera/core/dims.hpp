@@ -100,6 +100,9 @@ void for_each_index(const Dims& shape, Visit visit) {
   }
 }
 
+template <class T, class... Ts>
+inline constexpr bool is_one_of = (std::is_same_v<T, Ts> || ...);
+
 template <class... Cases>
 struct Overloaded : Cases... {
   using Cases::operator()...;

@@ -5,6 +5,7 @@
 #include <memory>
 #include <stdexcept>
 #include <string>
+#include <tessera/core/api.hpp>
 #include <utility>
 
 namespace tessera {
@@ -22,7 +23,7 @@ struct Location {
 };
 
 /// The base of everything that Tessera throws.
-class Error : public std::runtime_error {
+class TESSERA_API Error : public std::runtime_error {
 public:
   explicit Error(const std::string& message) : std::runtime_error(message) {}
 
@@ -32,25 +33,25 @@ public:
 };
 
 /// A program, an argument or an option is wrong.
-class ProgramError : public Error {
+class TESSERA_API ProgramError : public Error {
 public:
   using Error::Error;
 };
 
 /// The request is valid, but Tessera cannot carry it out.
-class Unsupported : public Error {
+class TESSERA_API Unsupported : public Error {
 public:
   using Error::Error;
 };
 
 /// A device, a driver or the operating system failed.
-class DeviceError : public Error {
+class TESSERA_API DeviceError : public Error {
 public:
   using Error::Error;
 };
 
 /// A fault in Tessera itself.
-class InternalError : public Error {
+class TESSERA_API InternalError : public Error {
 public:
   using Error::Error;
 };

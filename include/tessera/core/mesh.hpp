@@ -117,6 +117,19 @@ public:
     return sub_axis(name, before, in.number());
   }
 
+  /// Whether each of `axes` is made of parts of this mesh's axes.
+  bool spells(const Axes& axes) const {
+    for (const Axis axis : axes) {
+      std::int64_t cut = 1;
+      for (auto named = this->axes().rbegin(); named != this->axes().rend(); cut *= (named++)->size) {
+        for (const std::int64_t edge : {axis.stride, axis.stride * axis.size}) {
+          if (std::max(edge, cut) % std::min(edge, cut) != 0) return false;
+        }
+      }
+    }
+    return true;
+  }
+
   /// The names of `axes` in Shardy's notation, unless one is not made of this mesh's axes.
   std::optional<std::vector<std::string>> names(const Axes& axes) const {
     const Axes own = detail::mapped(this->axes(), [&](const MeshAxis& named) { return axis(named.name); });

@@ -84,7 +84,7 @@ public:
     unreduced_ = detail::as_set(unreduced_);
     if (unreduced_.empty()) reduction_ = Reduction::sum;
     if (!has_halos()) fill_ = 0;
-    if (!mesh_.names(used_axes())) mesh_ = detail::flattened(mesh_);
+    if (!mesh_.spells(used_axes())) mesh_ = detail::flattened(mesh_);
   }
 
   static Sharding replicated(Mesh mesh, std::int64_t rank) { return {std::move(mesh), std::vector<DimSharding>(rank)}; }

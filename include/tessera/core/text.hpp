@@ -146,6 +146,16 @@ auto parse_all(std::string_view text, std::string_view subject, Read read) {
   return value;
 }
 
+/// A number that is not negative, which may end in KiB, MiB or GiB.
+inline int64_t parse_count(std::string_view text, std::string_view subject) {
+  return parse_all(text, subject, [](Scanner& in) {
+    const int64_t number = in.number();
+    const int shift = in.accept("KiB") ? 10 : in.accept("MiB") ? 20 : in.accept("GiB") ? 30 : 0;
+    if (number < 0 || number > INT64_MAX >> shift) in.fail("it must be from 0 to 2^63");
+    return number << shift;
+  });
+}
+
 /// The enumerator whose position `name` has in `names`.
 template <class Enum, class Names>
 Enum parse_enum(std::string_view name, const Names& names, std::string_view subject) {

@@ -57,6 +57,8 @@ public:
   const TensorType& type(Id id) const { return program.graph.types[id]; }
   std::size_t depth() const { return open_.size() - 1; }
   std::size_t depth_of(Id id) const { return homes_[id].depth; }
+  /// Whether new nodes come after the value, in its region or one inside that.
+  bool in_scope(Id id) const { return homes_[id].depth <= current_ && open_[homes_[id].depth].serial == homes_[id].serial; }
 
   Value parameter(const TensorType& type) {
     open_[0].region.parameters.push_back(define(type, 0));
@@ -145,10 +147,9 @@ private:
 
   Ids uses(const Values& values) {
     return mapped(values, [&](const Value& used) {
-      require(&used.draft() == this, "a value of {} comes from another Builder", used.type());
-      const auto [home, serial] = homes_[used.id()];
-      require(home < open_.size() && open_[home].serial == serial, "a value of {} is used outside the region that made it", type(used.id()));
-      if (home == current_ || open_[current_].scope == Scope::open) return used.id();
+      require(&used.draft() == this, "a value of {} comes from another Builder", used.draft().type(used.id()));
+      require(in_scope(used.id()), "a value of {} is used outside the region that made it", type(used.id()));
+      if (depth_of(used.id()) == current_ || open_[current_].scope == Scope::open) return used.id();
       const std::optional<Bits> bits = scalar(used.id());
       if (!bits) throw Unsupported("a combiner or comparator uses a value of {} from outside; pass it as an operand", used.type());
       return add(Constant::scalar(used.dtype(), *bits), {})[0].id();

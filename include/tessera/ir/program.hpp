@@ -43,6 +43,12 @@ inline Port checked_port(Port port) {
   return port;
 }
 
+/// Whether it leaves everything to propagation, even the mesh.
+inline bool asks_nothing(const ShardingConstraint& constraint) {
+  const std::vector<DimFreedom>& freedom = constraint.freedom();
+  return constraint.sharding().mesh() == Mesh{} && std::all_of(freedom.begin(), freedom.end(), std::mem_fn(&DimFreedom::open));
+}
+
 /// The different meshes that a program's annotations use, those of manual regions first.
 inline std::vector<Mesh> meshes_of(const Program& program) {
   std::vector<Mesh> meshes;
@@ -56,7 +62,8 @@ inline std::vector<Mesh> meshes_of(const Program& program) {
     if (port.placement.sharding) add(port.placement.sharding->sharding().mesh());
   }
   walk(program.graph.body, [&](const Node& node) {
-    if (const auto* constrain = node.as<Constrain>()) add(constrain->constraint.sharding().mesh());
+    const auto* constrain = node.as<Constrain>();
+    if (constrain != nullptr && !asks_nothing(constrain->constraint)) add(constrain->constraint.sharding().mesh());
   });
   return meshes;
 }

@@ -22,7 +22,7 @@ inline Value identity_of(Reduction kind, const Value& x) { return x.builder().fu
 
 /// Reduces several arrays at once. `combine` is given all the left scalars, then all the right ones, in any grouping
 /// and order. Each initial value counts once.
-inline Values reduce(const Values& inputs, const Values& initial, const Dims& dims, const Body& combine) {
+inline Values reduce_with(const Values& inputs, const Values& initial, const Dims& dims, const Body& combine) {
   detail::Region body = detail::combiner_region(inputs, combine);
   return inputs[0].draft().add(detail::Reduce{detail::wrapped(dims, inputs[0])}, detail::joined(inputs, initial), {std::move(body)});
 }
@@ -32,7 +32,7 @@ enum class KeepDims : std::uint8_t { no, yes };
 inline constexpr KeepDims keep_dims = KeepDims::yes;
 
 inline Value reduce(const Value& x, Reduction kind, const Dims& dims, KeepDims keep = KeepDims::no) {
-  const Value reduced = reduce({x}, {detail::identity_of(kind, x)}, dims, detail::combining(kind))[0];
+  const Value reduced = reduce_with({x}, {detail::identity_of(kind, x)}, dims, detail::combining(kind))[0];
   Dims shape = x.shape();
   for (const std::int64_t dim : detail::wrapped(dims, x)) shape[dim] = 1;
   return keep == keep_dims ? reshape(reduced, shape) : reduced;
@@ -52,7 +52,7 @@ inline Value mean(const Value& x) { return mean(x, detail::sequence(x.rank())); 
 inline Value argmax(const Value& x, std::int64_t dim) {
   const Builder builder = x.builder();
   const Values initial{detail::identity_of(Reduction::max, x), builder.full(i32, std::numeric_limits<std::int32_t>::max())};
-  return reduce({x, builder.iota({i32, x.shape()}, detail::wrapped(dim, x))}, initial, {dim}, [](const Values& v) {
+  return reduce_with({x, builder.iota({i32, x.shape()}, detail::wrapped(dim, x))}, initial, {dim}, [](const Values& v) {
     const Value tie = equal(v[0], v[2]) | (is_nan(v[0]) & is_nan(v[2]));
     const Value left = select(tie, v[1] < v[3], (v[0] > v[2]) | is_nan(v[0]));
     return Values{select(left, v[0], v[2]), select(left, v[1], v[3])};

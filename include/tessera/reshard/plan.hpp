@@ -93,6 +93,9 @@ private:
   Traffic traffic_;
 };
 
+/// The names of the built-in strategies.
+inline constexpr std::array<std::string_view, 4> strategy_names{"auto", "direct", "collectives", "gather"};
+
 /// Makes a plan, or declines a problem that it does not handle.
 using ReshardStrategy = std::function<std::optional<ReshardPlan>(const ReshardProblem&, const CostModel&)>;
 

@@ -25,9 +25,6 @@ inline ReshardPlan gather(const ReshardProblem& problem, const CostModel& costs)
 
 }  // namespace strategies
 
-/// The names that `PlanOptions::strategy` takes.
-inline constexpr std::array<std::string_view, 4> strategy_names{"auto", "direct", "collectives", "gather"};
-
 struct PlanOptions {
   std::string strategy = "auto";  ///< `auto` takes the plan that `costs` thinks fastest.
   ReshardStrategy custom;         ///< Asked first. Where it declines, `strategy` decides.

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <tessera/runtime.hpp>
+
+namespace benchmark {
+
+struct Scenario {
+  std::string name;
+  std::function<tessera::ReshardProblem(const tessera::TensorType&)> problem;
+};
+
+/// On eight devices.
+std::vector<Scenario> scenarios();
+
+/// One strategy on one problem.
+struct Measurement {
+  std::string scenario;
+  std::string strategy;
+  tessera::ReshardSamples samples;
+
+  std::int64_t bytes() const { return samples.plan.problem().type().bytes(); }
+  double seconds() const;
+  /// Its speed over that of `memcpy` writing as many bytes.
+  double of_memcpy() const;
+};
+using Measurements = std::vector<Measurement>;
+
+/// A panel for each scenario, with the time of each strategy against the size of the array.
+std::string chart(const Measurements& measurements);
+
+/// The model whose estimates come nearest to the measurements, by their ratios.
+tessera::CostModel fit(const Measurements& measurements, tessera::CostModel start);
+
+}  // namespace benchmark

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <mutex>
+#include <tessera/compiler/options.hpp>
+#include <tessera/ir/computation.hpp>
+#include <tessera/runtime/executable.hpp>
+
+namespace tessera {
+
+class Target;
+namespace detail {
+class Backends;
+}
+
+using TargetFactory = std::function<std::unique_ptr<Target>(const TargetDescription&)>;
+
+/// Reads StableHLO text with a `@main`, and Shardy's or XLA's sharding attributes. Errors name `file`.
+TESSERA_API Computation import_stablehlo(std::string_view text, const std::string& file = "<text>");
+
+/// Many threads may use one Compiler at once.
+class TESSERA_API Compiler {
+public:
+  /// Does no work. A backend is made on its first use; if that fails, the next use tries again.
+  constexpr Compiler() noexcept = default;
+
+  /// Makes `factory` serve the topologies whose platform is `platform`.
+  void register_target(const std::string& platform, TargetFactory factory);
+
+  /// Given a program from `partition`, it runs the back end alone.
+  Executable compile(const Computation& computation, const Topology& topology, const CompileOptions& options = {}) const;
+
+  /// The program that each device runs on its tiles.
+  static Computation partition(const Computation& computation, const Topology& topology, const CompileOptions& options = {});
+
+private:
+  detail::Backends& backends() const;
+
+  mutable std::once_flag made_;
+  mutable std::shared_ptr<detail::Backends> backends_;
+};
+
+}  // namespace tessera

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <tessera/reshard/plan.hpp>
+
+namespace llvm {
+class Module;
+}
+
+namespace tessera {
+
+/// Sees, and may change, one LLVM module. It may be called on several threads at once.
+using ModuleHook = std::function<void(llvm::Module&)>;
+
+struct PassTime {
+  std::string pass;
+  double seconds = 0;
+};
+
+/// The comment of each field gives its key for `set`.
+struct TESSERA_API CompileOptions {
+  enum class PartialSums : std::uint8_t { f32, input };
+  enum class Replicated : std::uint8_t { report, error };
+  enum class StopAfter : std::uint8_t { code, layouts };
+
+  std::string reshard = "auto";       ///< `reshard`: one of `strategy_names`.
+  ReshardStrategy reshard_strategy;   ///< The user's own, which is asked first.
+  std::optional<CostModel> costs;     ///< `costs`: as it prints, or `@FILE`. By default that of the topology.
+  std::optional<std::int64_t> memory_limit;  ///< `memory_limit`: on `Figures::temp_bytes`, in bytes, KiB, MiB or GiB.
+  PartialSums partial_sums = PartialSums::f32;  ///< `partial_sums`: the type in which sums of f16 and bf16 travel.
+  Replicated replicated = Replicated::report;   ///< `replicated`: what to do about an op that cannot be split.
+
+  /// `layout.PORT`: `{0,1}` or `auto`, for which the value is empty. PORT is a name, `parameterN` or `resultN`.
+  std::map<std::string, std::optional<Layout>> layouts;
+  std::map<std::string, MemoryKind> memory_kinds;  ///< `memory_kind.PORT`.
+
+  std::int64_t replicas = 1;  ///< `replicas`: copies of the mesh. With several, each array gains a first dimension.
+  Dims device_assignment;     ///< `device_assignment`: the device for each of the program's, replica by replica.
+
+  StopAfter stop_after = StopAfter::code;  ///< `stop_after`: with `layouts` the executable has its specs but no code.
+  std::int64_t threads = 0;  ///< `threads`: for generating code. With 0, as many as the process has cores.
+  Executor executor;         ///< Runs the code generation instead.
+
+  std::string dump;    ///< `dump`: a folder for the program after each pass.
+  bool verify = false;  ///< `verify`: check the MLIR as well as the LLVM IR of each shard.
+  ModuleHook before_optimization;
+  ModuleHook after_optimization;
+  std::function<void(const PassTime&)> on_pass;  ///< Called as each pass ends.
+
+  std::string cache;  ///< `cache`: a folder for executables, which processes may share.
+  std::int64_t cache_bytes = std::int64_t{1} << 30;  ///< `cache_bytes`: beyond it, the least recently used are removed.
+  /// `cache_key`: stands for the user's hooks, strategy and target. Without it, they bypass the cache.
+  std::string cache_key;
+
+  /// Applies one `KEY=VALUE`. An unknown key or value throws ProgramError with the valid ones.
+  CompileOptions& set(std::string_view assignment);
+  /// The options that shape the executable and are not at their defaults, as `set` takes them.
+  std::vector<std::string> assignments() const;
+};
+
+}  // namespace tessera

@@ -1,0 +1,46 @@
+#pragma once
+
+// For users who bring a back end. This header follows LLVM's versions, not Tessera's promise of compatibility.
+
+#include <memory>
+#include <span>
+#include <tessera/runtime/executable.hpp>
+
+namespace llvm {
+class Module;
+}
+
+namespace tessera {
+
+/// What decides the shape of kernels.
+struct ProcessorTraits {
+  std::int64_t vector_bytes = 16;
+  std::int64_t vector_registers = 16;
+  std::int64_t cache_bytes = std::int64_t{512} << 10;  ///< That one core has to itself.
+  bool fused_multiply_add = false;
+};
+
+/// Turns LLVM modules into the code of an executable. Its functions are called from several threads at once.
+class TESSERA_API Target {
+public:
+  Target() = default;
+  Target(const Target&) = delete;
+  Target& operator=(const Target&) = delete;
+  virtual ~Target() = default;
+
+  enum class Output : std::uint8_t { object, assembly };
+
+  virtual ProcessorTraits traits() const = 0;
+  /// Sets the triple, the data layout and the attributes of functions.
+  virtual void configure(llvm::Module& module) const = 0;
+  virtual void optimize(llvm::Module& module) const = 0;
+  virtual std::string emit(llvm::Module& module, Output output) const = 0;
+  /// A target that cannot link gets all kernels in one module, and its object is the executable's code.
+  virtual bool can_link() const = 0;
+  virtual std::string link(std::span<const std::string> objects) const = 0;
+};
+
+/// The built-in target for CPUs, for users' targets to build on.
+TESSERA_API std::unique_ptr<Target> make_host_target(const TargetDescription& description);
+
+}  // namespace tessera

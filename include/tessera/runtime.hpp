@@ -1,0 +1,6 @@
+#pragma once
+
+// All that is needed to run saved executables and reshards. Link `tessera-runtime`.
+
+#include <tessera/runtime/benchmark.hpp>
+#include <tessera/runtime/client.hpp>

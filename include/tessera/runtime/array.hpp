@@ -1,0 +1,77 @@
+#pragma once
+
+#include <span>
+#include <tessera/core/array_spec.hpp>
+#include <tessera/runtime/event.hpp>
+
+namespace tessera {
+
+namespace detail {
+struct Storage;
+
+template <class Range>
+using ElementOf = std::remove_reference_t<decltype(*std::data(std::declval<Range&>()))>;
+}  // namespace detail
+
+/// The user's memory, seen as an array. It may be unaligned.
+template <class Void>
+struct BasicHostView {
+  Void* data = nullptr;
+  TensorType type;
+  Dims strides;  ///< In elements. Row-major if empty.
+};
+using HostView = BasicHostView<const void>;
+using MutableHostView = BasicHostView<void>;
+
+namespace detail {
+
+/// The elements of `range` in row-major order, as an array of the shape of `type`.
+template <class Void, class Range>
+BasicHostView<Void> view_of(Range& range, const TensorType& type) {
+  if (std::ssize(range) != type.elements()) throw ProgramError("{} has {} elements, not {}", type, type.elements(), std::size(range));
+  return {std::data(range), type.with_dtype(dtype_of<std::remove_const_t<ElementOf<Range>>>), {}};
+}
+
+}  // namespace detail
+
+/// A contiguous range of numbers, such as a vector or a span.
+template <class Range>
+concept ElementRange = Element<std::remove_const_t<detail::ElementOf<Range>>>;
+
+/// An array whose shards live on devices. Copies share the data. It stays valid after its Client is gone.
+class TESSERA_API Array {
+public:
+  Array() = default;
+  explicit Array(std::shared_ptr<detail::Storage> storage) : storage_(std::move(storage)) {}
+
+  /// Whether it holds an array that has not been donated.
+  explicit operator bool() const;
+  const ArraySpec& spec() const;
+  const TensorType& type() const { return spec().type(); }
+  /// Ends when the last call that writes it has.
+  Event ready() const;
+
+  /// Waits, and copies the whole array, reducing any unreduced axes.
+  void copy_to(const MutableHostView& to) const;
+  template <ElementRange Range>
+  void copy_to(Range&& elements) const { copy_to(detail::view_of<void>(elements, type())); }  // NOLINT(cppcoreguidelines-missing-std-forward)
+  template <Element T>
+  std::vector<T> to_vector() const {
+    std::vector<T> elements(type().elements());
+    copy_to(elements);
+    return elements;
+  }
+
+  /// Waits, and copies the box that `device` owns, as it holds it.
+  void copy_shard_to(std::int64_t device, const MutableHostView& to) const;
+  /// Waits, and gives the start of the buffer of `device`, which `spec().shard(device)` describes.
+  void* shard_data(std::int64_t device) const;
+
+  /// For the library; not part of the stable interface.
+  const std::shared_ptr<detail::Storage>& storage() const { return storage_; }
+
+private:
+  std::shared_ptr<detail::Storage> storage_;
+};
+
+}  // namespace tessera

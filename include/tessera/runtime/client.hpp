@@ -1,0 +1,143 @@
+#pragma once
+
+#include <tessera/reshard/plan.hpp>
+#include <tessera/runtime/array.hpp>
+#include <tessera/runtime/executable.hpp>
+#include <tessera/runtime/profile.hpp>
+
+namespace tessera {
+
+namespace detail {
+struct Host;
+class LoadedImage;
+}  // namespace detail
+
+/// Gives the memory of arrays and of calls. It is called from several threads.
+class TESSERA_API Allocator {
+public:
+  Allocator() = default;
+  Allocator(const Allocator&) = delete;
+  Allocator& operator=(const Allocator&) = delete;
+  virtual ~Allocator() = default;
+
+  /// Returns `bytes` aligned to 64, or null.
+  virtual void* allocate(std::size_t bytes, std::int64_t device, MemoryKind kind) = 0;
+  virtual void deallocate(void* data, std::size_t bytes, std::int64_t device, MemoryKind kind) noexcept = 0;
+};
+
+struct ClientOptions {
+  std::int64_t devices = 1;
+  std::int64_t threads = 0;  ///< That all devices share. With 0, as many as the process has cores.
+  Executor executor;         ///< If given, it runs the `threads` workers, and the client keeps no pool.
+  std::shared_ptr<Allocator> allocator;
+};
+
+struct ExecuteOptions {
+  std::optional<Stream> stream;  ///< The client's own if not given.
+  std::span<const Event> after;
+  std::shared_ptr<Profile> profile;  ///< Filled in by the time the call has ended.
+};
+
+/// One device's tile of an operand or result of a custom call.
+struct CallBuffer {
+  void* data = nullptr;
+  TensorType type;  ///< With padding.
+  Dims strides;     ///< In elements.
+  Box box;          ///< Its place in the whole array. `box.shape()` gives the valid extents.
+};
+
+struct CallContext {
+  std::int64_t device = 0;
+  void* stream = nullptr;  ///< The driver's; null on the host.
+  std::vector<CallBuffer> operands;
+  std::vector<CallBuffer> results;
+  std::map<std::string, std::string> attributes;
+  std::span<std::byte> scratch;
+};
+
+/// Runs once for each device, for several at once. If it throws, the call fails with that exception.
+using CustomKernel = std::function<void(const CallContext&)>;
+
+struct LoadOptions {
+  std::map<std::string, CustomKernel> kernels;
+};
+
+/// An executable that is ready to run. Many threads may call it at once.
+class TESSERA_API LoadedExecutable {
+public:
+  LoadedExecutable(std::shared_ptr<detail::LoadedImage> image, Stream stream) : image_(std::move(image)), stream_(std::move(stream)) {}
+
+  const Executable& executable() const;
+
+  /// Starts a call. Empty elements of `results` get new arrays, and the others are overwritten, in which case nothing is
+  /// allocated. A donated argument may also stand in the place of the result that it becomes, and then stays usable.
+  Event execute(std::span<const Array> arguments, std::span<Array> results, const ExecuteOptions& options = {}) const;
+
+  std::vector<Array> operator()(std::span<const Array> arguments) const {
+    std::vector<Array> results(executable().results().size());
+    execute(arguments, results);
+    return results;
+  }
+  template <std::same_as<Array>... Arrays>
+  std::vector<Array> operator()(const Arrays&... arguments) const { return (*this)(std::array<Array, sizeof...(Arrays)>{arguments...}); }
+
+private:
+  std::shared_ptr<detail::LoadedImage> image_;
+  Stream stream_;
+};
+
+/// A reshard that is ready to run.
+class PreparedReshard {
+public:
+  explicit PreparedReshard(LoadedExecutable steps) : steps_(std::move(steps)) {}
+
+  /// An empty `to` gets a new array.
+  Event execute(const Array& from, Array& to, const ExecuteOptions& options = {}) const { return steps_.execute({&from, 1}, {&to, 1}, options); }
+
+private:
+  LoadedExecutable steps_;
+};
+
+/// Writes the elements of `box` that `device` owns to `to`.
+using FillShard = std::function<void(std::int64_t device, const Box& box, const MutableHostView& to)>;
+
+/// Devices with their memory and threads. Copies are the same client. It starts no thread before the first call.
+class TESSERA_API Client {
+public:
+  /// Virtual devices on this machine's CPU.
+  static Client host(ClientOptions options = {});
+
+  const Topology& topology() const;
+  std::int64_t threads() const;
+
+  /// Copies a whole array to the devices.
+  Array put(const HostView& data, const ArraySpec& spec) const;
+  template <ElementRange Range>
+  Array put(const Range& elements, const ArraySpec& spec) const { return put(detail::view_of<const void>(elements, spec.type()), spec); }
+  /// Calls `fill` for each shard, on this thread. Halos are then filled from the neighbours.
+  Array make(const ArraySpec& spec, const FillShard& fill) const;
+  Array zeros(const ArraySpec& spec) const;
+  /// Uses the caller's buffers with no copy: one for each position of the mesh, laid out as `spec.shard` says.
+  /// `release` is called when the array and all calls that use it are gone.
+  Array wrap(const ArraySpec& spec, std::span<void* const> shards, std::function<void()> release = {}) const;
+
+  /// Throws if the executable needs another platform, more devices, a CPU feature or a kernel that is not here.
+  LoadedExecutable load(const Executable& executable, const LoadOptions& options = {}) const;
+  PreparedReshard prepare(const ReshardPlan& plan) const;
+  /// Plans, prepares and starts a reshard. It needs no compiler.
+  Array reshard(const Array& array, const ArraySpec& to) const;
+  Array reshard(const Array& array, const Sharding& to) const {
+    return reshard(array, {array.type(), to, array.spec().layout(), array.spec().memory_kind()});
+  }
+
+  /// For the library; not part of the stable interface.
+  detail::Host& state() const { return *host_; }
+
+private:
+  explicit Client(std::shared_ptr<detail::Host> host) : host_(std::move(host)) {}
+
+  std::shared_ptr<detail::Host> host_;
+  Stream stream_;
+};
+
+}  // namespace tessera

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <exception>
+#include <memory>
+#include <tessera/core/api.hpp>
+
+namespace tessera {
+
+namespace detail {
+class Queue;
+class QueueThread;
+}  // namespace detail
+
+/// The end of some work. A default Event has ended.
+class TESSERA_API Event {
+public:
+  Event() = default;
+  Event(std::shared_ptr<detail::Queue> queue, std::uint64_t ticket) : queue_(std::move(queue)), ticket_(ticket) {}
+
+  bool ready() const;
+  /// Throws what the work threw. The waiting thread may do the work itself.
+  void wait() const;
+  /// Calls `done` when the work has ended, with its exception or null. It may run on any thread, and must neither
+  /// throw nor wait for later work.
+  void on_ready(std::function<void(std::exception_ptr)> done) const;
+
+  /// For the library; not part of the stable interface.
+  const detail::Queue* queue() const { return queue_.get(); }
+
+private:
+  std::shared_ptr<detail::Queue> queue_;
+  std::uint64_t ticket_ = 0;
+};
+
+/// Calls on one stream run in order; calls on different streams may overlap. Arrays order their own uses across
+/// streams. The last copy of a stream waits for its work when it is destroyed.
+class TESSERA_API Stream {
+public:
+  Stream();
+
+  /// For the library; not part of the stable interface.
+  detail::QueueThread& thread() const { return *thread_; }
+
+private:
+  std::shared_ptr<detail::QueueThread> thread_;
+};
+
+}  // namespace tessera

@@ -1,0 +1,58 @@
+#include "cli/npy.hpp"
+
+namespace tessera::cli {
+namespace {
+
+constexpr std::string_view magic = "\x93NUMPY";
+constexpr std::array<std::string_view, 13> codes{"b1", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "V2", "f4", "f8"};
+
+std::string read_string(detail::Scanner& in) {
+  const char quote = in.peek();
+  if (quote != '\'' && quote != '"') in.fail("expected a string; structured arrays are not supported");
+  in.take(1);
+  std::string text;
+  for (char c = in.take(1)[0]; c != quote; c = in.take(1)[0]) text += c;
+  return text;
+}
+
+}  // namespace
+
+HostArray parse_npy(std::string bytes) {
+  if (!bytes.starts_with(magic) || bytes.size() < 12) throw ProgramError("it is not a .npy file");
+  const int version = static_cast<unsigned char>(bytes[magic.size()]);
+  if (version < 1 || version > 3) throw Unsupported(".npy version {} is not 1, 2 or 3", version);
+  const std::size_t start = version == 1 ? 10 : 12;
+  const std::size_t length = detail::load_bits(version == 1 ? u16 : u32, &bytes[8]);
+  if (bytes.size() - start < length) throw ProgramError("it is cut short in its header");
+
+  std::string code;
+  bool column_major = false;
+  std::optional<Dims> shape;
+  detail::Scanner in(std::string_view(bytes).substr(start, length), "the header");
+  in.each("{", "}", [&] {
+    const std::string key = read_string(in);
+    in.expect(":");
+    if (key == "descr") code = read_string(in);
+    else if (key == "fortran_order") column_major = in.word() == "True";
+    else if (key == "shape") shape = in.numbers("(", ")");
+    else in.fail("unknown key");
+  });
+  const std::int64_t which = code.empty() ? -1 : detail::index_of(codes, code.substr(1));
+  if (!shape || which < 0) throw Unsupported("it has no shape, or its element type '{}' is not a number or bool that Tessera has", code);
+  const TensorType type(static_cast<DType>(which), *shape);
+  bytes.erase(0, start + length);
+  if (std::ssize(bytes) != type.bytes()) throw ProgramError("{} needs {} bytes of data, but it has {}", type, type.bytes(), bytes.size());
+  const std::int64_t size = detail::element_bytes(type.dtype());
+  for (auto element = bytes.begin(); code[0] == '>' && element != bytes.end(); element += size) std::reverse(element, element + size);
+  return {type, (column_major ? Layout::column_major(type.rank()) : Layout::row_major(type.rank())).strides(type.shape()), std::move(bytes)};
+}
+
+std::string npy_header(const TensorType& type) {
+  const char order = bit_width(type.dtype()) <= 8 || type.dtype() == bf16 ? '|' : '<';
+  std::string text = fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}", order, codes[static_cast<int>(type.dtype())], fmt::join(type.shape(), ", "), type.rank() == 1 ? "," : "");
+  text.resize(detail::round_up(std::ssize(text) + 11, 64) - 11, ' ');
+  const std::size_t length = text.size() + 1;
+  return std::string(magic) + '\1' + '\0' + static_cast<char>(length % 256) + static_cast<char>(length / 256) + text + '\n';
+}
+
+}  // namespace tessera::cli

@@ -1,0 +1,4 @@
+#include <filesystem>
+#include <nlohmann/json.hpp>
+#include <random>
+#include <tessera/runtime.hpp>

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+#include <tessera/runtime.hpp>
+
+namespace tessera::cli {
+
+/// The command line.
+struct Request {
+  std::string program;
+  std::vector<std::string> options;
+  bool json = false;
+
+  std::string platform = "host";
+  std::vector<std::string> inputs;
+  bool random_inputs = false;
+  std::string output_dir;
+  bool shards = false;
+  bool profile = false;
+  std::string trace;
+
+  std::string target = "host";
+  std::string output;
+
+  std::string mesh;
+  std::string to_mesh;
+  std::string type;
+  std::string from;
+  std::string to;
+  std::string strategy = "auto";
+};
+
+/// Wrong usage, which exits with 2.
+class UsageError : public Error {
+public:
+  using Error::Error;
+};
+
+void run(const Request& request);
+void bench(const Request& request);
+void compile(const Request& request);
+void inspect(const Request& request);
+void plan(const Request& request);
+
+/// Prints `report` if the request asks for JSON, and otherwise `text`.
+void answer(const Request& request, const nlohmann::ordered_json& report, const std::string& text);
+
+struct Compiled {
+  Executable executable;
+  std::vector<std::pair<std::string, double>> passes;  ///< With their seconds.
+};
+
+/// Compiles StableHLO text for the request's target, unless this is the build with no compiler.
+Compiled compile_text(std::string_view text, const Request& request);
+
+/// A line on standard error, if that is a terminal, that says what is going on. An empty one clears it.
+void show_progress(std::string_view activity);
+
+}  // namespace tessera::cli

@@ -1,0 +1,148 @@
+// The verbs that take a program.
+
+#include <nlohmann/json.hpp>
+
+#include "cli/arrays.hpp"
+#include "support/files.hpp"
+#include "support/machine.hpp"
+
+namespace tessera::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+Compiled read_program(const Request& request, const std::string& bytes) {
+  if (!Executable::is_serialized(bytes)) return compile_text(bytes, request);
+  if (!request.options.empty() || request.target != "host") throw UsageError("{} is already compiled, so options and targets cannot change it", request.program);
+  return {detail::at({std::make_shared<const std::string>(request.program), 1, 1}, [&] { return Executable::deserialize(bytes); })};
+}
+
+Compiled read_program(const Request& request) { return read_program(request, detail::read_file(request.program)); }
+
+/// A program that is loaded on as many virtual devices as it needs.
+struct Session {
+  Session(const Request& request, const std::string& bytes)
+      : executable(read_program(request, bytes).executable), client(Client::host({.devices = *std::max_element(executable.devices().begin(), executable.devices().end()) + 1})),
+        loaded(client.load(executable)), results(executable.results().size()) {}
+
+  /// The result that an argument was donated to takes its place. Other donated arguments are made again.
+  double timed_call(std::vector<Array>& arguments, const ExecuteOptions& options = {}) {
+    std::vector<std::pair<std::size_t, Array>> consumed;
+    for (std::size_t n = 0; n < arguments.size(); ++n) {
+      const NamedSpec& port = executable.parameters()[n];
+      if (port.aliases) results[*port.aliases] = arguments[n];
+      else if (port.donated) consumed.emplace_back(n, client.reshard(arguments[n], port.spec));
+    }
+    for (const auto& [n, copy] : consumed) copy.ready().wait();
+    const detail::Stopwatch watch;
+    loaded.execute(arguments, results, options).wait();
+    const double seconds = watch.seconds();
+    for (const auto& [n, copy] : consumed) arguments[n] = copy;
+    return seconds;
+  }
+
+  Executable executable;
+  Client client;
+  LoadedExecutable loaded;
+  std::vector<Array> results;
+};
+
+void require_host(const Request& request) {
+  if (request.platform != "host") throw Unsupported("this Tessera has no driver for the platform {}; use host", request.platform);
+}
+
+Json describe(const NamedSpec& port) {
+  const ArraySpec& spec = port.spec;
+  return {{"name", port.name}, {"type", spec.type().to_string()}, {"mesh", spec.sharding().mesh().to_string()}, {"sharding", spec.sharding().spec()},
+          {"layout", spec.layout().minor_to_major()}, {"memory_kind", to_string(spec.memory_kind())}, {"donated", port.donated}};
+}
+
+Json describe(const Compiled& compiled) {
+  const Executable& executable = compiled.executable;
+  const Figures& figures = executable.figures();
+  const auto kernel = [](const KernelInfo& info) {
+    Json entry{{"name", info.name}, {"tasks", info.tasks}, {"scratch_bytes", info.scratch_bytes}, {"flops", info.flops}, {"bytes", info.bytes}};
+    entry.update(Json(info.properties));
+    return entry;
+  };
+  const auto port = [](const NamedSpec& named) { return describe(named); };
+  return {{"name", executable.name()},
+          {"fingerprint", executable.fingerprint()},
+          {"target", executable.topology().target().processor},
+          {"topology", executable.topology().to_string()},
+          {"devices", executable.devices().size()},
+          {"options", executable.options()},
+          {"temp_bytes", figures.temp_bytes},
+          {"constant_bytes", figures.constant_bytes},
+          {"flops", figures.flops},
+          {"bytes_moved", figures.bytes_moved},
+          {"parameters", detail::mapped(executable.parameters(), port)},
+          {"results", detail::mapped(executable.results(), port)},
+          {"kernels", detail::mapped(executable.kernels(), kernel)},
+          {"replicated", detail::mapped(executable.replications(), [](const Replication& op) { return Json{{"op", op.op}, {"location", op.location}, {"bytes", op.bytes}}; })},
+          {"passes", detail::mapped(compiled.passes, [](const auto& pass) { return Json{{"pass", pass.first}, {"seconds", pass.second}}; })}};
+}
+
+std::string pass_times(const Compiled& compiled) {
+  std::string text;
+  for (const auto& [pass, seconds] : compiled.passes) text += fmt::format("  {:8.1f} ms  {}\n", seconds * 1e3, pass);
+  return text;
+}
+
+}  // namespace
+
+void show_progress(std::string_view activity) {
+  if (::isatty(STDERR_FILENO) != 0) fmt::print(stderr, "\r\033[K{}", activity);
+}
+
+void answer(const Request& request, const Json& report, const std::string& text) {
+  show_progress("");
+  fmt::print("{}", request.json ? report.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n' : text);
+}
+
+void run(const Request& request) {
+  require_host(request);
+  Session session(request, detail::read_file(request.program));
+  std::vector<Array> arguments = make_arguments(request, session.client, session.executable, request.random_inputs);
+  show_progress("running");
+  const auto profile = std::make_shared<Profile>(Profile{.time_steps = request.profile || !request.trace.empty()});
+  session.loaded.execute(arguments, session.results, {.profile = profile}).wait();
+  write_results(request, session.results, *profile);
+  std::string text = request.profile ? profile->table() : "";
+  for (const NamedSpec& port : session.executable.results()) text += fmt::format("{}: {}\n", port.name, port.spec);
+  const std::int64_t temp = session.executable.figures().temp_bytes;
+  answer(request, {{"bytes_moved", profile->bytes_moved}, {"temp_bytes", temp}}, fmt::format("{}{} bytes moved, {} temporary bytes per device\n", text, profile->bytes_moved, temp));
+}
+
+void bench(const Request& request) {
+  require_host(request);
+  const std::string bytes = detail::read_file(request.program);
+  const detail::Stopwatch compiling;
+  Session session(request, bytes);
+  const double compile_seconds = compiling.seconds();
+  std::vector<Array> arguments = make_arguments(request, session.client, session.executable, true);
+  show_progress("timing");
+  for (int warm_up = 0; warm_up < 2; ++warm_up) session.timed_call(arguments);
+  std::vector<double> times;
+  for (const detail::Stopwatch watch; times.size() < 5 || watch.seconds() < 1;) times.push_back(session.timed_call(arguments));
+  std::sort(times.begin(), times.end());
+  const double median = times[times.size() / 2];
+  const auto profile = std::make_shared<Profile>();
+  if (request.profile || !request.trace.empty()) session.timed_call(arguments, {.profile = profile});
+  write_results(request, {}, *profile);
+  answer(request, {{"compile_seconds", compile_seconds}, {"median_seconds", median}, {"fastest_seconds", times[0]}, {"calls", times.size()}},
+         fmt::format("{}compiled in {:.1f} ms; median of {} calls {:.4f} ms, fastest {:.4f} ms\n", request.profile ? profile->table() : "", compile_seconds * 1e3, times.size(), median * 1e3, times[0] * 1e3));
+}
+
+void compile(const Request& request) {
+  const Compiled compiled = read_program(request);
+  compiled.executable.save(request.output);
+  answer(request, describe(compiled), fmt::format("{}wrote {} for {}\n", pass_times(compiled), request.output, compiled.executable.topology()));
+}
+
+void inspect(const Request& request) {
+  const Compiled compiled = read_program(request);
+  answer(request, describe(compiled), compiled.executable.to_string());
+}
+
+}  // namespace tessera::cli

@@ -1,0 +1,32 @@
+#include "compiler/dump.hpp"
+
+#include <sys/stat.h>
+
+#include <tessera/ir/print.hpp>
+
+#include "support/files.hpp"
+
+namespace tessera::detail {
+
+Dump::Dump(const std::string& parent, const std::string& program) {
+  if (parent.empty()) return;
+  make_folder(parent);
+  std::string name = program.substr(0, 64);
+  std::replace_if(name.begin(), name.end(), [](unsigned char c) { return std::isalnum(c) == 0; }, '_');
+  for (int number = 0;; ++number) {
+    folder_ = fmt::format("{}/{}.{}", parent, name.empty() ? "program" : name, number);
+    if (::mkdir(folder_.c_str(), 0777) == 0) return;
+    if (errno != EEXIST) throw_errno("create the folder " + folder_);
+  }
+}
+
+void Dump::write(const std::string& name, std::string_view text) const {
+  if (*this) write_file(folder_ + "/" + name, text);
+}
+
+void Dump::write_pass(std::string_view pass, const Program& program, const std::function<std::string(Id)>& comment) {
+  constexpr int64_t largest_constant = 65536;
+  if (*this) write(fmt::format("{:02}-{}.mlir", passes_++, pass), Printer<>(program, {largest_constant, true, comment}).text());
+}
+
+}  // namespace tessera::detail

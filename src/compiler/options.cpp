@@ -1,0 +1,86 @@
+#include <tessera/compiler/options.hpp>
+
+#include "support/files.hpp"
+
+namespace tessera {
+namespace {
+
+using detail::Scanner;
+
+/// One key of `set`. `show` is null if the option does not shape the executable.
+struct Key {
+  std::string_view name;
+  void (*read)(CompileOptions&, std::string_view key, std::string_view value);
+  std::string (*show)(const CompileOptions&);
+};
+
+template <auto Member>
+void read_number(CompileOptions& options, std::string_view key, std::string_view value) { options.*Member = detail::parse_count(value, key); }
+
+template <auto Member>
+void read_text(CompileOptions& options, std::string_view /*key*/, std::string_view value) { options.*Member = value; }
+
+template <auto Member, const auto& Names>
+constexpr Key choice(std::string_view name) {
+  return {name,
+          [](CompileOptions& options, std::string_view key, std::string_view value) {
+            options.*Member = detail::parse_enum<std::remove_reference_t<decltype(options.*Member)>>(value, Names, fmt::format("value for {}", key));
+          },
+          [](const CompileOptions& options) { return std::string(Names.at(static_cast<std::size_t>(options.*Member))); }};
+}
+
+constexpr std::array<std::string_view, 2> partial_sums_names{"f32", "input"};
+constexpr std::array<std::string_view, 2> replicated_names{"report", "error"};
+constexpr std::array<std::string_view, 2> stop_after_names{"code", "layouts"};
+constexpr std::array<std::string_view, 2> truth_names{"false", "true"};
+
+using Options = CompileOptions;
+using Text = std::string_view;
+constexpr std::array keys{
+    Key{"reshard", [](Options& o, Text /*key*/, Text value) { o.reshard = strategy_names[detail::parse_enum<std::size_t>(value, strategy_names, "reshard strategy")]; },
+        [](const Options& o) { return o.reshard; }},
+    Key{"costs", [](Options& o, Text /*key*/, Text value) { o.costs = CostModel::parse(value.starts_with('@') ? detail::read_file(std::string(value.substr(1))) : std::string(value)); },
+        [](const Options& o) { return o.costs ? o.costs->to_string() : ""; }},
+    Key{"memory_limit", read_number<&Options::memory_limit>, [](const Options& o) { return o.memory_limit ? fmt::to_string(*o.memory_limit) : ""; }},
+    choice<&Options::partial_sums, partial_sums_names>("partial_sums"),
+    choice<&Options::replicated, replicated_names>("replicated"),
+    Key{"layout.PORT", [](Options& o, Text port, Text value) { o.layouts[std::string(port)] = value == "auto" ? std::nullopt : std::optional(Layout::parse(value)); }, nullptr},
+    Key{"memory_kind.PORT", [](Options& o, Text port, Text value) { o.memory_kinds[std::string(port)] = parse_memory_kind(value); }, nullptr},
+    Key{"replicas", read_number<&Options::replicas>, [](const Options& o) { return fmt::to_string(o.replicas); }},
+    Key{"device_assignment",
+        [](Options& o, Text key, Text value) { o.device_assignment = detail::parse_all(fmt::format("[{}]", value), key, [](Scanner& in) { return in.numbers(); }); },
+        [](const Options& o) { return fmt::format("{}", fmt::join(o.device_assignment, ",")); }},
+    choice<&Options::stop_after, stop_after_names>("stop_after"),
+    Key{"threads", read_number<&Options::threads>, nullptr},
+    Key{"dump", read_text<&Options::dump>, nullptr},
+    Key{"verify", choice<&Options::verify, truth_names>("").read, nullptr},
+    Key{"cache", read_text<&Options::cache>, nullptr},
+    Key{"cache_bytes", read_number<&Options::cache_bytes>, nullptr},
+    Key{"cache_key", read_text<&Options::cache_key>, [](const Options& o) { return o.cache_key; }},
+};
+
+}  // namespace
+
+CompileOptions& CompileOptions::set(std::string_view assignment) {
+  const std::size_t equals = assignment.find('=');
+  if (equals == std::string_view::npos) throw ProgramError("the option '{}' must be KEY=VALUE", assignment);
+  const std::string_view name = assignment.substr(0, equals);
+  const std::size_t dot = name.find('.');
+  const std::string general = dot == std::string_view::npos ? std::string(name) : fmt::format("{}.PORT", name.substr(0, dot));
+  const std::vector<std::string_view> names = detail::mapped(keys, &Key::name);
+  if (!detail::contains(names, general)) throw ProgramError("unknown option '{}'; valid: {}", name, fmt::join(names, ", "));
+  keys[detail::index_of(names, general)].read(*this, name.substr(dot + 1), assignment.substr(equals + 1));
+  return *this;
+}
+
+std::vector<std::string> CompileOptions::assignments() const {
+  std::vector<std::string> found;
+  for (const Key& key : keys) {
+    if (key.show != nullptr && key.show(*this) != key.show({})) found.push_back(fmt::format("{}={}", key.name, key.show(*this)));
+  }
+  for (const auto& [port, layout] : layouts) found.push_back(fmt::format("layout.{}={}", port, layout ? layout->to_string() : "auto"));
+  for (const auto& [port, kind] : memory_kinds) found.push_back(fmt::format("memory_kind.{}={}", port, kind));
+  return found;
+}
+
+}  // namespace tessera

@@ -1,0 +1,123 @@
+#include "compiler/pipeline.hpp"
+
+#include <tessera/reshard/traffic.hpp>
+
+#include "compiler/generate_code.hpp"
+#include "passes/passes.hpp"
+#include "support/machine.hpp"
+
+namespace tessera::detail {
+namespace {
+
+int64_t temp_bytes(const Script& script) {
+  int64_t scratch = 0;
+  for (const KernelInfo& kernel : script.kernels) scratch = std::max(scratch, kernel.scratch_bytes);
+  return std::accumulate(script.arena_bytes.begin(), script.arena_bytes.end(), scratch);
+}
+
+Figures figures_of(const Script& script, int64_t replicas) {
+  Figures figures{.temp_bytes = temp_bytes(script)};
+  std::unordered_map<const Schedule*, int64_t> moved;
+  for (const std::shared_ptr<const std::string>& constant : script.constants) figures.constant_bytes += std::ssize(*constant);
+  for (const std::vector<Step>& block : script.blocks) {
+    for (const Step& step : block) {
+      if (const auto* launch = std::get_if<Launch>(&step.action)) figures.flops += script.kernels[launch->kernel].flops;
+      if (const auto* communication = std::get_if<Communication>(&step.action)) {
+        const auto [known, added] = moved.try_emplace(communication->schedule.get());
+        if (added) known->second = traffic(*communication->schedule, communication->target.type.dtype(), {}).bytes;
+        figures.bytes_moved += replicas * known->second;
+      }
+    }
+  }
+  return figures;
+}
+
+class Pipeline {
+public:
+  Pipeline(const Program& program, const Topology& topology, const CompileOptions& options)
+      : source_(program), options_(options), costs_(options.costs.value_or(CostModel::of(topology))), dump_(options.dump, program.name) {
+    dump_.write_pass("input", program);
+  }
+
+  /// A frugal program spends traffic to save memory.
+  Program front_end(bool frugal) {
+    Program program = source_;
+    override_placements(program, options_);
+    replications.clear();
+    if (!program.per_device) {
+      const SimplifyOptions global{.hoist = !frugal};
+      rewrite("simplify", program, [&] { return simplify(program.graph, global); });
+      rewrite("expand", program, [&] { return simplify(expand(program.graph), global); });
+      const Shardings shardings = timed("propagate", [&] { return propagate(program); });
+      dump_.write_pass("propagate", program, [&](Id id) { return shardings[id].spec(); });
+      program = timed("partition", [&] { return partition(program, shardings, {options_, costs_, frugal}, replications); });
+    }
+    rewrite("partition-simplify", program, [&] { return simplify(program.graph, {.per_device = true, .hoist = !frugal}); });
+    assign_layouts(program);
+    dump_.write_pass("layouts", program);
+    return program;
+  }
+
+  Lowered back_end(Program program, const ProcessorTraits& traits) {
+    rewrite("split-reductions", program, [&] { return split_reductions(program.graph); });
+    rewrite("isolate-operands", program, [&] { return isolate_operands(program.graph); });
+    Plan plan = timed("fuse", [&] { return make_stages(program, traits); });
+    timed("coalesce", [&] { return coalesce_copies(plan), 0; });
+    timed("group", [&] { return group_stages(plan, traits), 0; });
+    return timed("tile", [&] { return make_script(std::move(plan), traits); });
+  }
+
+  std::string generate(const Lowered& lowered, const Target& target) {
+    return timed("generate-code", [&] { return generate_code(lowered, target, options_, dump_); });
+  }
+
+  const Dump& dump() const { return dump_; }
+
+  std::vector<Replication> replications;
+
+private:
+  template <class Pass>
+  std::invoke_result_t<Pass> timed(const char* name, const Pass& pass) {
+    const Stopwatch watch;
+    auto result = pass();
+    if (options_.on_pass) options_.on_pass({name, watch.seconds()});
+    return result;
+  }
+
+  void rewrite(const char* name, Program& program, const std::function<Graph()>& pass) {
+    program.graph = timed(name, pass);
+    dump_.write_pass(name, program);
+  }
+
+  const Program& source_;
+  const CompileOptions& options_;
+  CostModel costs_;
+  Dump dump_;
+};
+
+}  // namespace
+
+Program run_front_end(const Program& program, const Topology& topology, const CompileOptions& options) {
+  return Pipeline(program, topology, options).front_end(options.memory_limit.has_value());
+}
+
+Image run_pipeline(const Program& program, const Topology& topology, const CompileOptions& options, const std::function<const Target&()>& target) {
+  Pipeline pipeline(program, topology, options);
+  Image image{.name = program.name, .topology = topology, .options = options.assignments()};
+  const Program local = pipeline.front_end(/*frugal=*/false);
+  assign_devices(image, local, options);
+  if (options.stop_after == CompileOptions::StopAfter::code) {
+    Lowered lowered = pipeline.back_end(local, target().traits());
+    const int64_t limit = options.memory_limit.value_or(INT64_MAX);
+    if (temp_bytes(lowered.script) > limit) lowered = pipeline.back_end(pipeline.front_end(/*frugal=*/true), target().traits());
+    image.figures = figures_of(lowered.script, options.replicas);
+    require(image.figures.temp_bytes <= limit, "'{}' needs {} bytes of temporary memory on each device, over the memory_limit of {}", program.name, image.figures.temp_bytes, limit);
+    lowered.script.code = pipeline.generate(lowered, target());
+    image.script = std::move(lowered.script);
+  }
+  image.replications = std::move(pipeline.replications);
+  if (pipeline.dump()) pipeline.dump().write("steps.txt", Executable(std::make_shared<const Image>(image)).to_string());
+  return image;
+}
+
+}  // namespace tessera::detail

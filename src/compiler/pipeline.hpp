@@ -1,0 +1,29 @@
+#pragma once
+
+#include <tessera/compiler/options.hpp>
+#include <tessera/compiler/target.hpp>
+#include <tessera/ir/program.hpp>
+
+#include "runtime/image.hpp"
+
+namespace tessera::detail {
+
+/// The per-device form of a program, with layouts.
+Program run_front_end(const Program& program, const Topology& topology, const CompileOptions& options);
+
+/// All of an executable but its fingerprint. `target` is called only if code is needed.
+Image run_pipeline(const Program& program, const Topology& topology, const CompileOptions& options, const std::function<const Target&()>& target);
+
+/// Applies the layouts and memory kinds of `options` to the ports.
+void override_placements(Program& program, const CompileOptions& options);
+
+/// Fills in the ports and the crew, for the replicas and devices that `options` ask for.
+void assign_devices(Image& image, const Program& program, const CompileOptions& options);
+
+std::string fingerprint(const Program& program, const Topology& topology, const CompileOptions& options);
+
+/// A folder of executables by fingerprint. Damaged and missing entries are misses, and a failed write is no error.
+std::optional<Executable> find_cached(const std::string& folder, const std::string& fingerprint);
+void store_cached(const std::string& folder, const Executable& executable, int64_t most_bytes);
+
+}  // namespace tessera::detail

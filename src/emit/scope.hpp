@@ -1,0 +1,95 @@
+#pragma once
+
+#include "emit/code.hpp"
+#include "passes/lower/stage.hpp"
+
+namespace tessera::detail {
+
+/// What all stages of a kernel see.
+struct KernelValues {
+  Code& code;
+  std::vector<Pointer> buffers;
+  Dims bytes;  ///< Of each buffer.
+  Pointer workspace;
+  Regs tile;      ///< The task's place in the grid.
+  Regs previous;  ///< That of the task before it, and then the number of that task, which is -1 if there was none.
+  Reg partition;
+};
+
+/// One place in the loops of a stage, where it evaluates expressions, each once. A nested place is a copy.
+class Scope {
+public:
+  Scope(const KernelValues& kernel, const Stage& stage);
+
+  Code& code() const { return kernel_->code; }
+  const KernelValues& kernel() const { return *kernel_; }
+  const Stage& stage() const { return *stage_; }
+  bool changes(Ref ref, int64_t loop) const { return loop >= 0 && ((*masks_)[ref] >> loop & 1) != 0; }
+  const std::vector<std::uint64_t>& dependencies() const { return *masks_; }
+
+  /// The place where `loop` is at `index + offset`. An empty `index` is 0.
+  Scope at(int64_t loop, Reg index, int64_t offset = 0) const;
+  /// The same with `lanes` steps of the loop at once, of which those past `end` are masked if it is given.
+  Scope vector_at(int64_t loop, Reg index, int64_t offset, int64_t lanes, Reg end = {}) const;
+  /// The place in another stage with the same loops.
+  Scope in(const Stage& other) const;
+  Reg index_of(int64_t loop) const { return indices_[loop]; }
+
+  /// Where a loop stops.
+  Reg end_of(int64_t loop);
+  /// The greatest number that divides every count of steps that a loop has.
+  int64_t granule(int64_t loop) const;
+
+  Reg value(Ref ref);
+  Regs values(const std::vector<Ref>& refs) { return mapped(refs, [&](Ref ref) { return value(ref); }); }
+  void define(Ref ref, Reg value) { values_[ref] = value; }
+  void set_state(Regs state);
+  /// Evaluates now what `roots` need and no loop that is yet to be entered changes.
+  void hoist(const std::vector<Ref>& roots);
+
+  /// The condition that the stage's guards hold their usual values in all lanes, or nothing if it has none.
+  Reg guards_are_usual();
+  void assume_usual_guards() { assuming_ = true; }
+
+  /// The first lane's element.
+  Pointer address(int64_t buffer, DType dtype, const Affine& index);
+  Reg load(int64_t buffer, DType dtype, const Affine& index, Reg guard = {});
+  void store(const Store& store, Reg value);
+  Reg mask() const { return mask_; }
+  int64_t lanes() const { return lanes_; }
+
+private:
+  /// An index in parts: `base + constant + step * lane + spread`.
+  struct Linear {
+    Reg base;
+    int64_t constant = 0;
+    int64_t step = 0;
+    Reg spread;
+  };
+
+  Linear split(const Affine& affine);
+  Reg first_lane(const Linear& linear) const;
+  Reg index_value(const Affine& affine);
+  DType index_type(const Affine& affine) const;
+  Reg compute(Ref ref);
+  std::optional<bool> usual_value(Ref ref) const;
+  std::optional<bool> known(Ref ref) const;
+  /// Empty if it is known to hold.
+  Reg guard_value(Ref ref) { return ref == always || known(ref) == true ? Reg{} : value(ref); }
+  void forget(int64_t loop);
+
+  const KernelValues* kernel_;
+  const Stage* stage_;
+  std::shared_ptr<const std::vector<std::uint64_t>> masks_;
+  Regs values_;
+  Regs indices_;
+  Dims offsets_;
+  std::uint64_t entered_ = 0;
+  Regs state_;
+  int64_t vector_ = -1;
+  int64_t lanes_ = 1;
+  Reg mask_;
+  bool assuming_ = false;
+};
+
+}  // namespace tessera::detail

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <tessera/ir/program.hpp>
+
+#include "import/attributes.hpp"
+
+namespace tessera::detail {
+
+/// Reads the sharding annotations of one module: Shardy's, and XLA's older strings.
+class Annotations {
+public:
+  /// `devices` are those of the module as a whole.
+  explicit Annotations(Mesh devices) : devices_(std::move(devices)) {}
+
+  void declare_mesh(const Attributes& op);
+  /// A mesh of all the module's devices.
+  const Mesh& devices() const { return devices_; }
+
+  /// Reads `<@mesh, [...]>`, with or without a leading `sharding`.
+  ShardingConstraint read(Scanner& in) const;
+  /// Reads one of those, or a list.
+  std::vector<ShardingConstraint> read_all(Scanner in) const;
+
+  /// The sharding of each of `types`, if `attributes` give one.
+  std::vector<std::optional<ShardingConstraint>> shardings(const Attributes& attributes, const Types& types) const;
+  /// For an argument or result of `@main`.
+  std::vector<Placement> placements(const Attributes& attributes, const Types& types) const;
+
+private:
+  std::optional<ShardingConstraint> read_hlo(Scanner& in, int64_t rank) const;
+
+  Mesh devices_;
+  std::map<std::string, Mesh> meshes_;
+};
+
+/// Throws unless `constraint` has the rank of `type`. One for a single device may have none.
+ShardingConstraint of_rank(const ShardingConstraint& constraint, const TensorType& type);
+
+}  // namespace tessera::detail

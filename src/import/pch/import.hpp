@@ -1,0 +1,5 @@
+#include <mlir/Dialect/Func/IR/FuncOps.h>
+#include <mlir/IR/BuiltinOps.h>
+#include <mlir/IR/OpImplementation.h>
+
+#include <tessera/ir.hpp>

@@ -1,0 +1,172 @@
+version_define = '-DTESSERA_VERSION="@0@"'.format(meson.project_version())
+sources = include_directories('.')
+json = dependency('nlohmann_json', include_type: 'system')
+xxhash = dependency('libxxhash').partial_dependency(compile_args: true)
+threads = dependency('threads')
+
+library_options = {
+  'include_directories': sources,
+  'gnu_symbol_visibility': 'inlineshidden',
+  'install': true,
+  'install_rpath': '$ORIGIN',
+  'soversion': '0',
+}
+
+# The loops that copy and combine rely on the vectoriser.
+block_move = static_library(
+  'block-move',
+  'runtime/drivers/host/block_move.cpp',
+  include_directories: sources,
+  gnu_symbol_visibility: 'inlineshidden',
+  override_options: ['optimization=3'],
+  dependencies: tessera_headers_dep,
+)
+
+runtime = shared_library(
+  'tessera-runtime',
+  files(
+    'runtime/array.cpp',
+    'runtime/benchmark.cpp',
+    'runtime/client.cpp',
+    'runtime/drivers/host/memory.cpp',
+    'runtime/drivers/host/processor.cpp',
+    'runtime/drivers/host/workers.cpp',
+    'runtime/executable.cpp',
+    'runtime/file_format.cpp',
+    'runtime/frame.cpp',
+    'runtime/invocation.cpp',
+    'runtime/json.cpp',
+    'runtime/loaded_image.cpp',
+    'runtime/profile.cpp',
+    'runtime/queue.cpp',
+    'runtime/transfers.cpp',
+  ),
+  cpp_pch: 'runtime/pch/runtime.hpp',
+  link_with: block_move,
+  dependencies: [tessera_headers_dep, json, xxhash, threads, cpp.find_library('dl', required: false)],
+  kwargs: library_options,
+)
+tessera_runtime_dep = declare_dependency(link_with: runtime, dependencies: tessera_headers_dep)
+meson.override_dependency('tessera-runtime', tessera_runtime_dep)
+
+cli_sources = files('cli/arrays.cpp', 'cli/main.cpp', 'cli/npy.cpp', 'cli/plan.cpp', 'cli/verbs.cpp')
+if not get_option('compiler')
+  cli_sources += files('cli/without_compiler.cpp')
+  subdir_done()
+endif
+cli_sources += files('cli/with_compiler.cpp')
+
+# Meson's own search would take whichever llvm-config comes first.
+llvm_config = find_program(get_option('llvm_config'), version: '>=22')
+llvm_libdir = run_command(llvm_config, '--libdir', check: true).stdout().strip()
+llvm_libraries = []
+foreach name : ['MLIR', 'lldELF', 'lldCommon', 'LLVM']
+  llvm_libraries += cpp.find_library(name, dirs: llvm_libdir)
+endforeach
+llvm = declare_dependency(
+  compile_args: ['-isystem', run_command(llvm_config, '--includedir', check: true).stdout().strip()],
+  dependencies: [llvm_libraries, dependency('zlib'), dependency('libzstd')],
+)
+
+part_options = {'include_directories': sources, 'gnu_symbol_visibility': 'inlineshidden'}
+
+passes = static_library(
+  'passes',
+  files(
+    'passes/assign_layouts.cpp',
+    'passes/evaluate.cpp',
+    'passes/expand.cpp',
+    'passes/folder.cpp',
+    'passes/lower/assign_buffers.cpp',
+    'passes/lower/coalesce.cpp',
+    'passes/lower/elements.cpp',
+    'passes/lower/expr.cpp',
+    'passes/lower/fusion.cpp',
+    'passes/lower/group.cpp',
+    'passes/lower/isolate_operands.cpp',
+    'passes/lower/make_kernel.cpp',
+    'passes/lower/make_script.cpp',
+    'passes/lower/make_stages.cpp',
+    'passes/lower/map_loops.cpp',
+    'passes/lower/map_product.cpp',
+    'passes/lower/op_stages.cpp',
+    'passes/lower/stage.cpp',
+    'passes/lower/tile_model.cpp',
+    'passes/partition/choose.cpp',
+    'passes/partition/collectives.cpp',
+    'passes/partition/partition.cpp',
+    'passes/partition/rearrange.cpp',
+    'passes/partition/rules.cpp',
+    'passes/partition/tiles.cpp',
+    'passes/partition/versions.cpp',
+    'passes/partition/views.cpp',
+    'passes/propagate.cpp',
+    'passes/rewriter.cpp',
+    'passes/simplify.cpp',
+    'passes/split_reductions.cpp',
+  ),
+  cpp_pch: 'passes/pch/passes.hpp',
+  dependencies: tessera_headers_dep,
+  kwargs: part_options,
+)
+
+importer = static_library(
+  'import',
+  files(
+    'import/annotations.cpp',
+    'import/array_ops.cpp',
+    'import/attributes.cpp',
+    'import/dialects.cpp',
+    'import/importer.cpp',
+    'import/program_ops.cpp',
+    'import/syntax.cpp',
+  ),
+  cpp_pch: 'import/pch/import.hpp',
+  dependencies: [tessera_headers_dep, llvm.partial_dependency(compile_args: true)],
+  kwargs: part_options,
+)
+
+emitter = static_library(
+  'emit',
+  files(
+    'emit/approximations.cpp',
+    'emit/functions.cpp',
+    'emit/kernel.cpp',
+    'emit/loops.cpp',
+    'emit/product.cpp',
+    'emit/scope.cpp',
+    'emit/sort.cpp',
+  ),
+  cpp_pch: 'emit/pch/emit.hpp',
+  dependencies: tessera_headers_dep,
+  kwargs: part_options,
+)
+
+# These share too few of their many headers for a precompiled one to pay.
+backend = static_library(
+  'backend',
+  files('compiler/generate_code.cpp', 'emit/code.cpp', 'emit/to_llvm.cpp', 'targets/host.cpp', 'targets/link.cpp'),
+  dependencies: [tessera_headers_dep, llvm.partial_dependency(compile_args: true)],
+  kwargs: part_options,
+)
+
+compiler = shared_library(
+  'tessera',
+  files(
+    'compiler/cache.cpp',
+    'compiler/compiler.cpp',
+    'compiler/dump.cpp',
+    'compiler/fingerprint.cpp',
+    'compiler/options.cpp',
+    'compiler/pipeline.cpp',
+    'compiler/placement.cpp',
+  ),
+  cpp_pch: 'passes/pch/passes.hpp',
+  cpp_args: version_define,
+  link_whole: [passes, importer, emitter, backend],
+  link_args: '-Wl,--exclude-libs,liblldELF.a:liblldCommon.a',
+  dependencies: [tessera_runtime_dep, llvm, xxhash, threads],
+  kwargs: library_options,
+)
+tessera_dep = declare_dependency(link_with: compiler, dependencies: tessera_runtime_dep)
+meson.override_dependency('tessera', tessera_dep)

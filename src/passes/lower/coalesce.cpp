@@ -1,0 +1,144 @@
+#include "passes/lower/lower.hpp"
+
+namespace tessera::detail {
+namespace {
+
+class Coalescer {
+public:
+  explicit Coalescer(Plan& plan) : plan_(plan), homes_(sequence(std::ssize(plan.buffers))), uses_(plan.buffers.size()) { number(0, -1); }
+
+  void run() {
+    // Forwards first, so that a chain of updates ends up in the buffer that it started from.
+    for (int64_t at = 0; at < std::ssize(places_); ++at) try_copy(at, &Coalescer::reuse_source);
+    for (int64_t at = std::ssize(places_) - 1; at >= 0; --at) try_copy(at, &Coalescer::write_target_early);
+    for (std::vector<Item>& block : plan_.blocks) {
+      for (Item& item : block) rename(item);
+      std::erase_if(block, [&](const Item& item) {
+        const auto* copy = std::get_if<Copy>(&item.step.action);
+        return copy != nullptr && (copy->from == copy->to || plan_.buffers[copy->to].bytes == 0);
+      });
+    }
+  }
+
+private:
+  /// An item in the order in which all blocks are written out, each inside the item that runs it.
+  struct Place {
+    Item* item;
+    int64_t block;
+    int64_t parent;
+    int64_t end = 0;  ///< The last place inside it.
+  };
+  /// For each place that uses a buffer, whether it writes it.
+  using Uses = std::map<int64_t, bool>;
+
+  void number(int64_t block, int64_t parent) {
+    for (Item& item : plan_.blocks[block]) {
+      const int64_t at = std::ssize(places_);
+      places_.push_back({&item, block, parent});
+      for (const auto& [buffer, writes] : uses_of(item)) uses_[buffer][at] |= writes;
+      for (const int64_t inner : blocks_of(item.step)) number(inner, at);
+      places_[at].end = std::ssize(places_) - 1;
+    }
+  }
+
+  int64_t home(int64_t buffer) {
+    while (homes_[buffer] != buffer) buffer = homes_[buffer] = homes_[homes_[buffer]];
+    return buffer;
+  }
+
+  /// The item of `block` that holds the place `at`, or -1.
+  int64_t lifted(int64_t at, int64_t block) const {
+    while (at >= 0 && places_[at].block != block) at = places_[at].parent;
+    return at;
+  }
+
+  /// The places from a temporary's first item in `block` to its last, if nothing outside the block uses it.
+  std::optional<Interval> span(int64_t buffer, int64_t block) const {
+    const Uses& uses = uses_[buffer];
+    const int64_t first = lifted(uses.begin()->first, block);
+    const int64_t last = lifted(uses.rbegin()->first, block);
+    if (plan_.buffers[buffer].kind != Buffer::Kind::temporary || first < 0 || last < 0) return std::nullopt;
+    return Interval{first, places_[last].end + 1};
+  }
+
+  bool written(int64_t buffer, Interval places) const {
+    const Uses& uses = uses_[buffer];
+    return std::any_of(uses.lower_bound(places.begin), uses.lower_bound(std::max(places.begin, places.end)), [](const auto& use) { return use.second; });
+  }
+
+  /// The first use at or after `from`, or the end of all places.
+  int64_t next_use(int64_t buffer, int64_t from) const {
+    const auto found = uses_[buffer].lower_bound(from);
+    return found == uses_[buffer].end() ? std::ssize(places_) : found->first;
+  }
+
+  /// The target can be the source if neither changes while the target lives, or if the source is no longer needed.
+  int64_t reuse_source(int64_t at, int64_t from, int64_t to) {
+    const int64_t block = places_[at].block;
+    const std::optional<Interval> life = span(to, block);
+    if (!life || life->begin != at) return -1;
+    if (!written(to, {at + 1, life->end}) && !written(from, {at + 1, life->end})) return from;
+    const int64_t next = next_use(from, at + 1);
+    if (next == std::ssize(places_)) return span(from, block) || (block == 0 && plan_.donated.contains(from)) ? from : -1;
+    const auto* overwrite = std::get_if<Copy>(&places_[next].item->step.action);
+    const bool replaced = overwrite != nullptr && places_[next].block == block && home(overwrite->to) == from && next >= life->end - 1;
+    return replaced ? from : -1;
+  }
+
+  /// Whether the stage at `at` reads each element of `read` only to write the same element of `written`.
+  bool works_in_place(int64_t at, int64_t read, int64_t written) {
+    const std::vector<Stage>& stages = places_[at].item->stages;
+    if (stages.empty() || stages[0].kind != Stage::Kind::map || stages[0].stores.size() != 1 || home(stages[0].stores[0].buffer) != written) return false;
+    const std::vector<Access> all = accesses(stages[0]);
+    return std::all_of(all.begin(), all.end(), [&](const Access& access) {
+      return home(access.buffer) != read || (!access.writes && *access.address == *all.back().address && element_bytes(access.dtype) == element_bytes(all.back().dtype));
+    });
+  }
+
+  /// The source can be the target if the target is idle from when the source is first written.
+  int64_t write_target_early(int64_t at, int64_t from, int64_t to) {
+    const std::optional<Interval> life = span(from, places_[at].block);
+    if (!life || written(from, {at + 1, life->end}) || written(to, {at + 1, life->end})) return -1;
+    const int64_t first = next_use(to, life->begin);
+    return first == at || (first == life->begin && next_use(to, first + 1) == at && works_in_place(first, to, from)) ? to : -1;
+  }
+
+  void try_copy(int64_t at, int64_t (Coalescer::*survivor)(int64_t, int64_t, int64_t)) {
+    const auto* copy = std::get_if<Copy>(&places_[at].item->step.action);
+    if (copy == nullptr) return;
+    const int64_t from = home(copy->from);
+    const int64_t to = home(copy->to);
+    if (from == to) {
+      uses_[from].erase(at);
+      return;
+    }
+    const int64_t kept = plan_.buffers[from].memory == plan_.buffers[to].memory ? (this->*survivor)(at, from, to) : -1;
+    if (kept < 0) return;
+    const int64_t gone = from + to - kept;
+    homes_[gone] = kept;
+    if (uses_[gone].size() > uses_[kept].size()) uses_[gone].swap(uses_[kept]);
+    for (const auto [place, writes] : std::exchange(uses_[gone], {})) uses_[kept][place] |= writes;
+    uses_[kept].erase(at);
+  }
+
+  void rename(Item& item) {
+    for_each_buffer(item.step, [&](int64_t& buffer, bool /*writes*/) { buffer = home(buffer); });
+    for (Stage& stage : item.stages) {
+      for (Store& store : stage.stores) store.buffer = home(store.buffer);
+      for (Expr& expr : stage.exprs) {
+        if (expr.kind == Expr::Kind::load) expr.number = home(expr.number);
+      }
+    }
+  }
+
+  Plan& plan_;
+  Dims homes_;
+  std::vector<Uses> uses_;
+  std::vector<Place> places_;
+};
+
+}  // namespace
+
+void coalesce_copies(Plan& plan) { Coalescer(plan).run(); }
+
+}  // namespace tessera::detail

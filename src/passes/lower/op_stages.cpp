@@ -1,0 +1,182 @@
+#include "passes/lower/op_stages.hpp"
+
+namespace tessera::detail {
+namespace {
+
+using Kind = StageLoop::Kind;
+
+/// An op, and where its results go.
+struct Root {
+  const Node& node;
+  const std::vector<Stored>& results;
+  const Sources& sources;
+
+  const Dims& shape_of(std::size_t operand) const { return sources.graph.types[node.operands[operand]].shape(); }
+  std::vector<Ref> states(StageBuilder& builder) const {
+    return mapped(sequence(std::ssize(results)), [&](int64_t n) { return builder.state(n, results[n].type.dtype()); });
+  }
+  /// The elements of as many operands as there are results, from `first` on.
+  std::vector<Ref> elements(StageBuilder& builder, int64_t first, const Index& index) const {
+    return mapped(sequence(std::ssize(results), first), [&](int64_t n) { return builder.element(node.operands[n], index); });
+  }
+  Stage finish(StageBuilder& builder, const Index& index, const std::vector<Ref>& values, Ref guard = always) const {
+    for (std::size_t n = 0; n < results.size(); ++n) builder.store(results[n], index, values[n], guard);
+    return builder.finish();
+  }
+};
+
+/// Loops over `shape`, of which those along `dims` are of `kind`.
+Index loops_with(StageBuilder& builder, const Dims& shape, const Dims& dims, Kind kind) {
+  return mapped(sequence(std::ssize(shape)), [&](int64_t d) { return builder.add_loop(shape[d], contains(dims, d) ? kind : Kind::parallel); });
+}
+
+Stage reduce_stage(const Root& root, const Reduce& op) {
+  StageBuilder builder(root.sources);
+  const Index index = loops_with(builder, root.shape_of(0), op.dims, Kind::reduced);
+  builder.stage.kind = Stage::Kind::reduce;
+  builder.stage.initial = root.elements(builder, std::ssize(root.results), {});
+  builder.stage.next = builder.call(root.node.regions[0], joined(root.states(builder), root.elements(builder, 0, index)));
+  const std::optional<Reduction> kind = root.sources.graph.reduction_of(root.node.regions[0]);
+  if (kind && builder.stage.initial[0] == builder.constant(root.results[0].type.dtype(), identity(*kind, root.results[0].type.dtype()))) builder.stage.reduction = kind;
+  return root.finish(builder, pick(index, other_dims(std::ssize(index), op.dims)), root.states(builder));
+}
+
+Stage scan_stage(const Root& root, const Scan& op) {
+  StageBuilder builder(root.sources);
+  Index index = loops_with(builder, root.shape_of(0), {op.dim}, Kind::reduced);
+  const Ref has_begun = builder.non_negative(index[op.dim] + -1);
+  if (op.reverse) index[op.dim] = Affine{root.shape_of(0)[op.dim] - 1} - index[op.dim];
+  const std::vector<Ref> elements = root.elements(builder, 0, index);
+  const std::optional<Reduction> kind = root.sources.graph.reduction_of(root.node.regions[0]);
+  builder.stage.kind = Stage::Kind::scan;
+  builder.stage.next = builder.call(root.node.regions[0], joined(root.states(builder), elements));
+  for (std::size_t n = 0; n < elements.size(); ++n) {
+    const DType dtype = root.results[n].type.dtype();
+    builder.stage.initial.push_back(builder.constant(dtype, kind ? identity(*kind, dtype) : 0));
+    if (!kind) builder.stage.next[n] = builder.apply(Fn::select, {has_begun, builder.stage.next[n], elements[n]});
+  }
+  return root.finish(builder, index, root.states(builder));
+}
+
+/// Whether a product should be tiled in registers, with `along_rows` as its second operand.
+bool suits_registers(const Stage& stage, Ref across_rows, Ref along_rows) {
+  const std::vector<std::uint64_t> masks = stage.dependencies();
+  int64_t width = 0;
+  int64_t height = 1;
+  for (const int64_t loop : stage.loops_of(Kind::parallel)) {
+    if (stage.stride(stage.stores[0].address, loop) == 1 && (masks[across_rows] >> loop & 1) == 0) width = stage.loops[loop].extent;
+    if ((masks[along_rows] >> loop & 1) == 0) height *= stage.loops[loop].extent;
+  }
+  const Dims summed = stage.loops_of(Kind::reduced);
+  // One row times a matrix whose rows run along the sum is a plain reduction.
+  const bool along_sum = std::any_of(stage.exprs.begin(), stage.exprs.end(), [&](const Expr& expr) {
+    const bool large = expr.kind == Expr::Kind::load && masks[&expr - stage.exprs.data()] == masks[along_rows];
+    return large && std::any_of(summed.begin(), summed.end(), [&](int64_t loop) { return stage.stride(expr.affine, loop) == 1; });
+  });
+  return width >= 4 && !summed.empty() && !(height == 1 && along_sum);
+}
+
+Stage dot_stage(const Root& root, const Dot& op) {
+  StageBuilder builder(root.sources);
+  const Dims extents = op.extents(root.sources.graph.types_of(root.node.operands));
+  Index index(extents.size());
+  for (const int64_t label : joined(op.result, other_dims(op.labels(), op.result))) index[label] = builder.add_loop(extents[label], contains(op.result, label) ? Kind::parallel : Kind::reduced);
+  builder.stage.kind = Stage::Kind::product;
+  builder.stage.initial = {builder.constant(op.dtype, 0)};
+  builder.stage.next = {builder.convert(builder.element(root.node.operands[0], pick(index, op.lhs)), op.dtype),
+                        builder.convert(builder.element(root.node.operands[1], pick(index, op.rhs)), op.dtype)};
+  Stage stage = root.finish(builder, pick(index, op.result), root.states(builder));
+  for (int turn = 0; turn < 2 && op.dtype != i1; ++turn) {
+    if (suits_registers(stage, stage.next[0], stage.next[1])) return stage;
+    std::swap(stage.next[0], stage.next[1]);
+  }
+  StageRewriter rewriter(stage);
+  for (std::size_t n = 0; n < stage.loops.size(); ++n) rewriter.indices[n] = rewriter.add_loop(stage.loops[n]);
+  const Ref term = rewriter.builder.apply(Fn::multiply, {rewriter.copy(stage.next[0]), rewriter.copy(stage.next[1])});
+  const Ref next = rewriter.builder.apply(Fn::add, {rewriter.builder.state(0, op.dtype), term});
+  Stage plain = rewriter.finish();
+  std::tie(plain.kind, plain.next, plain.reduction) = std::tuple(Stage::Kind::reduce, std::vector{next}, Reduction::sum);
+  return plain;
+}
+
+Stage scatter_stage(const Root& root, const Scatter& op) {
+  const Addressing& addressing = op.addressing;
+  const int64_t count = std::ssize(root.results);
+  const Dims& slices = root.shape_of(count + 1);
+  // Two updates can meet only if they have different index vectors.
+  Dims serial = addressing.batch;
+  std::erase_if(serial, [&](int64_t dim) { return slices[dim] == 1 || contains(addressing.along, dim); });
+  if (!serial.empty()) serial = joined(serial, pick(addressing.along, addressing.indexed));
+  StageBuilder builder(root.sources);
+  const Index index = loops_with(builder, slices, serial, Kind::serial);
+  const Index at = builder.look_up(addressing, root.shape_of(0), root.node.operands[count], slices, index, StageBuilder::Starts::overhang, always);
+  const Ref hit = builder.inside(at, root.shape_of(0));
+  const std::vector<Ref> old = mapped(root.results, [&](const Stored& table) { return builder.load_from(table, at, hit); });
+  return root.finish(builder, at, builder.call(root.node.regions[0], joined(old, root.elements(builder, count + 1, index))), hit);
+}
+
+/// One stage finds the order, and another reads the operands in it.
+std::vector<Stage> sort_stages(const Root& root, const Sort& op, const std::function<Stored(const TensorType&)>& temporary) {
+  const Dims& shape = root.results[0].type.shape();
+  const int64_t extent = root.shape_of(0)[op.dim];
+  if (extent > INT32_MAX) throw Unsupported("sort along {} elements is over the limit of {}", extent, INT32_MAX);
+  const Dims order_dims = joined(other_dims(std::ssize(shape), {op.dim}), {op.dim});
+  const Stored order = temporary({i32, pick(shape, order_dims)});
+  std::vector<Stage> stages;
+  if (extent > 1) {
+    StageBuilder builder(root.sources);
+    Dims lines = shape;
+    lines[op.dim] = 1;
+    std::array<Index, 2> pair{builder.add_loops(lines)};
+    pair[1] = pair[0];
+    builder.stage.kind = Stage::Kind::sort;
+    builder.stage.initial = {builder.constant(i64, shape[op.dim])};
+    builder.store(order, pick(pair[0], order_dims), builder.state(0, i32));
+    for (Index& side : pair) side[op.dim] = builder.add_loop(extent, Kind::serial);
+    std::vector<Ref> arguments;
+    for (const Id id : root.node.operands) arguments.insert(arguments.end(), {builder.element(id, pair[0]), builder.element(id, pair[1])});
+    builder.stage.next = builder.call(root.node.regions[0], arguments);
+    stages.push_back(builder.finish());
+  }
+  StageBuilder builder(root.sources);
+  const Index index = builder.add_loops(shape);
+  Index from = index;
+  from[op.dim] = builder.data(builder.load_from(order, pick(index, order_dims), always), {0, extent});
+  return joined(std::move(stages), {root.finish(builder, index, root.elements(builder, 0, from))});
+}
+
+std::vector<Stage> piece_stages(const Root& root, const Concatenate& op) {
+  std::vector<Stage> stages;
+  for (int64_t first = 0; const Id piece : root.node.operands) {
+    StageBuilder builder(root.sources);
+    Index index = builder.add_loops(root.sources.graph.types[piece].shape());
+    const Ref value = builder.element(piece, index);
+    index[op.dim].constant += std::exchange(first, first + root.sources.graph.types[piece].extent(op.dim));
+    stages.push_back(root.finish(builder, index, {value}));
+  }
+  return stages;
+}
+
+}  // namespace
+
+std::vector<Stage> stages_of(const Node& node, const std::vector<Stored>& results, const Sources& sources, const std::function<Stored(const TensorType&)>& temporary) {
+  const Root root{node, results, sources};
+  if (const auto* op = node.as<Reduce>()) return {reduce_stage(root, *op)};
+  if (const auto* op = node.as<Scan>()) return {scan_stage(root, *op)};
+  if (const auto* op = node.as<Dot>()) return {dot_stage(root, *op)};
+  if (const auto* op = node.as<Scatter>()) return {scatter_stage(root, *op)};
+  if (const auto* op = node.as<Sort>()) return sort_stages(root, *op, temporary);
+  if (const auto* op = node.as<Concatenate>()) return piece_stages(root, *op);
+  StageBuilder builder(sources);
+  const Index index = builder.add_loops(results[0].type.shape());
+  return {root.finish(builder, index, {builder.compute(node, index)})};
+}
+
+Stage stage_of_value(Id id, const Stored& target, const Sources& sources) {
+  StageBuilder builder(sources);
+  const Index index = builder.add_loops(target.type.shape());
+  builder.store(target, index, builder.element(id, index));
+  return builder.finish();
+}
+
+}  // namespace tessera::detail

@@ -1,0 +1,169 @@
+#include "passes/partition/choose.hpp"
+
+namespace tessera::detail {
+namespace {
+
+/// The axes of each factor.
+using Assignment = std::vector<Axes>;
+
+/// Operands that stay partial along some axes, and leave the result so.
+struct Carry {
+  Dims operands;
+  Axes axes;
+};
+
+class Chooser {
+public:
+  Chooser(const Node& node, const Factors& rule, const Graph& graph, const Shardings& shardings, const Versions& versions, const TileBuilder& tiles)
+      : node_(node), rule_(rule), graph_(graph), shardings_(shardings), versions_(versions), tiles_(tiles),
+        reduction_(node.regions.empty() ? Reduction::sum : graph.reduction_of(node.regions[0]).value_or(Reduction::sum)),
+        at_hand_(mapped(node.operands, [&](Id id) { return versions.at_hand(id); })) {}
+
+  Division run() const {
+    std::vector<Assignment> hints;
+    const auto hint = [&](std::size_t tensor, const Sharding& sharding) {
+      Assignment axes(rule_.kinds.size());
+      for (int64_t d = 0; d < sharding.rank(); ++d) {
+        if (rule_.tensors[tensor][d] != Factors::none) axes[rule_.tensors[tensor][d]] = sharding.axes(d);
+      }
+      if (!contains(hints, axes) && hints.size() < most_hints) hints.push_back(std::move(axes));
+    };
+    for (std::size_t n = 0; n < node_.results.size(); ++n) hint(node_.operands.size() + n, tiles_.regular(shardings_[node_.results[n]]));
+    for (std::size_t n = 0; n < node_.operands.size(); ++n) {
+      for (const Sharding& sharding : at_hand_[n]) hint(n, sharding);
+    }
+    if (hints.empty()) hints.emplace_back(rule_.kinds.size());
+
+    std::optional<Division> best;
+    double least = HUGE_VAL;
+    for (const Carry& carry : carries()) {
+      const std::vector<Assignment> all = candidates(hints, carry.axes);
+      for (const Assignment& candidate : all) {
+        Division division = divide(candidate, carry);
+        if (all.size() == 1 && carry.axes.empty() && !best) return division;
+        const double cost = price(division, candidate, carry);
+        if (cost < least * (1 - 1e-9)) std::tie(best, least) = std::pair(std::move(division), cost);
+      }
+    }
+    return best.value();  // NOLINT(bugprone-unchecked-optional-access): there is always a candidate.
+  }
+
+private:
+  static constexpr std::size_t most_hints = 6;
+
+  /// The sets of operands in which the op is linear.
+  std::vector<Dims> linear_in() const {
+    const auto* op = node_.as<Elementwise>();
+    const DType dtype = node_.operands.empty() ? f32 : graph_.types[node_.operands[0]].dtype();
+    if (node_.is<Reduce>()) return graph_.reduction_of(node_.regions[0]) == Reduction::sum ? std::vector<Dims>{{0}} : std::vector<Dims>{};
+    if (const auto* dot = node_.as<Dot>()) return dot->dtype == dtype && graph_.types[node_.operands[1]].dtype() == dtype ? std::vector<Dims>{{0}, {1}} : std::vector<Dims>{};
+    if (op == nullptr) return {};
+    if (op->fn == Fn::add || op->fn == Fn::subtract) return {{0, 1}};
+    if (op->fn == Fn::multiply) return {{0}, {1}};
+    const bool narrows = op->fn == Fn::convert && is_float(dtype) && is_half(op->to) &&
+                         (tiles_.options().compile.partial_sums == CompileOptions::PartialSums::input || !shardings_[node_.results[0]].unreduced().empty());
+    return op->fn == Fn::negate || (op->fn == Fn::divide && is_float(dtype)) || narrows ? std::vector<Dims>{{0}} : std::vector<Dims>{};
+  }
+
+  /// Those that keep sums partial come first, so that they win ties.
+  std::vector<Carry> carries() const {
+    std::vector<Carry> found;
+    for (const Dims& operands : linear_in()) {
+      Axes axes{{1, tiles_.mesh.size()}};
+      for (const int64_t n : operands) axes = at_hand_[n].empty() || at_hand_[n][0].reduction() != Reduction::sum ? Axes{} : shared(axes, at_hand_[n][0].unreduced());
+      if (!axes.empty()) found.push_back({operands, axes});
+    }
+    return joined(std::move(found), {Carry{}});
+  }
+
+  /// Each hint alone, filled in by each other one, and filled in by all.
+  static std::vector<Assignment> candidates(const std::vector<Assignment>& hints, const Axes& taken) {
+    const auto filled = [&](Assignment axes, const Assignment& hint) {
+      for (std::size_t factor = 0; factor < axes.size(); ++factor) {
+        if (hint[factor].empty() || !is_prefix(axes[factor], hint[factor])) continue;
+        Axes others = taken;
+        for (std::size_t other = 0; other < axes.size(); ++other) {
+          if (other != factor) others = joined(std::move(others), axes[other]);
+        }
+        const Axes longer = prefix_without(hint[factor], others);
+        if (parts(longer) > parts(axes[factor])) axes[factor] = longer;
+      }
+      return axes;
+    };
+    std::vector<Assignment> found;
+    const auto add = [&](const Assignment& axes) {
+      if (!contains(found, axes)) found.push_back(axes);
+    };
+    for (const Assignment& first : hints) {
+      const Assignment alone = filled(Assignment(first.size()), first);
+      add(alone);
+      for (const Assignment& second : hints) {
+        const Assignment pair = filled(alone, second);
+        add(pair);
+        add(std::accumulate(hints.begin(), hints.end(), pair, filled));
+      }
+    }
+    return found;
+  }
+
+  Division divide(const Assignment& axes, const Carry& carry) const {
+    Division division;
+    for (std::size_t factor = 0; factor < axes.size(); ++factor) {
+      if (rule_.kinds[factor] == FactorKind::reduce) division.reduced = joined(std::move(division.reduced), axes[factor]);
+    }
+    const auto sharding = [&](std::size_t tensor, const Axes& unreduced) {
+      return tiles_.split(mapped(rule_.tensors[tensor], [&](int64_t factor) { return factor == Factors::none ? Axes{} : axes[factor]; }), unreduced, reduction_);
+    };
+    for (int64_t n = 0; n < std::ssize(node_.operands); ++n) {
+      // A scatter into partial tables must count the table's own values once.
+      division.operands.push_back(sharding(n, node_.is<Scatter>() && n == 0 ? division.reduced : contains(carry.operands, n) ? carry.axes : Axes{}));
+    }
+    for (std::size_t n = 0; n < node_.results.size(); ++n) division.results.push_back(sharding(node_.operands.size() + n, joined(division.reduced, carry.axes)));
+    return division;
+  }
+
+  double price(const Division& division, const Assignment& axes, const Carry& carry) const {
+    const CostModel& costs = tiles_.options().costs;
+    double seconds = 0;
+    double touched = 0;
+    const auto touch = [&](Id id, const Sharding& sharding) {
+      const TensorType& type = graph_.types[id];
+      if (!versions_.is_free(id) && versions_.view_of(id) == nullptr) touched += static_cast<double>(type.with_shape(sharding.tile_shape(type.shape())).bytes());
+    };
+    for (std::size_t n = 0; n < node_.operands.size(); ++n) {
+      if (index_of(node_.operands, node_.operands[n]) != static_cast<int64_t>(n) && division.operands[n] == division.operands[index_of(node_.operands, node_.operands[n])]) continue;
+      seconds += versions_.price(node_.operands[n], division.operands[n]);
+      touch(node_.operands[n], division.operands[n]);
+    }
+    for (std::size_t n = 0; n < node_.results.size(); ++n) {
+      seconds += tiles_.price(graph_.types[node_.results[n]], division.results[n], shardings_[node_.results[n]]);
+      touch(node_.results[n], division.results[n]);
+    }
+    // An elementwise op on a partial sum fuses into what made the sum.
+    if (node_.is<Elementwise>() && !carry.axes.empty()) touched = 0;
+    if (const auto* dot = node_.as<Dot>()) {
+      const Dims extents = dot->extents(graph_.types_of(node_.operands));
+      double flops = 2;
+      for (std::size_t label = 0; label < extents.size(); ++label) flops *= static_cast<double>(ceil_div(extents[label], parts(axes[label])));
+      seconds += flops / costs.flops;
+    }
+    return seconds + touched / costs.memory_bandwidth;
+  }
+
+  const Node& node_;
+  const Factors& rule_;
+  const Graph& graph_;
+  const Shardings& shardings_;
+  const Versions& versions_;
+  const TileBuilder& tiles_;
+  Reduction reduction_;
+  std::vector<std::vector<Sharding>> at_hand_;
+};
+
+}  // namespace
+
+Division choose_division(const Node& node, const Factors& rule, const Graph& graph, const Shardings& shardings, const Versions& versions, const TileBuilder& tiles) {
+  return Chooser(node, rule, graph, shardings, versions, tiles).run();
+}
+
+}  // namespace tessera::detail

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "passes/partition/choose.hpp"
+
+namespace tessera::detail {
+
+/// One op of the global program that is being partitioned.
+struct Site {
+  const Node& node;
+  const Graph& graph;
+  const Shardings& shardings;
+  Versions& versions;
+  TileBuilder& tiles;
+
+  const Dims& shape_of_operand(std::size_t n) const { return graph.types[node.operands[n]].shape(); }
+  const Dims& shape_of_result() const { return graph.types[node.results[0]].shape(); }
+};
+
+/// The tiles of the results of an op that has a factor rule, when it is split by `division`.
+std::vector<Tile> divide_op(const Site& site, const Division& division);
+
+/// A reshape has factors that span several dimensions, and so makes its own choice.
+Tile divide_reshape(const Site& site);
+
+/// A concatenation along a split dimension.
+Tile exchange_pieces(const Site& site, const Sharding& sharding);
+
+}  // namespace tessera::detail

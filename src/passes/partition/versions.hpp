@@ -1,0 +1,70 @@
+#pragma once
+
+#include "passes/partition/tiles.hpp"
+
+namespace tessera::detail {
+
+/// The tiles that exist of each value of the global program, and the way to get any other. Views and free values are
+/// made only when a user asks, in the sharding that it wants.
+class Versions {
+public:
+  Versions(const Graph& graph, const Shardings& shardings, TileBuilder& tiles);
+
+  const TensorType& type(Id id) const { return graph_.types[id]; }
+  bool is_free(Id id) const { return free_[id]; }
+  /// Whether nothing is done for `node` until its result is asked for.
+  bool is_lazy(const Node& node) const { return node.is<View>() || (node.results.size() == 1 && free_[node.results[0]]); }
+  /// The view that `id` is, if it is one.
+  const Node* view_of(Id id) const { return lazy_[id] != nullptr && !free_[id] ? lazy_[id] : nullptr; }
+
+  void define(Id id, Tile tile) { tiles_of_[id] = {std::move(tile)}; }
+  Value get(Id id, const Sharding& sharding);
+  /// As `get`, and keeps the tile even under a memory limit.
+  void keep(Id id, const Sharding& sharding) {
+    Value local = get(id, sharding);
+    tiles_of_[id].push_back({std::move(local), sharding});
+  }
+  /// Roughly the seconds that `get` adds to the program.
+  double price(Id id, const Sharding& sharding) const;
+  /// The regular shardings in which the value can be had at no cost. It is unreduced only if it has no other user.
+  std::vector<Sharding> at_hand(Id id) const;
+  /// A tile with no unreduced axes, as near to `wanted` as exists.
+  Tile reduced(Id id, const Sharding& wanted);
+
+  /// The depth in the per-device program out of which no exchange may move.
+  std::size_t floor = 0;
+
+private:
+  /// Views of one value that differ only by small shifts, and so share what they fetch.
+  struct Siblings {
+    IndexMap first;  ///< With the lowest offsets.
+    Dims spread;     ///< By how much the highest are higher.
+    std::optional<Bits> fill;
+  };
+  struct Footprint;
+
+  void group_siblings(const Node& node, std::vector<std::shared_ptr<Siblings>>& groups);
+  bool usable(const Tile& tile) const;
+  const Tile& cheapest(Id id, const Sharding& sharding) const;
+  Value remake(const Node& node, const Sharding& sharding);
+  /// Runs `make` as far out of loops as `source` allows.
+  Value hoisted(const Value& source, const std::function<Value()>& make);
+
+  Sharding source_sharding(const Node& node, const Sharding& sharding) const;
+  Value view(const Node& node, const Sharding& sharding);
+  Value view_of_own(const Node& node, const Sharding& sharding);
+  Value view_of_fetched(const Node& node, const Sharding& sharding);
+  Value fetch(const Tile& source, const Dims& shape, const Footprint& footprint, std::optional<Bits> fill);
+
+  const Graph& graph_;
+  const Shardings& shardings_;
+  TileBuilder& tiles_;
+  std::vector<bool> free_;
+  std::vector<int> uses_;
+  std::vector<const Node*> lazy_;
+  std::vector<std::vector<Tile>> tiles_of_;
+  std::unordered_map<Id, std::shared_ptr<Siblings>> siblings_;
+  std::unordered_map<std::string, Value> fetched_;
+};
+
+}  // namespace tessera::detail

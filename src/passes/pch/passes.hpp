@@ -1,0 +1,3 @@
+#include <deque>
+#include <tessera/core/codec.hpp>
+#include <tessera/ir.hpp>

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <span>
+#include <tessera/core/scalar.hpp>
+
+namespace tessera::detail {
+
+/// Copies, fills or combines a strided block. All data moves by it, outside kernels.
+class BlockMove {
+public:
+  /// Strides are in elements.
+  BlockMove(DType dtype, const Dims& counts, const Dims& to_strides, const Dims& from_strides);
+
+  int64_t bytes() const;
+
+  /// A move, and how many bytes from the starts of the whole it begins.
+  struct Part;
+  /// The same work in parts of about `bytes` each.
+  std::vector<Part> split(int64_t bytes) const;
+
+  /// With `streaming`, long rows bypass the cache.
+  void copy(std::byte* to, const std::byte* from, bool streaming = false) const;
+  void fill(std::byte* to, Bits bits) const;
+  /// Stores the `reduction` of `to` and `from`.
+  void combine(std::byte* to, const std::byte* from, Reduction reduction) const;
+  /// Stores the `reduction` of `first` and `second`, which have the same strides.
+  void combine(std::byte* to, const std::byte* first, const std::byte* second, Reduction reduction) const;
+
+private:
+  /// Strides are in bytes.
+  struct Level {
+    int64_t count = 1;
+    int64_t to = 0;
+    int64_t from = 0;
+  };
+
+  template <class Visit>
+  void for_each(std::size_t level, std::size_t end, int64_t to, int64_t from, const Visit& visit) const;
+
+  DType dtype_;
+  std::vector<Level> levels_;  ///< At least two, the innermost last.
+};
+
+struct BlockMove::Part {
+  BlockMove move;
+  int64_t to = 0;
+  int64_t from = 0;
+};
+
+}  // namespace tessera::detail

@@ -1,0 +1,63 @@
+#include "runtime/drivers/host/processor.hpp"
+
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
+namespace tessera::detail {
+namespace {
+
+constexpr std::array<std::string_view, 5> levels{"", "x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4"};
+constexpr int64_t optional_level = 5;
+
+struct Feature {
+  std::string_view name;
+  int64_t level;  ///< The first of `levels` that implies it.
+  bool present;
+};
+
+std::vector<Feature> features() {
+#ifdef __x86_64__
+  __builtin_cpu_init();
+  unsigned ecx = 0;
+  unsigned unused = 0;
+  __get_cpuid(1, &unused, &unused, &ecx, &unused);
+#define TESSERA_FEATURE(name, level) Feature{name, level, __builtin_cpu_supports(name) != 0}
+  return {TESSERA_FEATURE("ssse3", 2),    TESSERA_FEATURE("sse4.2", 2),   TESSERA_FEATURE("popcnt", 2),   TESSERA_FEATURE("avx2", 3),
+          TESSERA_FEATURE("fma", 3),      TESSERA_FEATURE("bmi2", 3),     {"f16c", 3, (ecx & bit_F16C) != 0}, TESSERA_FEATURE("avx512f", 4),
+          TESSERA_FEATURE("avx512bw", 4), TESSERA_FEATURE("avx512cd", 4), TESSERA_FEATURE("avx512dq", 4), TESSERA_FEATURE("avx512vl", 4),
+          TESSERA_FEATURE("avx512bf16", optional_level)};
+#undef TESSERA_FEATURE
+#else
+  return {};
+#endif
+}
+
+}  // namespace
+
+TargetDescription host_processor() {
+  const std::vector<Feature> known = features();
+  if (known.empty()) return {"host", "aarch64", {}};
+  TargetDescription target{.platform = "host"};
+  int64_t level = optional_level - 1;
+  for (const Feature& feature : known) {
+    if (!feature.present) level = std::min(level, feature.level - 1);
+    else if (feature.level == optional_level) target.features.emplace_back(feature.name);
+  }
+  target.processor = levels[level];
+  return target;
+}
+
+std::vector<std::string> missing_features(const TargetDescription& target) {
+  const std::vector<Feature> known = features();
+  const int64_t level = index_of(levels, target.processor);
+  if (known.empty() ? target.processor != "aarch64" : level < 1) return {"the instruction set " + target.processor};
+  std::vector<std::string> missing = target.features;
+  for (const Feature& feature : known) {
+    if (feature.present) std::erase(missing, feature.name);
+    else if (feature.level <= level) missing.emplace_back(feature.name);
+  }
+  return missing;
+}
+
+}  // namespace tessera::detail

@@ -1,0 +1,87 @@
+#pragma once
+
+#include "runtime/drivers/host/library.hpp"
+#include "runtime/host.hpp"
+#include "runtime/transfers.hpp"
+
+namespace tessera::detail {
+
+class Frame;
+class Invocation;
+
+/// Objects that are kept for reuse, so that a repeated call allocates nothing.
+template <class T>
+class Spares {
+public:
+  template <class... Arguments>
+  std::unique_ptr<T> take(Arguments&... arguments) {
+    const std::scoped_lock lock(mutex_);
+    if (spares_.empty()) {
+      spares_.reserve(++made_);
+      return std::make_unique<T>(arguments...);
+    }
+    std::unique_ptr<T> spare = std::move(spares_.back());
+    spares_.pop_back();
+    return spare;
+  }
+
+  void give(std::unique_ptr<T> spare) noexcept {
+    const std::scoped_lock lock(mutex_);
+    spares_.push_back(std::move(spare));
+  }
+
+private:
+  std::mutex mutex_;
+  std::vector<std::unique_ptr<T>> spares_;
+  std::size_t made_ = 0;
+};
+
+/// An executable with its kernels loaded and its exchanges expanded. It does not change, apart from its spares.
+class LoadedImage {
+public:
+  /// What a Step needs to run.
+  struct Prepared {
+    int64_t number = 0;
+    KernelFunction kernel = nullptr;
+    std::optional<Transfers> transfers;
+    CustomKernel custom;
+    int64_t flops = 0;  ///< Of all devices, as is `bytes`.
+    int64_t bytes = 0;
+  };
+
+  /// A parameter or result.
+  struct Binding {
+    std::shared_ptr<const ArraySpec> spec;
+    int64_t buffer = -1;            ///< If a step uses it.
+    Dims members;                   ///< Of the crew, by position in its mesh.
+    std::optional<int64_t> donor;   ///< Of a result: the parameter whose memory it takes.
+  };
+
+  LoadedImage(std::shared_ptr<Host> owner, Executable source, const LoadOptions& options);
+  LoadedImage(const LoadedImage&) = delete;
+  LoadedImage& operator=(const LoadedImage&) = delete;
+  ~LoadedImage();
+
+  std::shared_ptr<Host> host;
+  Executable executable;
+  const Script& script;
+  const Crew& crew;
+  std::vector<std::vector<Prepared>> blocks;
+  std::vector<Binding> parameters;
+  std::vector<Binding> results;
+  std::vector<std::shared_ptr<std::byte>> constants;
+  bool brief = true;  ///< A call takes less time than handing it to another thread.
+  Spares<Frame> frames;
+  Spares<Invocation> invocations;
+
+private:
+  Prepared prepare(const Step& step, const LoadOptions& options) const;
+  std::vector<Binding> bind(const std::vector<NamedSpec>& ports, Buffer::Kind kind) const;
+
+  std::optional<Library> library_;
+};
+
+/// Roughly how long a step takes on one core, in nanoseconds.
+inline int64_t estimate(const LoadedImage::Prepared& step) { return step.flops / 32 + step.bytes / 24; }
+
+}  // namespace tessera::detail

@@ -1,0 +1,99 @@
+#pragma once
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <filesystem>
+#include <random>
+#include <system_error>
+#include <tessera/core/error.hpp>
+
+namespace tessera::detail {
+
+[[noreturn]] inline void throw_errno(std::string_view action) { throw DeviceError("cannot {}: {}", action, std::generic_category().message(errno)); }
+
+/// Owns a file descriptor.
+class Descriptor {
+public:
+  /// Throws for a negative `number`, with errno as the reason why `action` failed.
+  Descriptor(int number, std::string action) : number_(number), action_(std::move(action)) {
+    if (number < 0) throw_errno(action_);
+  }
+  Descriptor(const Descriptor&) = delete;
+  Descriptor& operator=(const Descriptor&) = delete;
+  ~Descriptor() { ::close(number_); }
+
+  /// A name for the open file.
+  std::string path() const { return fmt::format("/proc/self/fd/{}", number_); }
+
+  void write(std::string_view bytes) const {
+    while (!bytes.empty()) {
+      const ssize_t written = ::write(number_, bytes.data(), bytes.size());
+      if (written < 0 && errno != EINTR) throw_errno(action_);
+      bytes.remove_prefix(std::max<ssize_t>(written, 0));
+    }
+  }
+
+  std::string read() const {
+    std::string bytes(std::max<off_t>(::lseek(number_, 0, SEEK_END) % (off_t{1} << 40), 0) + 1, '\0');
+    ::lseek(number_, 0, SEEK_SET);
+    for (std::size_t size = 0;;) {
+      if (size == bytes.size()) bytes.resize(2 * size);
+      const ssize_t count = ::read(number_, bytes.data() + size, bytes.size() - size);
+      if (count < 0 && errno != EINTR) throw_errno(action_);
+      if (count == 0) return bytes.resize(size), bytes;
+      size += std::max<ssize_t>(count, 0);
+    }
+  }
+
+private:
+  int number_;
+  std::string action_;
+};
+
+inline std::string read_file(const std::string& path) {
+  std::string action = "read " + path;
+  if (std::error_code ignored; std::filesystem::is_directory(path, ignored)) throw DeviceError("cannot {}: it is a folder", action);
+  return Descriptor(::open(path.c_str(), O_RDONLY | O_CLOEXEC), std::move(action)).read();
+}
+
+inline void make_folder(const std::filesystem::path& folder) {
+  std::error_code error;
+  std::filesystem::create_directories(folder, error);
+  if (error) throw DeviceError("cannot create the folder {}: {}", folder.string(), error.message());
+}
+
+/// A file that is written beside `path`, and takes its place only on `commit`.
+class PendingFile {
+public:
+  explicit PendingFile(std::string path) : path_(std::move(path)), draft_(fmt::format("{}.{:08x}.partial", path_, std::random_device{}())) {}
+  PendingFile(const PendingFile&) = delete;
+  PendingFile& operator=(const PendingFile&) = delete;
+  ~PendingFile() { ::unlink(draft_.c_str()); }
+
+  const std::string& draft() const { return draft_; }
+
+  void write(std::initializer_list<std::string_view> pieces) const {
+    std::string action = "write " + path_;
+    const Descriptor file(::open(draft_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666), std::move(action));
+    for (const std::string_view piece : pieces) file.write(piece);
+  }
+
+  void commit() const {
+    if (::rename(draft_.c_str(), path_.c_str()) != 0) throw_errno("write " + path_);
+  }
+
+private:
+  std::string path_;
+  std::string draft_;
+};
+
+/// Replaces `path` at once, or leaves it as it was.
+inline void write_file(const std::string& path, std::string_view bytes) {
+  const PendingFile file(path);
+  file.write({bytes});
+  file.commit();
+}
+
+}  // namespace tessera::detail

@@ -1,0 +1,42 @@
+#include "targets/link.hpp"
+
+#include <lld/Common/Driver.h>
+#include <llvm/Support/raw_ostream.h>
+#include <sys/mman.h>
+
+#include <deque>
+#include <mutex>
+
+#include "support/files.hpp"
+
+LLD_HAS_DRIVER(elf)
+
+namespace tessera::detail {
+
+std::shared_mutex& llvm_options_mutex() {
+  static std::shared_mutex mutex;
+  return mutex;
+}
+
+std::string link_shared_object(std::span<const std::string> objects) {
+  // lld writes only to a real file.
+  std::error_code missing;
+  const std::filesystem::path temporary = std::filesystem::temp_directory_path(missing);
+  const PendingFile output(((missing ? "." : temporary) / "tessera-kernels").string());
+  std::vector<std::string> arguments{"ld.lld", "-shared", "--threads=1", "-o", output.draft()};
+  std::deque<Descriptor> inputs;
+  for (const std::string& object : objects) {
+    inputs.emplace_back(::memfd_create("tessera-object", MFD_CLOEXEC), "link the kernels").write(object);
+    arguments.push_back(inputs.back().path());
+  }
+  std::vector<const char*> pointers;
+  pointers.reserve(arguments.size());
+  for (const std::string& argument : arguments) pointers.push_back(argument.c_str());
+  std::string messages;
+  llvm::raw_string_ostream stream(messages);
+  const std::scoped_lock lock(llvm_options_mutex());
+  if (lld::lldMain(pointers, stream, stream, {{lld::Gnu, &lld::elf::link}}).retCode != 0) throw DeviceError("cannot link the kernels: {}", messages);
+  return read_file(output.draft());
+}
+
+}  // namespace tessera::detail

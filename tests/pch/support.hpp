@@ -1,0 +1,2 @@
+#include <random>
+#include <tessera/tessera.hpp>
