@@ -59,7 +59,7 @@ public:
   }
 
   Lowered back_end(Program program, const ProcessorTraits& traits) {
-    rewrite("split-reductions", program, [&] { return split_reductions(program.graph); });
+    rewrite("split-reductions", program, [&] { return split_reductions(program.graph, traits.task_instructions); });
     rewrite("isolate-operands", program, [&] { return isolate_operands(program.graph); });
     Plan plan = timed("fuse", [&] { return make_stages(program, traits); });
     timed("coalesce", [&] { return coalesce_copies(plan), 0; });

@@ -32,13 +32,7 @@ private:
     if (!around_pack_.empty()) return static_cast<void>(pack());
     const KernelValues& kernel = scope.kernel();
     Reg stale = kernel.previous.back() < 0;
-    const auto compare = [&](const Affine& affine) {
-      for (const Affine::Term term : affine.terms) {
-        const Expr& atom = pack_->exprs[term.atom];
-        if (atom.kind == Expr::Kind::tile) stale = stale | differ(kernel.tile[atom.number], kernel.previous[atom.number]);
-      }
-    };
-    for (const Expr& expr : pack_->exprs) compare(expr.affine);
+    for (const int64_t dim : mapping_.pack_key) stale = stale | differ(kernel.tile[dim], kernel.previous[dim]);
     code_.branch(stale, {}, pack);
   }
 

@@ -45,6 +45,6 @@ void assign_layouts(Program& program);
 ArraySpec spec_of(const Port& port);
 
 /// Splits long reductions and products with few results in two, so that threads can share them.
-Graph split_reductions(const Graph& graph);
+Graph split_reductions(const Graph& graph, int64_t task_instructions);
 
 }  // namespace tessera::detail

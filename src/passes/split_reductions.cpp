@@ -25,7 +25,7 @@ Value in_parts(const Value& x, int64_t dim, int64_t parts, Bits fill) {
 
 class Splitter final : public Rewriter {
 public:
-  using Rewriter::Rewriter;
+  Splitter(const Graph& graph, int64_t task_instructions) : Rewriter(graph), grain_(task_instructions) {}
 
 private:
   Values rewrite(const Node& node, const Values& operands) override {
@@ -36,8 +36,8 @@ private:
   }
 
   /// A reduction over the outermost dimension has too few results to share out, or else walks memory in long strides.
-  static std::optional<Value> split_reduce(const Reduce& op, Reduction kind, const Values& operands) {
-    constexpr int64_t part_elements = 16384;
+  std::optional<Value> split_reduce(const Reduce& op, Reduction kind, const Values& operands) const {
+    const int64_t part_elements = 2 * grain_;
     const Value& x = operands[0];
     const int64_t elements = x.type().elements();
     Dims dims = op.dims;
@@ -55,13 +55,13 @@ private:
   }
 
   /// A product with a small result and a long sum becomes a batch of shorter ones.
-  static std::optional<Value> split_product(const Dot& op, const Values& operands) {
+  std::optional<Value> split_product(const Dot& op, const Values& operands) const {
     const Dims extents = op.extents(types_of(operands));
     const int64_t results = product(pick(extents, op.result));
     const Dims summed = other_dims(op.labels(), op.result);
     const int64_t depth = product(pick(extents, summed));
-    if (results > 32768 || depth < 4096 || results * depth < int64_t{1} << 21) return std::nullopt;
-    const int64_t most = std::min(most_parts, depth / 1024);
+    if (results > 32768 || depth < grain_ / 2 || results * depth < 256 * grain_) return std::nullopt;
+    const int64_t most = std::min(most_parts, 8 * depth / grain_);
     Dims order = op.lhs;
     std::erase_if(order, [&](int64_t label) { return !contains(summed, label) || 2 * divisor_up_to(extents[label], most) <= most; });
     if (order.empty()) return std::nullopt;
@@ -77,10 +77,12 @@ private:
     batched.result.insert(batched.result.begin(), op.labels());
     return sum(emit(batched, pieces), {0});
   }
+
+  int64_t grain_;
 };
 
 }  // namespace
 
-Graph split_reductions(const Graph& graph) { return Splitter(graph).run(); }
+Graph split_reductions(const Graph& graph, int64_t task_instructions) { return Splitter(graph, task_instructions).run(); }
 
 }  // namespace tessera::detail

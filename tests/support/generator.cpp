@@ -290,8 +290,9 @@ std::string check(std::uint64_t seed, int ops) {
     const Computation program = generate_program(seed, ops);
     text = program.to_string();
     Random random(seed);
-    CompileOptions options{.reshard = std::string(random.among<std::string_view>({"auto", "auto", "direct", "collectives", "gather"}))};
-    std::string fault = disagreement(program, arguments_for(program, seed), options, 0, random.one_in(8) && std::string_view(Client::host().topology().target().processor).starts_with("x86") ? "x86-64" : "");
+    const ProcessorTraits tiny{random.among({16, 32, 64}), random.among({16, 32}), random.among({256, 2048, 16384}), random.among({1, 8, 50}), random.one_in(2)};
+    const CompileOptions options{.reshard = std::string(random.among<std::string_view>({"auto", "auto", "direct", "collectives", "gather"}))};
+    std::string fault = disagreement(program, arguments_for(program, seed), options, 0, random.one_in(3) ? std::nullopt : std::optional(tiny));
     if (fault.empty() && import_stablehlo(text) != program) fault = "it reads back as\n" + import_stablehlo(text).to_string();
     return fault.empty() ? "" : fmt::format("{}\n{}", fault, text);
   } catch (const std::exception& error) {

@@ -97,11 +97,12 @@ std::string difference(const Array& array, const Tensor& expected, double tolera
   return found;
 }
 
-Outcome run(const Computation& computation, const Tensors& arguments, CompileOptions options, const LoadOptions& kernels, const std::string& target) {
-  static const Compiler compiler;
+Outcome run(const Computation& computation, const Tensors& arguments, CompileOptions options, const LoadOptions& kernels, const std::optional<ProcessorTraits>& traits) {
+  Compiler compiler;
+  compiler.register_target("host", [&](const TargetDescription& description) { return std::make_unique<WrappedTarget>(description, traits); });
   static const Client client = Client::host({.devices = 64});
   options.verify = true;
-  Outcome outcome{compiler.compile(computation, target.empty() ? client.topology() : Topology::host(target, {.devices_per_host = 64}), options)};
+  Outcome outcome{compiler.compile(computation, client.topology(), options)};
   std::vector<Array> arrays;
   for (const NamedSpec& port : outcome.executable.parameters()) arrays.push_back(put(client, arguments[arrays.size()], port.spec));
   outcome.results.resize(outcome.executable.results().size());
@@ -114,9 +115,9 @@ Outcome run(const Computation& computation, const Tensors& arguments, CompileOpt
   return outcome;
 }
 
-std::string disagreement(const Computation& computation, const Tensors& arguments, const CompileOptions& options, double tolerance, const std::string& target) {
+std::string disagreement(const Computation& computation, const Tensors& arguments, const CompileOptions& options, double tolerance, const std::optional<ProcessorTraits>& traits) {
   const Tensors expected = interpret(computation.program(), arguments);
-  const Outcome outcome = run(computation, arguments, options, {}, target);
+  const Outcome outcome = run(computation, arguments, options, {}, traits);
   for (std::size_t n = 0; n < expected.size(); ++n) {
     if (const std::string found = difference(outcome.results[n], expected[n], tolerance); !found.empty()) return fmt::format("result {}: {}", n, found);
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <random>
+#include <tessera/compiler/target.hpp>
 #include <tessera/tessera.hpp>
 
 #include "passes/interpret.hpp"
@@ -50,11 +51,29 @@ struct Outcome {
   std::int64_t bytes_moved = 0;
 };
 
-/// Compiles for this machine, or for the processor of `target`, and runs once.
-Outcome run(const Computation& computation, const Tensors& arguments, CompileOptions options = {}, const LoadOptions& kernels = {}, const std::string& target = "");
+/// The host's back end, behind which a test can change or watch things.
+class WrappedTarget : public Target {
+public:
+  explicit WrappedTarget(const TargetDescription& description, std::optional<ProcessorTraits> traits = {})
+      : inner_(make_host_target(description)), traits_(traits.value_or(inner_->traits())) {}
+
+  ProcessorTraits traits() const override { return traits_; }
+  void configure(llvm::Module& module) const override { inner_->configure(module); }
+  void optimize(llvm::Module& module) const override { inner_->optimize(module); }
+  std::string emit(llvm::Module& module, Output output) const override { return inner_->emit(module, output); }
+  bool can_link() const override { return true; }
+  std::string link(std::span<const std::string> objects) const override { return inner_->link(objects); }
+
+private:
+  std::unique_ptr<Target> inner_;
+  ProcessorTraits traits_;
+};
+
+/// Compiles and runs once. With other `traits`, small programs meet the tiling of large ones and of other processors.
+Outcome run(const Computation& computation, const Tensors& arguments, CompileOptions options = {}, const LoadOptions& kernels = {}, const std::optional<ProcessorTraits>& traits = {});
 
 /// Where the compiled program and the interpreter disagree, or nothing.
-std::string disagreement(const Computation& computation, const Tensors& arguments, const CompileOptions& options = {}, double tolerance = 0, const std::string& target = "");
+std::string disagreement(const Computation& computation, const Tensors& arguments, const CompileOptions& options = {}, double tolerance = 0, const std::optional<ProcessorTraits>& traits = {});
 Tensors arguments_for(const Computation& computation, std::uint64_t seed = 1);
 
 }  // namespace tessera::test

@@ -66,7 +66,7 @@ private:
   static constexpr int64_t farthest = 48;
   static constexpr std::size_t most_stages = 24;
 
-  static int64_t tasks_for(int64_t work, int64_t possible) { return std::clamp<int64_t>(work / 20'000, 1, std::min<int64_t>(possible, 8)); }
+  int64_t tasks_for(int64_t work, int64_t possible) const { return std::clamp<int64_t>(work / (3 * traits_.task_instructions), 1, std::min<int64_t>(possible, 8)); }
 
   /// Joins the entry at `at` with the nearest earlier one that pays. Returns where the pair now is, or -1.
   int64_t absorb(int64_t at) {

@@ -98,7 +98,11 @@ Kernel make_kernel(const Item& item, const Plan& plan, const std::set<int64_t>& 
     if (stage.kind == Stage::Kind::product) {
       int64_t pack_bytes = 0;
       const int64_t pack = kernel.parameters + std::ssize(kernel.scratch_offsets);
-      kernel.stages = joined(std::move(kernel.stages), map_product(stage, shape_product(whole, traits), traits, pack, pack_bytes));
+      const ProductShape shape = shape_product(whole, traits);
+      kernel.stages = joined(std::move(kernel.stages), map_product(stage, shape, traits, pack, pack_bytes));
+      for (int64_t dim = 0; dim < std::ssize(divisions); ++dim) {
+        if ((shape.second >> divisions[dim].loops[n] & 1) != 0) kernel.stages.back().mapping.pack_key.push_back(dim);
+      }
       reserve(pack_bytes);
     } else {
       stage.mapping = map_loops(stage, traits);

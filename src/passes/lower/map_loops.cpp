@@ -46,13 +46,12 @@ Candidate along(const Stage& stage, const std::vector<std::uint64_t>& masks, int
 }
 
 /// Several registers at once hide the latency of an accumulator, and the overhead of a short body.
-int64_t unrolled_lanes(const Stage& stage, const Candidate& best) {
-  constexpr int64_t long_stage = 16384;
+int64_t unrolled_lanes(const Stage& stage, const Candidate& best, const ProcessorTraits& traits) {
   const Mapping& mapping = best.mapping;
   const int64_t extent = stage.loops[mapping.vector].extent;
   if (extent < mapping.lanes) return static_cast<int64_t>(std::bit_ceil(static_cast<std::uint64_t>(extent)));
   int64_t factor = stage.kind == Stage::Kind::reduce ? (stage.cost() <= 12 ? 4 : 2) : stage.cost() <= 64 ? 2 : 1;
-  if (best.gathers || mapping.across >= 0 || stage.kind == Stage::Kind::pack || stage.volume() * stage.cost() < long_stage / 8 || stage.cost() > 200) factor = 1;
+  if (best.gathers || mapping.across >= 0 || stage.kind == Stage::Kind::pack || stage.volume() * stage.cost() < traits.task_instructions / 4 || stage.cost() > 200) factor = 1;
   while (factor > 1 && extent % (factor * mapping.lanes) != 0 && extent < 16 * factor * mapping.lanes) factor /= 2;
   return factor * mapping.lanes;
 }
@@ -86,7 +85,7 @@ Mapping map_loops(const Stage& stage, const ProcessorTraits& traits) {
     }
   }
   Mapping mapping = best.mapping;
-  if (mapping.vector >= 0) mapping.lanes = unrolled_lanes(stage, best);
+  if (mapping.vector >= 0) mapping.lanes = unrolled_lanes(stage, best, traits);
 
   // Long strides go outside. A pack follows what it reads, since what it writes is in the cache.
   const std::vector<Access> all = accesses(stage);

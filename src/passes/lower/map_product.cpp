@@ -82,7 +82,7 @@ Affine pack_address(StageRewriter& rewriter, const Cut& cut, const Dims& summed)
 }  // namespace
 
 ProductShape shape_product(const Stage& stage, const ProcessorTraits& traits) {
-  constexpr int64_t small_operand = 16384;
+  const int64_t small_operand = traits.cache_bytes / 32;
   ProductShape shape{.second = stage.dependencies()[stage.next[1]]};
   const DType dtype = stage.exprs[stage.next[1]].dtype;
   int64_t all_rows = 1;

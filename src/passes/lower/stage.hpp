@@ -33,6 +33,7 @@ struct Mapping {
   int64_t height = 1;
   int64_t chunk = -1;    ///< Of a product: the loop over parts of the sum, between which the result is stored.
   int64_t pack_depth = 0;  ///< Of a product: how many loops of `order` are around its pack.
+  Dims pack_key;  ///< Of a product: the dimensions of the grid along which its pack changes.
 };
 
 /// A nest of loops over expressions: one op with all that is fused into it.

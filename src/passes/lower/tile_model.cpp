@@ -92,8 +92,8 @@ Dims TileModel::task_order() const {
 
 Dims TileModel::tile_sizes() const {
   // Enough tasks to balance a few threads, each long enough to hide the cost of claiming it.
-  const int64_t task_work = chunked_ ? work_ : thin_ ? 400'000 : products_.empty() ? 16'000 : 160'000;
-  const int64_t enough = std::clamp<int64_t>(work_ / (thin_ ? 40'000 : 8'000), 1, chunked_ || thin_ ? 4 : 8);
+  const int64_t task_work = chunked_ ? work_ : traits_.task_instructions * (thin_ ? 50 : products_.empty() ? 2 : 20);
+  const int64_t enough = std::clamp<int64_t>(work_ / (traits_.task_instructions * (thin_ ? 5 : 1)), 1, chunked_ || thin_ ? 4 : 8);
   Dims tile = least_;
   const auto grow = [&](int64_t dim, int64_t most, bool heed_work) {
     int64_t size = tile[dim];
