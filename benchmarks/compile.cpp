@@ -1,6 +1,7 @@
 // How compile time grows with threads, devices and ops: compile [PROGRAM.mlir]
 
 #include <fstream>
+
 #include <tessera/tessera.hpp>
 
 #include "../examples/transformer.hpp"
@@ -23,16 +24,21 @@ void with_threads(const Compiler& compiler, const Computation& program) {
       compiler.compile(program, machine(program.devices()), {.threads = threads, .on_pass = note});
     }
   }
-  fmt::print("code for {}: {:.0f} ms on one thread, {:.0f} ms on two, {:.2f} times as fast\n", program.name(), median(seconds[0]) * 1e3, median(seconds[1]) * 1e3, median(seconds[0]) / median(seconds[1]));
+  fmt::print("code for {}: {:.0f} ms on one thread, {:.0f} ms on two, {:.2f} times as fast\n", program.name(),
+             median(seconds[0]) * 1e3, median(seconds[1]) * 1e3, median(seconds[0]) / median(seconds[1]));
 }
 
 void with_devices(const Compiler& compiler) {
   const auto on = [&](std::int64_t data, std::int64_t model) -> std::function<void()> {
-    const Computation block = example::transformer_block({{"data", data}, {"model", model}}, {.batch = 512, .sequence = 1024, .width = 8192, .heads = 64});
-    return [&compiler, block, topology = Topology(machine(1).target(), {data * model / 8, 8})] { compiler.compile(block, topology); };
+    const Computation block = example::transformer_block({{"data", data}, {"model", model}},
+                                                         {.batch = 512, .sequence = 1024, .width = 8192, .heads = 64});
+    return [&compiler, block, topology = Topology(machine(1).target(), {data * model / 8, 8})] {
+      compiler.compile(block, topology);
+    };
   };
   const std::vector<double> seconds = race({on(2, 4), on(64, 64)}, 7);
-  fmt::print("a transformer block: {:.0f} ms for 8 devices, {:.0f} ms for 4096, {:.2f} times as long\n", seconds[0] * 1e3, seconds[1] * 1e3, seconds[1] / seconds[0]);
+  fmt::print("a transformer block: {:.0f} ms for 8 devices, {:.0f} ms for 4096, {:.2f} times as long\n",
+             seconds[0] * 1e3, seconds[1] * 1e3, seconds[1] / seconds[0]);
 }
 
 /// Layers of ten ops each, with a product, a reduction across devices and a weight of their own.
@@ -41,7 +47,8 @@ Computation layers(std::int64_t ops) {
   const Builder builder{"layers"};
   Value x = builder.parameter("x", {f32, {64, 64}}, mesh.shard("x", "y"));
   for (std::int64_t layer = 0; layer < ops / 10; ++layer) {
-    const Value hidden = tanh(matmul(x, builder.parameter(fmt::format("w{}", layer), {f32, {64, 64}}, mesh.shard(whole, "y"))));
+    const Value hidden =
+        tanh(matmul(x, builder.parameter(fmt::format("w{}", layer), {f32, {64, 64}}, mesh.shard(whole, "y"))));
     x = x + hidden - max(hidden * hidden, {1}, keep_dims);
   }
   return builder.build({x});
@@ -54,7 +61,8 @@ void with_ops(const Compiler& compiler) {
     const Computation program = layers(ops);
     const double seconds = race({[&] { compiler.compile(program, machine(4)); }}, 3)[0];
     show_progress("");
-    fmt::print("{} ops: {:.0f} ms{}\n", ops, seconds * 1e3, before == 0 ? "" : fmt::format(", {:.1f} times the line above", seconds / before));
+    fmt::print("{} ops: {:.0f} ms{}\n", ops, seconds * 1e3,
+               before == 0 ? "" : fmt::format(", {:.1f} times the line above", seconds / before));
     before = seconds;
   }
 }
@@ -66,8 +74,10 @@ int main(int argc, char** argv) {
     const Compiler compiler;
     std::ifstream file(argc > 1 ? argv[1] : "");
     if (argc > 1 && !file) throw Error("cannot read {}; the only argument is a StableHLO program", argv[1]);
-    with_threads(compiler, argc > 1 ? import_stablehlo(std::string(std::istreambuf_iterator(file), {}), argv[1])
-                                    : example::transformer_block({{"data", 2}, {"model", 4}}, {.batch = 4, .sequence = 512, .width = 512, .heads = 8}));
+    with_threads(compiler, argc > 1
+                               ? import_stablehlo(std::string(std::istreambuf_iterator(file), {}), argv[1])
+                               : example::transformer_block({{"data", 2}, {"model", 4}},
+                                                            {.batch = 4, .sequence = 512, .width = 512, .heads = 8}));
     with_devices(compiler);
     with_ops(compiler);
     return 0;

@@ -2,8 +2,9 @@
 
 #include <dlfcn.h>
 
-#include <tessera/tessera.hpp>
 #include <thread>
+
+#include <tessera/tessera.hpp>
 
 #include "samples.hpp"
 
@@ -30,7 +31,8 @@ public:
 private:
   static Computation build(const std::vector<Dims>& shapes, const std::function<Value(const Values&)>& function) {
     const Builder builder;
-    return builder.build({function(detail::mapped(shapes, [&](const Dims& shape) { return builder.parameter("", {f32, shape}); }))});
+    return builder.build(
+        {function(detail::mapped(shapes, [&](const Dims& shape) { return builder.parameter("", {f32, shape}); }))});
   }
 
   LoadedExecutable loaded_;
@@ -50,7 +52,8 @@ constexpr int peak_chains = 12;
 /// Independent chains of multiply-adds, enough to fill every pipe. Returns the flops.
 template <int Bytes>
 [[gnu::always_inline]] inline double multiply_adds() {
-  typedef float Vector __attribute__((vector_size(Bytes)));  // NOLINT(modernize-use-using): g++ drops the attribute from an alias.
+  typedef float Vector
+      __attribute__((vector_size(Bytes)));  // NOLINT(modernize-use-using): g++ drops the attribute from an alias.
   const volatile float unknown = 0.5F;
   const Vector factor = Vector{} + unknown;
   Vector sums[peak_chains];  // NOLINT(modernize-avoid-c-arrays): and from a template argument.
@@ -85,10 +88,12 @@ void products(const Client& client) {
   const std::string& processor = client.topology().target().processor;
   Call product(client, {{side, side}, {side, side}}, [](const Values& v) { return matmul(v[0], v[1]); });
   const double peak_work = peak_flops(processor) * static_cast<double>(client.threads());
-  const std::vector<double> seconds = race({[&] { on_all_threads(client.threads(), [&](std::int64_t) { peak_flops(processor); }); }, std::ref(product)}, 21);
+  const std::vector<double> seconds = race(
+      {[&] { on_all_threads(client.threads(), [&](std::int64_t) { peak_flops(processor); }); }, std::ref(product)}, 21);
   const double peak = peak_work / seconds[0];
   fmt::print("multiply-add peak       {:6.1f} GFLOP/s on {} threads of {}\n", peak / 1e9, client.threads(), processor);
-  fmt::print("1536^3 f32 product      {:6.1f} GFLOP/s, {:.0f}% of the peak\n", flops / seconds[1] / 1e9, 100 * flops / seconds[1] / peak);
+  fmt::print("1536^3 f32 product      {:6.1f} GFLOP/s, {:.0f}% of the peak\n", flops / seconds[1] / 1e9,
+             100 * flops / seconds[1] / peak);
 
   // Last, since its threads spin for a while after each call.
   using Gemm = void (*)(int, int, int, int, int, int, float, const float*, int, const float*, int, float, float*, int);
@@ -100,8 +105,11 @@ void products(const Client& client) {
   const std::vector<float> a(std::size_t{side} * side, 1);
   const std::vector<float> b(a.size(), 2);
   std::vector<float> c(a.size());
-  const double theirs = race({[&] { gemm(row_major, plain, plain, side, side, side, 1, a.data(), side, b.data(), side, 0, c.data(), side); }}, 21)[0];
-  fmt::print("the same in OpenBLAS    {:6.1f} GFLOP/s, {:.0f}% of the peak\n", flops / theirs / 1e9, 100 * flops / theirs / peak);
+  const double theirs = race(
+      {[&] { gemm(row_major, plain, plain, side, side, side, 1, a.data(), side, b.data(), side, 0, c.data(), side); }},
+      21)[0];
+  fmt::print("the same in OpenBLAS    {:6.1f} GFLOP/s, {:.0f}% of the peak\n", flops / theirs / 1e9,
+             100 * flops / theirs / peak);
 }
 
 void rows(const Client& client) {
@@ -113,7 +121,10 @@ void rows(const Client& client) {
   const Array to = client.zeros(from.spec());
   const auto copy = [&] {
     const std::int64_t share = bytes / client.threads();
-    on_all_threads(client.threads(), [&](std::int64_t n) { std::memcpy(static_cast<char*>(to.shard_data(0)) + n * share, static_cast<char*>(from.shard_data(0)) + n * share, share); });
+    on_all_threads(client.threads(), [&](std::int64_t n) {
+      std::memcpy(static_cast<char*>(to.shard_data(0)) + n * share, static_cast<char*>(from.shard_data(0)) + n * share,
+                  share);
+    });
   };
   const std::vector<double> seconds = race({copy, std::ref(softmax_call), std::ref(norm_call)}, 41);
   const auto rate = [&](std::size_t n) { return 2e-9 * static_cast<double>(bytes) / seconds[n]; };
@@ -125,24 +136,34 @@ void rows(const Client& client) {
 void trivial_call(const Client& client) {
   constexpr int calls = 10'000;
   Call increment(client, {{4}}, [](const Values& v) { return v[0] + 1; });
-  const double seconds = race({[&] { for (int n = 0; n < calls; ++n) increment(); }}, 21)[0];
+  const double seconds = race({[&] {
+                                for (int n = 0; n < calls; ++n) increment();
+                              }},
+                              21)[0];
   fmt::print("a trivial call          {:6.2f} us\n", seconds / calls * 1e6);
 }
 
 /// Over every 251st f32 whose result is a normal number, against the C library in f64.
 void accuracy(const Client& client) {
   std::vector<float> inputs;
-  for (std::uint64_t bits = 0; bits < std::uint64_t{1} << 32; bits += 251) inputs.push_back(std::bit_cast<float>(static_cast<std::uint32_t>(bits)));
+  for (std::uint64_t bits = 0; bits < std::uint64_t{1} << 32; bits += 251)
+    inputs.push_back(std::bit_cast<float>(static_cast<std::uint32_t>(bits)));
   fmt::print("largest errors in ULP: ");
-  for (const char* name : {"exponential", "exponential_minus_one", "log", "log_plus_one", "logistic", "tanh", "rsqrt", "erf", "erfc"}) {
-    const detail::Fn fn = detail::find_fn(std::string("stablehlo.") + name).value_or(detail::find_fn(std::string("chlo.") + name).value_or(detail::Fn::abs));
+  for (const char* name :
+       {"exponential", "exponential_minus_one", "log", "log_plus_one", "logistic", "tanh", "rsqrt", "erf", "erfc"}) {
+    const detail::Fn fn = detail::find_fn(std::string("stablehlo.") + name)
+                              .value_or(detail::find_fn(std::string("chlo.") + name).value_or(detail::Fn::abs));
     const Builder builder;
-    const Executable executable = Compiler().compile(builder.build({detail::apply(fn, builder.parameter("x", {f32, {std::ssize(inputs)}}))}), client.topology());
-    const std::vector<float> results = client.load(executable)(client.put(inputs, executable.parameter("x")))[0].to_vector<float>();
+    const Executable executable = Compiler().compile(
+        builder.build({detail::apply(fn, builder.parameter("x", {f32, {std::ssize(inputs)}}))}), client.topology());
+    const std::vector<float> results =
+        client.load(executable)(client.put(inputs, executable.parameter("x")))[0].to_vector<float>();
     double worst = 0;
     for (std::size_t n = 0; n < inputs.size(); ++n) {
       const double exact = detail::info(fn).real(inputs[n], 0);
-      const double error = std::isnormal(static_cast<float>(exact)) ? std::abs(results[n] - exact) / std::ldexp(1, std::ilogb(exact) - 23) : 0;
+      const double error = std::isnormal(static_cast<float>(exact))
+                               ? std::abs(results[n] - exact) / std::ldexp(1, std::ilogb(exact) - 23)
+                               : 0;
       worst = std::max(worst, std::isnan(error) ? HUGE_VAL : error);
     }
     fmt::print(" {} {:.1f}", name, worst);

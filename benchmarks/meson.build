@@ -1,0 +1,18 @@
+reshard_benchmark = executable(
+  'reshard-benchmark',
+  files('reshard/chart.cpp', 'reshard/fit.cpp', 'reshard/main.cpp', 'reshard/scenarios.cpp'),
+  dependencies: [tessera_runtime_dep, json],
+)
+test('reshard-benchmark', reshard_benchmark, args: ['--size', '4KiB', '--seconds', '0', '--json'], suite: 'benchmarks')
+
+if get_option('compiler')
+  executable('compile-benchmark', 'compile.cpp', dependencies: tessera_dep, override_options: ['optimization=0'])
+  # The loop that measures the peak must become fused multiply-adds in registers.
+  executable(
+    'kernel-benchmark',
+    'kernels.cpp',
+    cpp_args: '-ffp-contract=fast',
+    dependencies: [tessera_dep, threads, cpp.find_library('dl', required: false)],
+    override_options: ['optimization=2'],
+  )
+endif

@@ -3,6 +3,7 @@
 // What the examples share: test data, and a check.
 
 #include <random>
+
 #include <tessera/runtime.hpp>
 
 namespace example {
@@ -17,7 +18,8 @@ inline std::vector<float> normal(std::int64_t count, float deviation, unsigned s
 }
 
 /// Throws unless both agree to `tolerance`.
-inline void check(const char* what, const std::vector<float>& got, const std::vector<float>& expected, float tolerance = 1e-4F) {
+inline void check(const char* what, const std::vector<float>& got, const std::vector<float>& expected,
+                  float tolerance = 1e-4F) {
   float worst = got.size() == expected.size() ? 0 : HUGE_VALF;
   for (std::size_t n = 0; n < got.size() && worst <= tolerance; ++n) {
     const float error = std::abs(got[n] - expected[n]) / (1 + std::abs(expected[n]));

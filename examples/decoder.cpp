@@ -32,7 +32,8 @@ Computation decoder(std::int64_t length, const std::vector<NamedSpec>& kept, con
   const Value places = positions + builder.iota({i32, {length}});
   const Value x = take(w["embedding"], tokens) + take(w["place"], places);
   const auto project = [&](const char* name) { return einsum("bld,dhe->blhe", layer_norm(x), w[name]); };
-  const IndexingDims at_position{.window_dims = {1, 2, 3}, .table_batch_dims = {0}, .index_batch_dims = {0}, .indexed_dims = {1}};
+  const IndexingDims at_position{
+      .window_dims = {1, 2, 3}, .table_batch_dims = {0}, .index_batch_dims = {0}, .indexed_dims = {1}};
   const Value keys = scatter(w["keys"], positions, project("k"), at_position);
   const Value values = scatter(w["values"], positions, project("v"), at_position);
 
@@ -40,7 +41,8 @@ Computation decoder(std::int64_t length, const std::vector<NamedSpec>& kept, con
   const Value weights = softmax(select(visible, einsum("blhe,bthe->bhlt", project("q"), keys) * 0.25, -HUGE_VAL));
   const Value y = x + einsum("bhlt,bthe,hed->bld", weights, values, w["o"]);
   const Value last = reshape(slice_in_dim(y, 1, length - 1, length), {batch, width});
-  return builder.build({{"logits", matmul(layer_norm(last), transpose(w["embedding"]))}, {"keys", keys}, {"values", values}});
+  return builder.build(
+      {{"logits", matmul(layer_norm(last), transpose(w["embedding"]))}, {"keys", keys}, {"values", values}});
 }
 
 class Model {
@@ -48,20 +50,26 @@ public:
   Model() {
     const Sharding by_head = mesh_.shard(whole, "model");
     const ArraySpec cache({f32, {batch, context, heads, head_width}}, mesh_.shard(whole, whole, "model"));
-    kept_ = {{"keys", cache, true, 1}, {"values", cache, true, 2},
-             {"embedding", {{f32, {vocabulary, width}}, mesh_.shard("model")}}, {"place", {{f32, {context, width}}, mesh_.shard()}},
+    kept_ = {{"keys", cache, true, 1},
+             {"values", cache, true, 2},
+             {"embedding", {{f32, {vocabulary, width}}, mesh_.shard("model")}},
+             {"place", {{f32, {context, width}}, mesh_.shard()}},
              {"o", {{f32, {heads, head_width, width}}, mesh_.shard("model")}}};
     for (const char* name : {"q", "k", "v"}) kept_.push_back({name, {{f32, {width, heads, head_width}}, by_head}});
     for (const NamedSpec& port : kept_)
-      arguments_.push_back(port.donated ? client_.zeros(port.spec) : client_.put(example::normal(port.spec.type().elements(), 0.2F, arguments_.size()), port.spec));
-    for (const std::int64_t length : {1, 4, 8}) steps_.emplace(length, client_.load(compiler_.compile(decoder(length, kept_, mesh_), client_.topology())));
+      arguments_.push_back(
+          port.donated ? client_.zeros(port.spec)
+                       : client_.put(example::normal(port.spec.type().elements(), 0.2F, arguments_.size()), port.spec));
+    for (const std::int64_t length : {1, 4, 8})
+      steps_.emplace(length, client_.load(compiler_.compile(decoder(length, kept_, mesh_), client_.topology())));
   }
 
   /// Feeds each row the tokens of a fixed text from its position on.
   std::vector<float> feed(std::int64_t length, const std::vector<std::int32_t>& positions) {
     std::vector<std::int32_t> tokens;
     for (std::int32_t row = 0; row < batch; ++row) {
-      for (std::int32_t n = 0; n < length; ++n) tokens.push_back((37 * (positions[row] + n) + 11 * row) % static_cast<std::int32_t>(vocabulary));
+      for (std::int32_t n = 0; n < length; ++n)
+        tokens.push_back((37 * (positions[row] + n) + 11 * row) % static_cast<std::int32_t>(vocabulary));
     }
     const LoadedExecutable& step = steps_.at(length);
     arguments_[0] = client_.put(tokens, step.executable().parameter("tokens"));

@@ -16,15 +16,21 @@ Computation heat_step(const Sharding& tiles) {
   const Builder builder{"heat"};
   const Value u = builder.parameter("u", {f32, {rows, columns}}, tiles);
   const Value wide = pad(u, 0.0, {1, 1}, {1, 1});
-  const auto neighbour = [&](std::int64_t down, std::int64_t right) { return slice(wide, {1 + down, 1 + right}, {1 + down + rows, 1 + right + columns}); };
-  return builder.build({{"next", u + rate * (neighbour(-1, 0) + neighbour(1, 0) + neighbour(0, -1) + neighbour(0, 1) - 4 * u), tiles}});
+  const auto neighbour = [&](std::int64_t down, std::int64_t right) {
+    return slice(wide, {1 + down, 1 + right}, {1 + down + rows, 1 + right + columns});
+  };
+  return builder.build(
+      {{"next", u + rate * (neighbour(-1, 0) + neighbour(1, 0) + neighbour(0, -1) + neighbour(0, 1) - 4 * u), tiles}});
 }
 
 std::vector<float> plain_step(const std::vector<float>& u) {
-  const auto at = [&](std::int64_t i, std::int64_t j) { return i < 0 || i >= rows || j < 0 || j >= columns ? 0 : u[i * columns + j]; };
+  const auto at = [&](std::int64_t i, std::int64_t j) {
+    return i < 0 || i >= rows || j < 0 || j >= columns ? 0 : u[i * columns + j];
+  };
   std::vector<float> next;
   for (std::int64_t i = 0; i < rows; ++i) {
-    for (std::int64_t j = 0; j < columns; ++j) next.push_back(at(i, j) + rate * (at(i - 1, j) + at(i + 1, j) + at(i, j - 1) + at(i, j + 1) - 4 * at(i, j)));
+    for (std::int64_t j = 0; j < columns; ++j)
+      next.push_back(at(i, j) + rate * (at(i - 1, j) + at(i + 1, j) + at(i, j - 1) + at(i, j + 1) - 4 * at(i, j)));
   }
   return next;
 }

@@ -16,8 +16,12 @@ inline tessera::Computation transformer_block(const tessera::Mesh& mesh, BlockSi
   using namespace tessera;
   const auto [batch, sequence, width, heads] = size;
   const Builder builder{"transformer_block"};
-  const auto by_columns = [&](const char* name, std::int64_t columns) { return builder.parameter(name, {f32, {size.width, columns}}, mesh.shard(whole, "model")); };
-  const auto by_rows = [&](const char* name, std::int64_t rows) { return builder.parameter(name, {f32, {rows, size.width}}, mesh.shard("model", whole)); };
+  const auto by_columns = [&](const char* name, std::int64_t columns) {
+    return builder.parameter(name, {f32, {size.width, columns}}, mesh.shard(whole, "model"));
+  };
+  const auto by_rows = [&](const char* name, std::int64_t rows) {
+    return builder.parameter(name, {f32, {rows, size.width}}, mesh.shard("model", whole));
+  };
 
   const Value x = builder.parameter("x", {f32, {batch, sequence, width}}, mesh.shard("data"));
   const Value normed = layer_norm(x);

@@ -1,6 +1,8 @@
 #include <CLI/CLI.hpp>
-#include <fstream>
 #include <nlohmann/json.hpp>
+
+#include <fstream>
+
 #include <tessera/reshard.hpp>
 
 #include "reshard/measurement.hpp"
@@ -33,13 +35,15 @@ void save(const std::string& path, const std::string& text) {
 std::vector<std::pair<std::string, ReshardProblem>> problems_of(const Flags& flags) {
   if (!flags.mesh.empty()) {
     const Mesh mesh = Mesh::parse(flags.mesh);
-    return {{"given", {TensorType::parse(flags.type), Sharding::parse(flags.from, mesh), Sharding::parse(flags.to, mesh)}}};
+    return {
+        {"given", {TensorType::parse(flags.type), Sharding::parse(flags.from, mesh), Sharding::parse(flags.to, mesh)}}};
   }
   std::vector<std::pair<std::string, ReshardProblem>> problems;
   for (const Scenario& scenario : scenarios()) {
     if (!flags.scenarios.empty() && !detail::contains(flags.scenarios, scenario.name)) continue;
     for (const std::string& size : flags.sizes) {
-      const auto side = static_cast<std::int64_t>(std::max(std::sqrt(static_cast<double>(detail::parse_count(size, "the size")) / 4), 1.0));
+      const auto side = static_cast<std::int64_t>(
+          std::max(std::sqrt(static_cast<double>(detail::parse_count(size, "the size")) / 4), 1.0));
       problems.emplace_back(scenario.name, scenario.problem({f32, {side, side}}));
     }
   }
@@ -50,12 +54,18 @@ Measurements measure(const Flags& flags, const CostModel& costs) {
   const auto problems = problems_of(flags);
   Measurements measurements;
   for (const auto& [name, problem] : problems) {
-    const Dims devices = detail::joined(problem.from().sharding().mesh().devices(), problem.to().sharding().mesh().devices());
+    const Dims devices =
+        detail::joined(problem.from().sharding().mesh().devices(), problem.to().sharding().mesh().devices());
     const Client client = Client::host({.devices = *std::max_element(devices.begin(), devices.end()) + 1});
     for (const std::string_view strategy : strategy_names) {
-      show_progress(fmt::format("{} of {}: {}, {}, {}", measurements.size() + 1, problems.size() * strategy_names.size(), name, size_text(problem.type().bytes()), strategy));
-      const auto plan = [&](const ReshardProblem& asked, const CostModel& model) { return plan_reshard(asked, {.strategy = std::string(strategy), .costs = model}); };
-      if (auto samples = benchmark_reshard(client, problem, plan, {costs, flags.seconds})) measurements.push_back({name, std::string(strategy), *std::move(samples)});
+      show_progress(fmt::format("{} of {}: {}, {}, {}", measurements.size() + 1,
+                                problems.size() * strategy_names.size(), name, size_text(problem.type().bytes()),
+                                strategy));
+      const auto plan = [&](const ReshardProblem& asked, const CostModel& model) {
+        return plan_reshard(asked, {.strategy = std::string(strategy), .costs = model});
+      };
+      if (auto samples = benchmark_reshard(client, problem, plan, {costs, flags.seconds}))
+        measurements.push_back({name, std::string(strategy), *std::move(samples)});
     }
   }
   show_progress("");
@@ -65,43 +75,66 @@ Measurements measure(const Flags& flags, const CostModel& costs) {
 /// The slowest strategy's time to plan a rank-4 reshard on 4096 devices.
 double large_planning_seconds(const CostModel& costs) {
   const Mesh mesh{{"x", 16}, {"y", 16}, {"z", 16}};
-  const ReshardProblem problem({f32, {256, 256, 256, 256}}, mesh.shard("x", "y", "z", whole), mesh.shard(whole, "z", "x", "y"));
+  const ReshardProblem problem({f32, {256, 256, 256, 256}}, mesh.shard("x", "y", "z", whole),
+                               mesh.shard(whole, "z", "x", "y"));
   double slowest = 0;
   for (const std::string_view strategy : strategy_names)
-    slowest = std::max(slowest, race({[&] { plan_reshard(problem, {.strategy = std::string(strategy), .costs = costs}); }}, 5)[0]);
+    slowest = std::max(
+        slowest, race({[&] { plan_reshard(problem, {.strategy = std::string(strategy), .costs = costs}); }}, 5)[0]);
   return slowest;
 }
 
 void report(const Measurements& measurements, double planning, bool as_json) {
   nlohmann::ordered_json rows = nlohmann::ordered_json::array();
-  std::string table = fmt::format("{:24} {:>9} {:12} {:>11} {:>7} {:>11} {:>10} {:>10} {:>7} {:>9}\n", "scenario", "array", "strategy", "median us", "spread", "model us", "moved", "scratch", "memcpy", "plan us");
+  std::string table =
+      fmt::format("{:24} {:>9} {:12} {:>11} {:>7} {:>11} {:>10} {:>10} {:>7} {:>9}\n", "scenario", "array", "strategy",
+                  "median us", "spread", "model us", "moved", "scratch", "memcpy", "plan us");
   std::vector<double> automatic;
   for (auto row = measurements.begin(); row != measurements.end(); ++row) {
     const ReshardSamples& samples = row->samples;
     const double spread = (quantile(samples.seconds, 0.75) - quantile(samples.seconds, 0.25)) / row->seconds();
     const double estimate = samples.plan.traffic().seconds;
-    rows.push_back({{"scenario", row->scenario}, {"array_bytes", row->bytes()}, {"strategy", row->strategy}, {"median_seconds", row->seconds()}, {"spread", spread},
-                    {"estimated_seconds", estimate}, {"bytes_moved", samples.bytes_moved}, {"scratch_bytes", samples.plan.scratch_bytes()}, {"of_memcpy", row->of_memcpy()},
+    rows.push_back({{"scenario", row->scenario},
+                    {"array_bytes", row->bytes()},
+                    {"strategy", row->strategy},
+                    {"median_seconds", row->seconds()},
+                    {"spread", spread},
+                    {"estimated_seconds", estimate},
+                    {"bytes_moved", samples.bytes_moved},
+                    {"scratch_bytes", samples.plan.scratch_bytes()},
+                    {"of_memcpy", row->of_memcpy()},
                     {"planning_seconds", samples.planning_seconds}});
-    table += fmt::format("{:24} {:>9} {:12} {:11.1f} {:6.0f}% {:11.1f} {:>10} {:>10} {:6.0f}% {:9.0f}\n", row->scenario, size_text(row->bytes()), row->strategy, row->seconds() * 1e6, 100 * spread,
-                         estimate * 1e6, size_text(samples.bytes_moved), size_text(samples.plan.scratch_bytes()), 100 * row->of_memcpy(), samples.planning_seconds * 1e6);
+    table += fmt::format("{:24} {:>9} {:12} {:11.1f} {:6.0f}% {:11.1f} {:>10} {:>10} {:6.0f}% {:9.0f}\n", row->scenario,
+                         size_text(row->bytes()), row->strategy, row->seconds() * 1e6, 100 * spread, estimate * 1e6,
+                         size_text(samples.bytes_moved), size_text(samples.plan.scratch_bytes()),
+                         100 * row->of_memcpy(), samples.planning_seconds * 1e6);
     const auto faster = [](const Measurement& a, const Measurement& b) { return a.seconds() < b.seconds(); };
-    if (row->strategy == "auto") automatic.push_back(row->seconds() / std::min_element(row, row + strategy_names.size(), faster)->seconds());
+    if (row->strategy == "auto")
+      automatic.push_back(row->seconds() / std::min_element(row, row + strategy_names.size(), faster)->seconds());
   }
   if (as_json) {
-    fmt::print("{}\n", nlohmann::ordered_json{{"measurements", rows}, {"auto_over_fastest", geomean(automatic)}, {"planning_4096_devices_seconds", planning}}.dump());
+    fmt::print("{}\n", nlohmann::ordered_json{{"measurements", rows},
+                                              {"auto_over_fastest", geomean(automatic)},
+                                              {"planning_4096_devices_seconds", planning}}
+                           .dump());
     return;
   }
-  fmt::print("{}\nauto takes {:.2f} times as long as the fastest strategy, in geomean\nplanning a rank-4 reshard on a 16x16x16 mesh takes at most {:.1f} ms\n", table, geomean(automatic), planning * 1e3);
+  fmt::print(
+      "{}\nauto takes {:.2f} times as long as the fastest strategy, in geomean\nplanning a rank-4 reshard on a "
+      "16x16x16 mesh takes at most {:.1f} ms\n",
+      table, geomean(automatic), planning * 1e3);
 }
 
 int run_command(int argc, char** argv) {
   Flags flags;
-  CLI::App app("Times every reshard strategy, and verifies each result. The spread is the interquartile range over the median.");
-  app.add_option("--scenario", flags.scenarios, "Only these")->check(CLI::IsMember(detail::mapped(scenarios(), &Scenario::name)));
+  CLI::App app(
+      "Times every reshard strategy, and verifies each result. The spread is the interquartile range over the median.");
+  app.add_option("--scenario", flags.scenarios, "Only these")
+      ->check(CLI::IsMember(detail::mapped(scenarios(), &Scenario::name)));
   app.add_option("--size", flags.sizes, "Of the array, such as 64MiB");
   CLI::Option* mesh = app.add_option("--mesh", flags.mesh, "One problem instead, written as for `tessera plan`");
-  for (const auto& [name, value] : {std::pair("--type", &flags.type), {"--from", &flags.from}, {"--to", &flags.to}}) mesh->needs(app.add_option(name, *value)->needs(mesh));
+  for (const auto& [name, value] : {std::pair("--type", &flags.type), {"--from", &flags.from}, {"--to", &flags.to}})
+    mesh->needs(app.add_option(name, *value)->needs(mesh));
   app.add_option("--platform", flags.platform, "Only host has a driver")->check(CLI::IsMember({"host"}));
   app.add_option("--seconds", flags.seconds, "For each measurement");
   app.add_option("--costs", flags.costs, "Plan with the model in this file")->check(CLI::ExistingFile);

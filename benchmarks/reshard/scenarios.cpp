@@ -19,7 +19,8 @@ std::vector<Scenario> scenarios() {
           {"swapped-axes", between(grid.shard("x", "y"), grid.shard("y", "x"))},
           {"data-to-tensor-parallel", between(grid.shard(Split{"x", "y"}, whole), grid.shard("x", "y"))},
           {"halo-refresh", between(haloed, haloed, {.refresh_halos = true})},
-          {"between-meshes", between(Mesh{{"a", 4}}.shard("a", whole), Mesh({{"b", 2}, {"c", 2}}, {4, 5, 6, 7}).shard("b", "c"))},
+          {"between-meshes",
+           between(Mesh{{"a", 4}}.shard("a", whole), Mesh({{"b", 2}, {"c", 2}}, {4, 5, 6, 7}).shard("b", "c"))},
           {"partial-sums", between(grid.shard("x", whole).with_unreduced("y"), grid.shard("x", "y"))}};
 }
 

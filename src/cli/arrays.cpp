@@ -18,17 +18,20 @@ struct Input {
 
 /// The arrays of a `.npz` in the order in which they were saved.
 std::vector<Input> members_of(const std::string& path) {
-  const std::shared_ptr<zip_t> archive(zip_open(path.c_str(), ZIP_RDONLY, nullptr), [](zip_t* open) { zip_discard(open); });
+  const std::shared_ptr<zip_t> archive(zip_open(path.c_str(), ZIP_RDONLY, nullptr),
+                                       [](zip_t* open) { zip_discard(open); });
   if (!archive) throw ProgramError("{}: it does not exist or is not a .npz file", path);
   std::vector<Input> members;
   for (zip_uint64_t n = 0; static_cast<zip_int64_t>(n) < zip_get_num_entries(archive.get(), 0); ++n) {
     const char* name = zip_get_name(archive.get(), n, 0);
     members.push_back({fmt::format("{}:{}", path, name != nullptr ? name : ""), [archive, n] {
-                         const std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> file(zip_fopen_index(archive.get(), n, 0), zip_fclose);
+                         const std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> file(
+                             zip_fopen_index(archive.get(), n, 0), zip_fclose);
                          std::string bytes;
                          std::string block(1 << 16, '\0');
                          zip_int64_t count = -1;
-                         while (file && (count = zip_fread(file.get(), block.data(), block.size())) > 0) bytes.append(block, 0, count);
+                         while (file && (count = zip_fread(file.get(), block.data(), block.size())) > 0)
+                           bytes.append(block, 0, count);
                          if (count < 0) throw ProgramError("it is damaged or encrypted");
                          return bytes;
                        }});
@@ -41,7 +44,9 @@ HostArray random_array(const TensorType& type, std::uint64_t seed) {
   HostArray array{type, {}, std::string(type.bytes(), '\0')};
   std::mt19937_64 bits(seed);
   for (std::int64_t at = 0; at < type.bytes(); at += detail::element_bytes(type.dtype())) {
-    const detail::Bits element = is_float(type.dtype()) ? detail::from_double(type.dtype(), static_cast<double>(bits() >> 11) * 0x1p-52 - 1) : bits() & 15 & detail::all_ones(type.dtype());
+    const detail::Bits element =
+        is_float(type.dtype()) ? detail::from_double(type.dtype(), static_cast<double>(bits() >> 11) * 0x1p-52 - 1)
+                               : bits() & 15 & detail::all_ones(type.dtype());
     detail::store_bits(type.dtype(), &array.bytes[at], element);
   }
   return array;
@@ -49,20 +54,27 @@ HostArray random_array(const TensorType& type, std::uint64_t seed) {
 
 }  // namespace
 
-std::vector<Array> make_arguments(const Request& request, const Client& client, const Executable& executable, bool random) {
+std::vector<Array> make_arguments(const Request& request, const Client& client, const Executable& executable,
+                                  bool random) {
   const std::vector<NamedSpec>& parameters = executable.parameters();
   std::vector<Input> inputs;
-  for (const std::string& path : request.inputs) inputs = detail::joined(std::move(inputs), path.ends_with(".npz") ? members_of(path) : std::vector<Input>{{path, [path] { return detail::read_file(path); }}});
+  for (const std::string& path : request.inputs)
+    inputs =
+        detail::joined(std::move(inputs), path.ends_with(".npz")
+                                              ? members_of(path)
+                                              : std::vector<Input>{{path, [path] { return detail::read_file(path); }}});
   random = random && request.inputs.empty();
   if (!random && inputs.size() != parameters.size())
-    throw UsageError("{} takes {} arguments, but {} inputs are given; pass --input for each, or --random-inputs", request.program, parameters.size(), inputs.size());
+    throw UsageError("{} takes {} arguments, but {} inputs are given; pass --input for each, or --random-inputs",
+                     request.program, parameters.size(), inputs.size());
   std::vector<Array> arguments;
   for (std::size_t n = 0; n < parameters.size(); ++n) {
     const ArraySpec& spec = parameters[n].spec;
     HostArray array;
     try {
       array = random ? random_array(spec.type(), n) : parse_npy(inputs[n].read());
-      if (array.type != spec.type()) throw ProgramError("it holds {}, but argument {} is {}", array.type, n, spec.type());
+      if (array.type != spec.type())
+        throw ProgramError("it holds {}, but argument {} is {}", array.type, n, spec.type());
     } catch (const DeviceError&) {
       throw;
     } catch (const Error& error) {
@@ -76,7 +88,8 @@ std::vector<Array> make_arguments(const Request& request, const Client& client, 
 void write_results(const Request& request, const std::vector<Array>& results, const Profile& profile) {
   std::deque<detail::PendingFile> files;
   if (!request.trace.empty()) files.emplace_back(request.trace).write({profile.trace()});
-  const auto add = [&](const std::string& name, const TensorType& type, const std::function<void(const MutableHostView&)>& copy) {
+  const auto add = [&](const std::string& name, const TensorType& type,
+                       const std::function<void(const MutableHostView&)>& copy) {
     std::string bytes(type.bytes(), '\0');
     copy({bytes.data(), type, {}});
     files.emplace_back(fmt::format("{}/{}.npy", request.output_dir, name)).write({npy_header(type), bytes});
@@ -86,7 +99,8 @@ void write_results(const Request& request, const std::vector<Array>& results, co
     const Array& result = results[n];
     add(fmt::to_string(n), result.type(), [&](const MutableHostView& to) { result.copy_to(to); });
     for (const std::int64_t device : request.shards ? result.spec().sharding().mesh().devices() : Dims{})
-      add(fmt::format("{}.device{}", n, device), result.type().with_shape(result.spec().shard(device).box.shape()), [&](const MutableHostView& to) { result.copy_shard_to(device, to); });
+      add(fmt::format("{}.device{}", n, device), result.type().with_shape(result.spec().shard(device).box.shape()),
+          [&](const MutableHostView& to) { result.copy_shard_to(device, to); });
   }
   for (const detail::PendingFile& file : files) file.commit();
 }

@@ -5,7 +5,8 @@
 namespace tessera::cli {
 
 /// The request's input files on the devices. With none and `random`, seeded numbers.
-std::vector<Array> make_arguments(const Request& request, const Client& client, const Executable& executable, bool random);
+std::vector<Array> make_arguments(const Request& request, const Client& client, const Executable& executable,
+                                  bool random);
 
 /// Writes all the files that the request asks for, or none.
 void write_results(const Request& request, const std::vector<Array>& results, const Profile& profile);

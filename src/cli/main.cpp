@@ -5,32 +5,43 @@
 namespace tessera::cli {
 namespace {
 
-CLI::App& add_verb(CLI::App& app, Request& request, void (*action)(const Request&), const char* name, const char* purpose, const std::string& example) {
-  CLI::App& verb = *app.add_subcommand(name, purpose)->footer("Example:\n  tessera " + std::string(name) + " " + example);
-  verb.add_option("--option", request.options, "KEY=VALUE, repeatable; an unknown key lists the valid ones")->allow_extra_args(false);
+CLI::App& add_verb(CLI::App& app, Request& request, void (*action)(const Request&), const char* name,
+                   const char* purpose, const std::string& example) {
+  CLI::App& verb =
+      *app.add_subcommand(name, purpose)->footer("Example:\n  tessera " + std::string(name) + " " + example);
+  verb.add_option("--option", request.options, "KEY=VALUE, repeatable; an unknown key lists the valid ones")
+      ->allow_extra_args(false);
   verb.add_flag("--json", request.json, "Print one JSON object");
   verb.callback([action, &request] { action(request); });
   return verb;
 }
 
 void add_program(CLI::App& verb, Request& request) {
-  verb.add_option("PROGRAM", request.program, "StableHLO text with a @main, or a file that `compile` wrote")->required();
-  const auto as_option = [&request](const std::string& key) { return [&request, key](const std::string& value) { request.options.push_back(key + "=" + value); }; };
+  verb.add_option("PROGRAM", request.program, "StableHLO text with a @main, or a file that `compile` wrote")
+      ->required();
+  const auto as_option = [&request](const std::string& key) {
+    return [&request, key](const std::string& value) { request.options.push_back(key + "=" + value); };
+  };
   verb.add_option_function<std::string>("-j", as_option("threads"), "Threads that generate code")->type_name("THREADS");
-  verb.add_option_function<std::string>("--dump", as_option("dump"), "Write the program after each pass to a new folder in this one")->type_name("DIR");
+  verb.add_option_function<std::string>("--dump", as_option("dump"),
+                                        "Write the program after each pass to a new folder in this one")
+      ->type_name("DIR");
 }
 
 void add_running(CLI::App& verb, Request& request) {
   add_program(verb, request);
-  verb.add_option("--platform", request.platform, "Where to run; only host has a driver")->check(CLI::IsMember({"host", "cuda", "hip", "opencl"}));
-  verb.add_option("--input", request.inputs, "A .npy for each argument in order, or a .npz with them all")->allow_extra_args(false);
+  verb.add_option("--platform", request.platform, "Where to run; only host has a driver")
+      ->check(CLI::IsMember({"host", "cuda", "hip", "opencl"}));
+  verb.add_option("--input", request.inputs, "A .npy for each argument in order, or a .npz with them all")
+      ->allow_extra_args(false);
   verb.add_flag("--profile", request.profile, "Print the time, GFLOP/s and GB/s of each step");
   verb.add_option("--trace", request.trace, "Write the steps of one call as a trace for Perfetto");
 }
 
 void add_target(CLI::App& verb, Request& request) {
   add_program(verb, request);
-  verb.add_option("--target", request.target, "host, x86-64, x86-64-v2, x86-64-v3, x86-64-v4, aarch64, or a topology in a .json file");
+  verb.add_option("--target", request.target,
+                  "host, x86-64, x86-64-v2, x86-64-v3, x86-64-v4, aarch64, or a topology in a .json file");
 }
 
 int run_command(int argc, char** argv) {
@@ -39,21 +50,28 @@ int run_command(int argc, char** argv) {
   app.set_version_flag("--version", TESSERA_VERSION);
   app.require_subcommand(1);
 
-  CLI::App& running = add_verb(app, request, run, "run", "Run a program once", "model.mlir --input x.npy --input w.npy --output-dir out");
+  CLI::App& running = add_verb(app, request, run, "run", "Run a program once",
+                               "model.mlir --input x.npy --input w.npy --output-dir out");
   add_running(running, request);
   running.add_flag("--random-inputs", request.random_inputs, "Make seeded inputs if none is given");
-  CLI::Option* folder = running.add_option("--output-dir", request.output_dir, "Write the results here, as 0.npy, 1.npy, ...");
+  CLI::Option* folder =
+      running.add_option("--output-dir", request.output_dir, "Write the results here, as 0.npy, 1.npy, ...");
   running.add_flag("--shards", request.shards, "Also write what each device holds, as 0.device3.npy")->needs(folder);
 
-  add_running(add_verb(app, request, bench, "bench", "Time compiling and running a program", "model.mlir --profile"), request);
+  add_running(add_verb(app, request, bench, "bench", "Time compiling and running a program", "model.mlir --profile"),
+              request);
 
-  CLI::App& compiling = add_verb(app, request, compile, "compile", "Compile a program and save it", "model.mlir --target x86-64-v3 -o model.tsr");
+  CLI::App& compiling = add_verb(app, request, compile, "compile", "Compile a program and save it",
+                                 "model.mlir --target x86-64-v3 -o model.tsr");
   add_target(compiling, request);
   compiling.add_option("-o,--output", request.output, "The file to write")->required();
 
-  add_target(add_verb(app, request, inspect, "inspect", "Show a program's shardings, layouts, kernels and steps", "model.mlir --option stop_after=layouts"), request);
+  add_target(add_verb(app, request, inspect, "inspect", "Show a program's shardings, layouts, kernels and steps",
+                      "model.mlir --option stop_after=layouts"),
+             request);
 
-  CLI::App& planning = add_verb(app, request, plan, "plan", "Plan a reshard", "--mesh x=2,y=4 --type 128x64xf32 --from x,y --to y,x");
+  CLI::App& planning =
+      add_verb(app, request, plan, "plan", "Plan a reshard", "--mesh x=2,y=4 --type 128x64xf32 --from x,y --to y,x");
   planning.add_option("--mesh", request.mesh, "Such as x=2,y=4")->required();
   planning.add_option("--to-mesh", request.to_mesh, "The mesh of the target, if it is another");
   planning.add_option("--type", request.type, "Such as 128x64xf32")->required();

@@ -4,7 +4,8 @@ namespace tessera::cli {
 namespace {
 
 constexpr std::string_view magic = "\x93NUMPY";
-constexpr std::array<std::string_view, 13> codes{"b1", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "V2", "f4", "f8"};
+constexpr std::array<std::string_view, 13> codes{"b1", "i1", "i2", "i4", "i8", "u1", "u2",
+                                                 "u4", "u8", "f2", "V2", "f4", "f8"};
 
 std::string read_string(detail::Scanner& in) {
   const char quote = in.peek();
@@ -38,21 +39,29 @@ HostArray parse_npy(std::string bytes) {
     else in.fail("unknown key");
   });
   const std::int64_t which = code.empty() ? -1 : detail::index_of(codes, code.substr(1));
-  if (!shape || which < 0) throw Unsupported("it has no shape, or its element type '{}' is not a number or bool that Tessera has", code);
+  if (!shape || which < 0)
+    throw Unsupported("it has no shape, or its element type '{}' is not a number or bool that Tessera has", code);
   const TensorType type(static_cast<DType>(which), *shape);
   bytes.erase(0, start + length);
-  if (std::ssize(bytes) != type.bytes()) throw ProgramError("{} needs {} bytes of data, but it has {}", type, type.bytes(), bytes.size());
+  if (std::ssize(bytes) != type.bytes())
+    throw ProgramError("{} needs {} bytes of data, but it has {}", type, type.bytes(), bytes.size());
   const std::int64_t size = detail::element_bytes(type.dtype());
-  for (auto element = bytes.begin(); code[0] == '>' && element != bytes.end(); element += size) std::reverse(element, element + size);
-  return {type, (column_major ? Layout::column_major(type.rank()) : Layout::row_major(type.rank())).strides(type.shape()), std::move(bytes)};
+  for (auto element = bytes.begin(); code[0] == '>' && element != bytes.end(); element += size)
+    std::reverse(element, element + size);
+  return {type,
+          (column_major ? Layout::column_major(type.rank()) : Layout::row_major(type.rank())).strides(type.shape()),
+          std::move(bytes)};
 }
 
 std::string npy_header(const TensorType& type) {
   const char order = bit_width(type.dtype()) <= 8 || type.dtype() == bf16 ? '|' : '<';
-  std::string text = fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}", order, codes[static_cast<int>(type.dtype())], fmt::join(type.shape(), ", "), type.rank() == 1 ? "," : "");
+  std::string text =
+      fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}", order,
+                  codes[static_cast<int>(type.dtype())], fmt::join(type.shape(), ", "), type.rank() == 1 ? "," : "");
   text.resize(detail::round_up(std::ssize(text) + 11, 64) - 11, ' ');
   const std::size_t length = text.size() + 1;
-  return std::string(magic) + '\1' + '\0' + static_cast<char>(length % 256) + static_cast<char>(length / 256) + text + '\n';
+  return std::string(magic) + '\1' + '\0' + static_cast<char>(length % 256) + static_cast<char>(length / 256) + text +
+         '\n';
 }
 
 }  // namespace tessera::cli

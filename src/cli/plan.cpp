@@ -1,4 +1,5 @@
 #include <nlohmann/json.hpp>
+
 #include <tessera/reshard.hpp>
 
 #include "cli/request.hpp"
@@ -19,7 +20,8 @@ PlanOptions plan_options(const Request& request) {
       const std::string_view key = keys[detail::parse_enum<std::size_t>(assignment.substr(0, equals), keys, "option")];
       const std::string value = equals == std::string::npos ? "" : assignment.substr(equals + 1);
       if (key == "reshard") options.strategy = value;
-      else if (key == "costs") options.costs = CostModel::parse(value.starts_with('@') ? detail::read_file(value.substr(1)) : value);
+      else if (key == "costs")
+        options.costs = CostModel::parse(value.starts_with('@') ? detail::read_file(value.substr(1)) : value);
       else options.memory_limit = detail::parse_count(value, key);
     }
     detail::parse_enum<int>(options.strategy, strategy_names, "reshard strategy");
@@ -30,8 +32,11 @@ PlanOptions plan_options(const Request& request) {
 }
 
 Json describe(const Traffic& traffic) {
-  return {{"bytes_moved", traffic.bytes}, {"busiest_device_bytes", traffic.busiest_device_bytes}, {"bytes_between_hosts", traffic.bytes_between_hosts},
-          {"messages", traffic.messages}, {"estimated_seconds", traffic.seconds}};
+  return {{"bytes_moved", traffic.bytes},
+          {"busiest_device_bytes", traffic.busiest_device_bytes},
+          {"bytes_between_hosts", traffic.bytes_between_hosts},
+          {"messages", traffic.messages},
+          {"estimated_seconds", traffic.seconds}};
 }
 
 }  // namespace
@@ -39,20 +44,27 @@ Json describe(const Traffic& traffic) {
 void plan(const Request& request) {
   const PlanOptions options = plan_options(request);
   const Mesh mesh = Mesh::parse(request.mesh);
-  const ReshardProblem problem(TensorType::parse(request.type), Sharding::parse(request.from, mesh), Sharding::parse(request.to, request.to_mesh.empty() ? mesh : Mesh::parse(request.to_mesh)));
+  const ReshardProblem problem(
+      TensorType::parse(request.type), Sharding::parse(request.from, mesh),
+      Sharding::parse(request.to, request.to_mesh.empty() ? mesh : Mesh::parse(request.to_mesh)));
   const detail::Stopwatch watch;
   const ReshardPlan chosen = plan_reshard(problem, options);
   const double seconds = watch.seconds();
   const std::int64_t bound = lower_bound_bytes(problem);
   Json report = describe(chosen.traffic());
-  report.update({{"strategy", chosen.strategy()}, {"temp_bytes", chosen.scratch_bytes()}, {"lower_bound_bytes", bound}, {"planning_seconds", seconds}});
+  report.update({{"strategy", chosen.strategy()},
+                 {"temp_bytes", chosen.scratch_bytes()},
+                 {"lower_bound_bytes", bound},
+                 {"planning_seconds", seconds}});
   report["steps"] = detail::mapped(chosen.steps(), [](const ReshardStep& step) {
     Json entry{{"description", step.description}};
     entry.update(describe(step.traffic));
     return entry;
   });
-  answer(request, report, fmt::format("The devices that hold each tile, before:\n{}and after:\n{}\n{}\n  the lower bound is {} bytes\n", picture(problem.type(), problem.from().sharding()),
-                                      picture(problem.type(), problem.to().sharding()), chosen, bound));
+  answer(request, report,
+         fmt::format("The devices that hold each tile, before:\n{}and after:\n{}\n{}\n  the lower bound is {} bytes\n",
+                     picture(problem.type(), problem.from().sharding()),
+                     picture(problem.type(), problem.to().sharding()), chosen, bound));
 }
 
 }  // namespace tessera::cli

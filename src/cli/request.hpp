@@ -1,6 +1,7 @@
 #pragma once
 
 #include <nlohmann/json_fwd.hpp>
+
 #include <tessera/runtime.hpp>
 
 namespace tessera::cli {

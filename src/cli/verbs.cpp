@@ -13,8 +13,10 @@ using Json = nlohmann::ordered_json;
 
 Compiled read_program(const Request& request, const std::string& bytes) {
   if (!Executable::is_serialized(bytes)) return compile_text(bytes, request);
-  if (!request.options.empty() || request.target != "host") throw UsageError("{} is already compiled, so options and targets cannot change it", request.program);
-  return {detail::at({std::make_shared<const std::string>(request.program), 1, 1}, [&] { return Executable::deserialize(bytes); })};
+  if (!request.options.empty() || request.target != "host")
+    throw UsageError("{} is already compiled, so options and targets cannot change it", request.program);
+  return {detail::at({std::make_shared<const std::string>(request.program), 1, 1},
+                     [&] { return Executable::deserialize(bytes); })};
 }
 
 Compiled read_program(const Request& request) { return read_program(request, detail::read_file(request.program)); }
@@ -22,8 +24,11 @@ Compiled read_program(const Request& request) { return read_program(request, det
 /// A program that is loaded on as many virtual devices as it needs.
 struct Session {
   Session(const Request& request, const std::string& bytes)
-      : executable(read_program(request, bytes).executable), client(Client::host({.devices = *std::max_element(executable.devices().begin(), executable.devices().end()) + 1})),
-        loaded(client.load(executable)), results(executable.results().size()) {}
+      : executable(read_program(request, bytes).executable),
+        client(
+            Client::host({.devices = *std::max_element(executable.devices().begin(), executable.devices().end()) + 1})),
+        loaded(client.load(executable)),
+        results(executable.results().size()) {}
 
   /// The result that an argument was donated to takes its place. Other donated arguments are made again.
   double timed_call(std::vector<Array>& arguments, const ExecuteOptions& options = {}) {
@@ -48,20 +53,30 @@ struct Session {
 };
 
 void require_host(const Request& request) {
-  if (request.platform != "host") throw Unsupported("this Tessera has no driver for the platform {}; use host", request.platform);
+  if (request.platform != "host")
+    throw Unsupported("this Tessera has no driver for the platform {}; use host", request.platform);
 }
 
 Json describe(const NamedSpec& port) {
   const ArraySpec& spec = port.spec;
-  return {{"name", port.name}, {"type", spec.type().to_string()}, {"mesh", spec.sharding().mesh().to_string()}, {"sharding", spec.sharding().spec()},
-          {"layout", spec.layout().minor_to_major()}, {"memory_kind", to_string(spec.memory_kind())}, {"donated", port.donated}};
+  return {{"name", port.name},
+          {"type", spec.type().to_string()},
+          {"mesh", spec.sharding().mesh().to_string()},
+          {"sharding", spec.sharding().spec()},
+          {"layout", spec.layout().minor_to_major()},
+          {"memory_kind", to_string(spec.memory_kind())},
+          {"donated", port.donated}};
 }
 
 Json describe(const Compiled& compiled) {
   const Executable& executable = compiled.executable;
   const Figures& figures = executable.figures();
   const auto kernel = [](const KernelInfo& info) {
-    Json entry{{"name", info.name}, {"tasks", info.tasks}, {"scratch_bytes", info.scratch_bytes}, {"flops", info.flops}, {"bytes", info.bytes}};
+    Json entry{{"name", info.name},
+               {"tasks", info.tasks},
+               {"scratch_bytes", info.scratch_bytes},
+               {"flops", info.flops},
+               {"bytes", info.bytes}};
     entry.update(Json(info.properties));
     return entry;
   };
@@ -79,8 +94,13 @@ Json describe(const Compiled& compiled) {
           {"parameters", detail::mapped(executable.parameters(), port)},
           {"results", detail::mapped(executable.results(), port)},
           {"kernels", detail::mapped(executable.kernels(), kernel)},
-          {"replicated", detail::mapped(executable.replications(), [](const Replication& op) { return Json{{"op", op.op}, {"location", op.location}, {"bytes", op.bytes}}; })},
-          {"passes", detail::mapped(compiled.passes, [](const auto& pass) { return Json{{"pass", pass.first}, {"seconds", pass.second}}; })}};
+          {"replicated", detail::mapped(executable.replications(),
+                                        [](const Replication& op) {
+                                          return Json{{"op", op.op}, {"location", op.location}, {"bytes", op.bytes}};
+                                        })},
+          {"passes", detail::mapped(compiled.passes, [](const auto& pass) {
+             return Json{{"pass", pass.first}, {"seconds", pass.second}};
+           })}};
 }
 
 std::string pass_times(const Compiled& compiled) {
@@ -111,7 +131,8 @@ void run(const Request& request) {
   std::string text = request.profile ? profile->table() : "";
   for (const NamedSpec& port : session.executable.results()) text += fmt::format("{}: {}\n", port.name, port.spec);
   const std::int64_t temp = session.executable.figures().temp_bytes;
-  answer(request, {{"bytes_moved", profile->bytes_moved}, {"temp_bytes", temp}}, fmt::format("{}{} bytes moved, {} temporary bytes per device\n", text, profile->bytes_moved, temp));
+  answer(request, {{"bytes_moved", profile->bytes_moved}, {"temp_bytes", temp}},
+         fmt::format("{}{} bytes moved, {} temporary bytes per device\n", text, profile->bytes_moved, temp));
 }
 
 void bench(const Request& request) {
@@ -124,20 +145,28 @@ void bench(const Request& request) {
   show_progress("timing");
   for (int warm_up = 0; warm_up < 2; ++warm_up) session.timed_call(arguments);
   std::vector<double> times;
-  for (const detail::Stopwatch watch; times.size() < 5 || watch.seconds() < 1;) times.push_back(session.timed_call(arguments));
+  for (const detail::Stopwatch watch; times.size() < 5 || watch.seconds() < 1;)
+    times.push_back(session.timed_call(arguments));
   std::sort(times.begin(), times.end());
   const double median = times[times.size() / 2];
   const auto profile = std::make_shared<Profile>();
   if (request.profile || !request.trace.empty()) session.timed_call(arguments, {.profile = profile});
   write_results(request, {}, *profile);
-  answer(request, {{"compile_seconds", compile_seconds}, {"median_seconds", median}, {"fastest_seconds", times[0]}, {"calls", times.size()}},
-         fmt::format("{}compiled in {:.1f} ms; median of {} calls {:.4f} ms, fastest {:.4f} ms\n", request.profile ? profile->table() : "", compile_seconds * 1e3, times.size(), median * 1e3, times[0] * 1e3));
+  answer(request,
+         {{"compile_seconds", compile_seconds},
+          {"median_seconds", median},
+          {"fastest_seconds", times[0]},
+          {"calls", times.size()}},
+         fmt::format("{}compiled in {:.1f} ms; median of {} calls {:.4f} ms, fastest {:.4f} ms\n",
+                     request.profile ? profile->table() : "", compile_seconds * 1e3, times.size(), median * 1e3,
+                     times[0] * 1e3));
 }
 
 void compile(const Request& request) {
   const Compiled compiled = read_program(request);
   compiled.executable.save(request.output);
-  answer(request, describe(compiled), fmt::format("{}wrote {} for {}\n", pass_times(compiled), request.output, compiled.executable.topology()));
+  answer(request, describe(compiled),
+         fmt::format("{}wrote {} for {}\n", pass_times(compiled), request.output, compiled.executable.topology()));
 }
 
 void inspect(const Request& request) {

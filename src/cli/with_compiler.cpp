@@ -12,7 +12,8 @@ Topology topology_for(const std::string& target, std::int64_t devices) {
   if (target == "host") return Client::host({.devices = devices}).topology();
   if (target.ends_with(".json")) return topology_from_json(detail::read_file(target));
   if (target.find(':') != std::string::npos) return Topology::parse(target);
-  if (target.starts_with("sm_") || target.starts_with("gfx") || target == "spirv") throw Unsupported("this Tessera has no GPU targets, so it cannot compile for {}", target);
+  if (target.starts_with("sm_") || target.starts_with("gfx") || target == "spirv")
+    throw Unsupported("this Tessera has no GPU targets, so it cannot compile for {}", target);
   return Topology::host(target, {.devices_per_host = devices});
 }
 
@@ -37,7 +38,9 @@ Compiled compile_text(std::string_view text, const Request& request) {
   options.on_pass({"import", watch.seconds()});
   const Dims& assignment = options.device_assignment;
   const std::int64_t replicas = std::clamp<std::int64_t>(options.replicas, 1, limits::devices);
-  const std::int64_t devices = assignment.empty() ? computation.devices() * replicas : std::min(*std::max_element(assignment.begin(), assignment.end()), limits::devices) + 1;
+  const std::int64_t devices =
+      assignment.empty() ? computation.devices() * replicas
+                         : std::min(*std::max_element(assignment.begin(), assignment.end()), limits::devices) + 1;
   Executable executable = Compiler().compile(computation, topology_for(request.target, devices), options);
   return {std::move(executable), std::move(passes)};
 }

@@ -3,7 +3,10 @@
 namespace tessera::cli {
 
 Compiled compile_text(std::string_view /*text*/, const Request& request) {
-  throw Unsupported("{} is not a saved executable, and this tessera was built without the compiler; run `tessera compile` with one that has it", request.program);
+  throw Unsupported(
+      "{} is not a saved executable, and this tessera was built without the compiler; run `tessera compile` with one "
+      "that has it",
+      request.program);
 }
 
 }  // namespace tessera::cli

@@ -8,7 +8,9 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view extension = ".tessera-cache";
 
-fs::path entry_of(const std::string& folder, const std::string& fingerprint) { return fs::path(folder) / (fingerprint + std::string(extension)); }
+fs::path entry_of(const std::string& folder, const std::string& fingerprint) {
+  return fs::path(folder) / (fingerprint + std::string(extension));
+}
 
 /// Another process may remove any entry at any time, so every failure here is ignored.
 void trim(const std::string& folder, int64_t most_bytes) {
@@ -16,7 +18,8 @@ void trim(const std::string& folder, int64_t most_bytes) {
   std::vector<std::tuple<fs::file_time_type, std::uintmax_t, fs::path>> entries;
   for (fs::directory_iterator entry(folder, ignored); entry != fs::directory_iterator(); entry.increment(ignored)) {
     const std::uintmax_t size = entry->file_size(ignored);
-    if (!ignored && entry->path().extension() == extension) entries.emplace_back(entry->last_write_time(ignored), size, entry->path());
+    if (!ignored && entry->path().extension() == extension)
+      entries.emplace_back(entry->last_write_time(ignored), size, entry->path());
   }
   std::sort(entries.begin(), entries.end(), std::greater{});
   for (const auto& [time, size, path] : entries) {

@@ -11,7 +11,8 @@ class Backends {
 public:
   void add(const std::string& platform, TargetFactory factory) {
     const std::scoped_lock lock(mutex_);
-    require(static_cast<bool>(factory) && custom_.emplace(platform, std::move(factory)).second, "a target for the platform '{}' is empty or already registered", platform);
+    require(static_cast<bool>(factory) && custom_.emplace(platform, std::move(factory)).second,
+            "a target for the platform '{}' is empty or already registered", platform);
   }
 
   bool is_custom(const std::string& platform) {
@@ -22,9 +23,14 @@ public:
   const Target& get(const TargetDescription& description) {
     std::unique_lock lock(mutex_);
     const auto custom = custom_.find(description.platform);
-    if (description.platform.empty()) throw ProgramError("the topology has no target; take a client's, or describe one such as Topology::host(\"x86-64-v3\")");
+    if (description.platform.empty())
+      throw ProgramError(
+          "the topology has no target; take a client's, or describe one such as Topology::host(\"x86-64-v3\")");
     if (custom == custom_.end() && description.platform != "host")
-      throw Unsupported("there is no target for the platform '{}'; the built-in one is host, and Compiler::register_target adds others", description.platform);
+      throw Unsupported(
+          "there is no target for the platform '{}'; the built-in one is host, and Compiler::register_target adds "
+          "others",
+          description.platform);
     const TargetFactory factory = custom == custom_.end() ? make_host_target : custom->second;
     Slot& slot = slots_[encoded(description, custom != custom_.end())];
     lock.unlock();
@@ -52,21 +58,28 @@ detail::Backends& Compiler::backends() const {
   return *backends_;
 }
 
-void Compiler::register_target(const std::string& platform, TargetFactory factory) { backends().add(platform, std::move(factory)); }
+void Compiler::register_target(const std::string& platform, TargetFactory factory) {
+  backends().add(platform, std::move(factory));
+}
 
-Executable Compiler::compile(const Computation& computation, const Topology& topology, const CompileOptions& options) const {
+Executable Compiler::compile(const Computation& computation, const Topology& topology,
+                             const CompileOptions& options) const {
   const std::string fingerprint = detail::fingerprint(computation.program(), topology, options);
-  const bool has_users_code = options.reshard_strategy || options.before_optimization || options.after_optimization || backends().is_custom(topology.target().platform);
+  const bool has_users_code = options.reshard_strategy || options.before_optimization || options.after_optimization ||
+                              backends().is_custom(topology.target().platform);
   const bool cached = !options.cache.empty() && options.dump.empty() && (!has_users_code || !options.cache_key.empty());
-  if (std::optional<Executable> found = cached ? detail::find_cached(options.cache, fingerprint) : std::nullopt) return *std::move(found);
-  detail::Image image = detail::run_pipeline(computation.program(), topology, options, [&]() -> const Target& { return backends().get(topology.target()); });
+  if (std::optional<Executable> found = cached ? detail::find_cached(options.cache, fingerprint) : std::nullopt)
+    return *std::move(found);
+  detail::Image image = detail::run_pipeline(computation.program(), topology, options,
+                                             [&]() -> const Target& { return backends().get(topology.target()); });
   image.fingerprint = fingerprint;
   Executable executable(std::make_shared<const detail::Image>(std::move(image)));
   if (cached) detail::store_cached(options.cache, executable, options.cache_bytes);
   return executable;
 }
 
-Computation Compiler::partition(const Computation& computation, const Topology& topology, const CompileOptions& options) {
+Computation Compiler::partition(const Computation& computation, const Topology& topology,
+                                const CompileOptions& options) {
   return Computation(detail::run_front_end(computation.program(), topology, options));
 }
 

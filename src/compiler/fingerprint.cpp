@@ -10,7 +10,8 @@ void describe(const Region& region, std::string& out) {
   out += encoded(region.parameters, region.results, region.nodes.size());
   for (const Node& node : region.nodes) {
     out += encoded(node.op.index(), node.operands, node.results, node.regions.size());
-    out += node.op.visit(Overloaded{[](const Constant& op) { return encoded(op.type, digest(*op.bytes)); }, [](const auto& op) { return encoded(op); }});
+    out += node.op.visit(Overloaded{[](const Constant& op) { return encoded(op.type, digest(*op.bytes)); },
+                                    [](const auto& op) { return encoded(op); }});
     for (const Region& inner : node.regions) describe(inner, out);
   }
 }
@@ -18,7 +19,8 @@ void describe(const Region& region, std::string& out) {
 }  // namespace
 
 std::string fingerprint(const Program& program, const Topology& topology, const CompileOptions& options) {
-  std::string description = encoded(std::string(TESSERA_VERSION), topology, options.assignments(), program.name, program.parameters, program.results, program.mesh, program.per_device);
+  std::string description = encoded(std::string(TESSERA_VERSION), topology, options.assignments(), program.name,
+                                    program.parameters, program.results, program.mesh, program.per_device);
   describe(program.graph.body, description);
   return digest(description);
 }

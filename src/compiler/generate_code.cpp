@@ -17,7 +17,10 @@ namespace {
 /// Roughly the instructions of a kernel.
 int64_t size_of(const Kernel& kernel) {
   int64_t size = 20;
-  for (const Stage& stage : kernel.stages) size += stage.kind == Stage::Kind::product ? 200 : 20 + std::min<int64_t>(stage.cost(), 4 * std::ssize(stage.exprs)) * ceil_div(stage.mapping.lanes, 16);
+  for (const Stage& stage : kernel.stages)
+    size += stage.kind == Stage::Kind::product
+                ? 200
+                : 20 + std::min<int64_t>(stage.cost(), 4 * std::ssize(stage.exprs)) * ceil_div(stage.mapping.lanes, 16);
   return size;
 }
 
@@ -39,7 +42,8 @@ std::vector<Dims> make_shards(const std::vector<Kernel>& kernels, bool can_link)
   return shards;
 }
 
-std::string compile_shard(const Lowered& lowered, const Dims& kernels, const Target& target, const CompileOptions& options, const Dump& dump, const std::string& name) {
+std::string compile_shard(const Lowered& lowered, const Dims& kernels, const Target& target,
+                          const CompileOptions& options, const Dump& dump, const std::string& name) {
   Code code(target.traits());
   for (const int64_t kernel : kernels) emit_kernel(code, lowered.script.kernels[kernel].name, lowered.kernels[kernel]);
   if (dump) dump.write(name + ".mlir", code.text());
@@ -50,7 +54,8 @@ std::string compile_shard(const Lowered& lowered, const Dims& kernels, const Tar
     if (hook) hook(*module);
     std::string text;
     llvm::raw_string_ostream stream(text);
-    if ((verify || hook) && llvm::verifyModule(*module, &stream)) throw InternalError("the LLVM IR of {} is not valid: {}", name, text);
+    if ((verify || hook) && llvm::verifyModule(*module, &stream))
+      throw InternalError("the LLVM IR of {} is not valid: {}", name, text);
     if (dump) module->print(stream, nullptr);
     dump.write(name + suffix, text);
   };
@@ -73,7 +78,8 @@ void run_on_threads(int64_t threads, int64_t count, const std::function<void(int
 
 }  // namespace
 
-std::string generate_code(const Lowered& lowered, const Target& target, const CompileOptions& options, const Dump& dump) {
+std::string generate_code(const Lowered& lowered, const Target& target, const CompileOptions& options,
+                          const Dump& dump) {
   if (lowered.kernels.empty()) return {};
   const std::vector<Dims> shards = make_shards(lowered.kernels, target.can_link());
   std::vector<std::string> objects(shards.size());

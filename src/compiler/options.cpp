@@ -15,18 +15,24 @@ struct Key {
 };
 
 template <auto Member>
-void read_number(CompileOptions& options, std::string_view key, std::string_view value) { options.*Member = detail::parse_count(value, key); }
+void read_number(CompileOptions& options, std::string_view key, std::string_view value) {
+  options.*Member = detail::parse_count(value, key);
+}
 
 template <auto Member>
-void read_text(CompileOptions& options, std::string_view /*key*/, std::string_view value) { options.*Member = value; }
+void read_text(CompileOptions& options, std::string_view /*key*/, std::string_view value) {
+  options.*Member = value;
+}
 
 template <auto Member, const auto& Names>
 constexpr Key choice(std::string_view name) {
-  return {name,
-          [](CompileOptions& options, std::string_view key, std::string_view value) {
-            options.*Member = detail::parse_enum<std::remove_reference_t<decltype(options.*Member)>>(value, Names, fmt::format("value for {}", key));
-          },
-          [](const CompileOptions& options) { return std::string(Names.at(static_cast<std::size_t>(options.*Member))); }};
+  return {
+      name,
+      [](CompileOptions& options, std::string_view key, std::string_view value) {
+        options.*Member = detail::parse_enum<std::remove_reference_t<decltype(options.*Member)>>(
+            value, Names, fmt::format("value for {}", key));
+      },
+      [](const CompileOptions& options) { return std::string(Names.at(static_cast<std::size_t>(options.*Member))); }};
 }
 
 constexpr std::array<std::string_view, 2> partial_sums_names{"f32", "input"};
@@ -37,18 +43,35 @@ constexpr std::array<std::string_view, 2> truth_names{"false", "true"};
 using Options = CompileOptions;
 using Text = std::string_view;
 constexpr std::array keys{
-    Key{"reshard", [](Options& o, Text /*key*/, Text value) { o.reshard = strategy_names[detail::parse_enum<std::size_t>(value, strategy_names, "reshard strategy")]; },
+    Key{"reshard",
+        [](Options& o, Text /*key*/, Text value) {
+          o.reshard = strategy_names[detail::parse_enum<std::size_t>(value, strategy_names, "reshard strategy")];
+        },
         [](const Options& o) { return o.reshard; }},
-    Key{"costs", [](Options& o, Text /*key*/, Text value) { o.costs = CostModel::parse(value.starts_with('@') ? detail::read_file(std::string(value.substr(1))) : std::string(value)); },
+    Key{"costs",
+        [](Options& o, Text /*key*/, Text value) {
+          o.costs = CostModel::parse(value.starts_with('@') ? detail::read_file(std::string(value.substr(1)))
+                                                            : std::string(value));
+        },
         [](const Options& o) { return o.costs ? o.costs->to_string() : ""; }},
-    Key{"memory_limit", read_number<&Options::memory_limit>, [](const Options& o) { return o.memory_limit ? fmt::to_string(*o.memory_limit) : ""; }},
+    Key{"memory_limit", read_number<&Options::memory_limit>,
+        [](const Options& o) { return o.memory_limit ? fmt::to_string(*o.memory_limit) : ""; }},
     choice<&Options::partial_sums, partial_sums_names>("partial_sums"),
     choice<&Options::replicated, replicated_names>("replicated"),
-    Key{"layout.PORT", [](Options& o, Text port, Text value) { o.layouts[std::string(port)] = value == "auto" ? std::nullopt : std::optional(Layout::parse(value)); }, nullptr},
-    Key{"memory_kind.PORT", [](Options& o, Text port, Text value) { o.memory_kinds[std::string(port)] = parse_memory_kind(value); }, nullptr},
+    Key{"layout.PORT",
+        [](Options& o, Text port, Text value) {
+          o.layouts[std::string(port)] = value == "auto" ? std::nullopt : std::optional(Layout::parse(value));
+        },
+        nullptr},
+    Key{"memory_kind.PORT",
+        [](Options& o, Text port, Text value) { o.memory_kinds[std::string(port)] = parse_memory_kind(value); },
+        nullptr},
     Key{"replicas", read_number<&Options::replicas>, [](const Options& o) { return fmt::to_string(o.replicas); }},
     Key{"device_assignment",
-        [](Options& o, Text key, Text value) { o.device_assignment = detail::parse_all(fmt::format("[{}]", value), key, [](Scanner& in) { return in.numbers(); }); },
+        [](Options& o, Text key, Text value) {
+          o.device_assignment =
+              detail::parse_all(fmt::format("[{}]", value), key, [](Scanner& in) { return in.numbers(); });
+        },
         [](const Options& o) { return fmt::format("{}", fmt::join(o.device_assignment, ",")); }},
     choice<&Options::stop_after, stop_after_names>("stop_after"),
     Key{"threads", read_number<&Options::threads>, nullptr},
@@ -66,9 +89,11 @@ CompileOptions& CompileOptions::set(std::string_view assignment) {
   if (equals == std::string_view::npos) throw ProgramError("the option '{}' must be KEY=VALUE", assignment);
   const std::string_view name = assignment.substr(0, equals);
   const std::size_t dot = name.find('.');
-  const std::string general = dot == std::string_view::npos ? std::string(name) : fmt::format("{}.PORT", name.substr(0, dot));
+  const std::string general =
+      dot == std::string_view::npos ? std::string(name) : fmt::format("{}.PORT", name.substr(0, dot));
   const std::vector<std::string_view> names = detail::mapped(keys, &Key::name);
-  if (!detail::contains(names, general)) throw ProgramError("unknown option '{}'; valid: {}", name, fmt::join(names, ", "));
+  if (!detail::contains(names, general))
+    throw ProgramError("unknown option '{}'; valid: {}", name, fmt::join(names, ", "));
   keys[detail::index_of(names, general)].read(*this, name.substr(dot + 1), assignment.substr(equals + 1));
   return *this;
 }
@@ -76,9 +101,11 @@ CompileOptions& CompileOptions::set(std::string_view assignment) {
 std::vector<std::string> CompileOptions::assignments() const {
   std::vector<std::string> found;
   for (const Key& key : keys) {
-    if (key.show != nullptr && key.show(*this) != key.show({})) found.push_back(fmt::format("{}={}", key.name, key.show(*this)));
+    if (key.show != nullptr && key.show(*this) != key.show({}))
+      found.push_back(fmt::format("{}={}", key.name, key.show(*this)));
   }
-  for (const auto& [port, layout] : layouts) found.push_back(fmt::format("layout.{}={}", port, layout ? layout->to_string() : "auto"));
+  for (const auto& [port, layout] : layouts)
+    found.push_back(fmt::format("layout.{}={}", port, layout ? layout->to_string() : "auto"));
   for (const auto& [port, kind] : memory_kinds) found.push_back(fmt::format("memory_kind.{}={}", port, kind));
   return found;
 }

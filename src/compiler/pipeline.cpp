@@ -18,7 +18,8 @@ int64_t temp_bytes(const Script& script) {
 Figures figures_of(const Script& script, int64_t replicas) {
   Figures figures{.temp_bytes = temp_bytes(script)};
   std::unordered_map<const Schedule*, int64_t> moved;
-  for (const std::shared_ptr<const std::string>& constant : script.constants) figures.constant_bytes += std::ssize(*constant);
+  for (const std::shared_ptr<const std::string>& constant : script.constants)
+    figures.constant_bytes += std::ssize(*constant);
   for (const std::vector<Step>& block : script.blocks) {
     for (const Step& step : block) {
       if (const auto* launch = std::get_if<Launch>(&step.action)) figures.flops += script.kernels[launch->kernel].flops;
@@ -35,7 +36,10 @@ Figures figures_of(const Script& script, int64_t replicas) {
 class Pipeline {
 public:
   Pipeline(const Program& program, const Topology& topology, const CompileOptions& options)
-      : source_(program), options_(options), costs_(options.costs.value_or(CostModel::of(topology))), dump_(options.dump, program.name) {
+      : source_(program),
+        options_(options),
+        costs_(options.costs.value_or(CostModel::of(topology))),
+        dump_(options.dump, program.name) {
     dump_.write_pass("input", program);
   }
 
@@ -50,9 +54,11 @@ public:
       rewrite("expand", program, [&] { return simplify(expand(program.graph), global); });
       const Shardings shardings = timed("propagate", [&] { return propagate(program); });
       dump_.write_pass("propagate", program, [&](Id id) { return shardings[id].spec(); });
-      program = timed("partition", [&] { return partition(program, shardings, {options_, costs_, frugal}, replications); });
+      program =
+          timed("partition", [&] { return partition(program, shardings, {options_, costs_, frugal}, replications); });
     }
-    rewrite("partition-simplify", program, [&] { return simplify(program.graph, {.per_device = true, .hoist = !frugal}); });
+    rewrite("partition-simplify", program,
+            [&] { return simplify(program.graph, {.per_device = true, .hoist = !frugal}); });
     assign_layouts(program);
     dump_.write_pass("layouts", program);
     return program;
@@ -101,7 +107,8 @@ Program run_front_end(const Program& program, const Topology& topology, const Co
   return Pipeline(program, topology, options).front_end(options.memory_limit.has_value());
 }
 
-Image run_pipeline(const Program& program, const Topology& topology, const CompileOptions& options, const std::function<const Target&()>& target) {
+Image run_pipeline(const Program& program, const Topology& topology, const CompileOptions& options,
+                   const std::function<const Target&()>& target) {
   Pipeline pipeline(program, topology, options);
   Image image{.name = program.name, .topology = topology, .options = options.assignments()};
   const Program local = pipeline.front_end(/*frugal=*/false);
@@ -109,9 +116,12 @@ Image run_pipeline(const Program& program, const Topology& topology, const Compi
   if (options.stop_after == CompileOptions::StopAfter::code) {
     Lowered lowered = pipeline.back_end(local, target().traits());
     const int64_t limit = options.memory_limit.value_or(INT64_MAX);
-    if (temp_bytes(lowered.script) > limit) lowered = pipeline.back_end(pipeline.front_end(/*frugal=*/true), target().traits());
+    if (temp_bytes(lowered.script) > limit)
+      lowered = pipeline.back_end(pipeline.front_end(/*frugal=*/true), target().traits());
     image.figures = figures_of(lowered.script, options.replicas);
-    require(image.figures.temp_bytes <= limit, "'{}' needs {} bytes of temporary memory on each device, over the memory_limit of {}", program.name, image.figures.temp_bytes, limit);
+    require(image.figures.temp_bytes <= limit,
+            "'{}' needs {} bytes of temporary memory on each device, over the memory_limit of {}", program.name,
+            image.figures.temp_bytes, limit);
     lowered.script.code = pipeline.generate(lowered, target());
     image.script = std::move(lowered.script);
   }

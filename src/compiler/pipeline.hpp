@@ -12,7 +12,8 @@ namespace tessera::detail {
 Program run_front_end(const Program& program, const Topology& topology, const CompileOptions& options);
 
 /// All of an executable but its fingerprint. `target` is called only if code is needed.
-Image run_pipeline(const Program& program, const Topology& topology, const CompileOptions& options, const std::function<const Target&()>& target);
+Image run_pipeline(const Program& program, const Topology& topology, const CompileOptions& options,
+                   const std::function<const Target&()>& target);
 
 /// Applies the layouts and memory kinds of `options` to the ports.
 void override_placements(Program& program, const CompileOptions& options);

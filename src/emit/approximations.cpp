@@ -17,7 +17,8 @@ Reg magnitude(Reg x) { return x.code->primitive(Fn::abs, x); }
 /// `coefficients` go from the highest power down.
 Reg polynomial(Reg x, std::initializer_list<double> coefficients) {
   Reg total = x.code->number(f32, *coefficients.begin(), x.lanes);
-  std::for_each(coefficients.begin() + 1, coefficients.end(), [&](double coefficient) { total = mad(total, x, coefficient); });
+  std::for_each(coefficients.begin() + 1, coefficients.end(),
+                [&](double coefficient) { total = mad(total, x, coefficient); });
   return total;
 }
 
@@ -28,7 +29,10 @@ Reg clamped(Reg x, double bound) {
 }
 
 /// `exp(r) - 1` for `|r|` up to half of ln 2.
-Reg small_expm1(Reg r) { return mad(r * r, polynomial(r, {1.385157213e-03, 8.368208585e-03, 4.166773156e-02, 1.666652611e-01, 4.999999613e-01}), r); }
+Reg small_expm1(Reg r) {
+  return mad(r * r,
+             polynomial(r, {1.385157213e-03, 8.368208585e-03, 4.166773156e-02, 1.666652611e-01, 4.999999613e-01}), r);
+}
 
 /// Results below the normal range are 0.
 Reg exp(Reg x) {
@@ -42,7 +46,9 @@ Reg exp(Reg x) {
   return choose(x < -87.33654, 0, choose(x <= 88.72283, scaled, x + HUGE_VAL));
 }
 
-Reg expm1(Reg x) { return choose(magnitude(x) < 0x1p-24, x, choose(magnitude(x) < 0.3465, small_expm1(x), exp(x) - 1)); }
+Reg expm1(Reg x) {
+  return choose(magnitude(x) < 0x1p-24, x, choose(magnitude(x) < 0.3465, small_expm1(x), exp(x) - 1));
+}
 
 Reg log(Reg x) {
   Code& code = *x.code;
@@ -52,7 +58,8 @@ Reg log(Reg x) {
   const Reg whole = code.cast(code.primitive(Fn::shift_right_arithmetic, bits, code.constant(i32, 23)), f32);
   const Reg n = choose(subnormal, whole - 23, whole);
   const Reg r = code.bitcast((bits & 0x7FFFFF) + sqrt_half, f32) - 1;
-  const Reg tail = polynomial(r, {-7.861623268e-02, 1.288382145e-01, -1.312901077e-01, 1.418090770e-01, -1.662450224e-01, 2.000229716e-01, -2.500081198e-01, 3.333331661e-01, -0.5});
+  const Reg tail = polynomial(r, {-7.861623268e-02, 1.288382145e-01, -1.312901077e-01, 1.418090770e-01,
+                                  -1.662450224e-01, 2.000229716e-01, -2.500081198e-01, 3.333331661e-01, -0.5});
   const Reg result = mad(n, ln2_high, mad(r * r, tail, n * ln2_low) + r);
   return choose(same(x, 0), -HUGE_VAL, choose(x < 0, not_a_number, choose(x < HUGE_VAL, result, x)));
 }
@@ -71,11 +78,13 @@ Reg saturating(Reg x, double bound, std::initializer_list<double> above, std::in
 }
 
 Reg tanh(Reg x) {
-  return saturating(x, 9.02, {1.331913968e-08, 2.058353503e-05, 3.494038045e-03, 1.337972095e-01, 1}, {7.762048599e-07, 3.283098384e-04, 2.587108669e-02, 4.671303620e-01, 1});
+  return saturating(x, 9.02, {1.331913968e-08, 2.058353503e-05, 3.494038045e-03, 1.337972095e-01, 1},
+                    {7.762048599e-07, 3.283098384e-04, 2.587108669e-02, 4.671303620e-01, 1});
 }
 
 Reg erf(Reg x) {
-  return saturating(x, 3.92, {2.050089059e-06, 2.848832405e-04, 3.765628177e-03, 5.274875915e-02, 1.904066924e-01, 1.128379146},
+  return saturating(x, 3.92,
+                    {2.050089059e-06, 2.848832405e-04, 3.765628177e-03, 5.274875915e-02, 1.904066924e-01, 1.128379146},
                     {3.809176023e-05, 1.162538710e-03, 1.496923905e-02, 1.141092105e-01, 5.020762785e-01, 1});
 }
 
@@ -83,11 +92,13 @@ Reg erfc(Reg x) {
   Code& code = *x.code;
   const Reg z = magnitude(clamped(x, 10));
   const Reg t = code.number(f32, 2) / (z + 2);
-  const Reg scaled = t * polynomial(t - 0.5, {1.198171112e-02, -6.773155170e-02, 4.648691061e-02, 9.737340577e-02, -1.029634100e-01, -1.720225207e-01, 1.457436075e-01,
-                                              5.589430392e-01, 6.871609249e-01, 5.107913570e-01});
+  const Reg scaled =
+      t * polynomial(t - 0.5, {1.198171112e-02, -6.773155170e-02, 4.648691061e-02, 9.737340577e-02, -1.029634100e-01,
+                               -1.720225207e-01, 1.457436075e-01, 5.589430392e-01, 6.871609249e-01, 5.107913570e-01});
   // The square of the upper half of the bits is exact, and the rest is small.
   const Reg high = code.bitcast(code.bitcast(z, u32) & 0xFFFFF000, f32);
-  const Reg positive = exp(high * code.primitive(Fn::negate, high)) * mad(small_expm1((high - z) * (high + z)), scaled, scaled);
+  const Reg positive =
+      exp(high * code.primitive(Fn::negate, high)) * mad(small_expm1((high - z) * (high + z)), scaled, scaled);
   return choose(x < 0, code.number(f32, 2) - positive, positive);
 }
 

@@ -19,7 +19,9 @@ namespace scf = mlir::scf;
 namespace {
 
 mlir::Value unwrap(const auto& handle) { return mlir::Value::getFromOpaquePointer(handle.value); }
-std::vector<mlir::Value> unwrap_all(const Regs& regs) { return mapped(regs, [](Reg reg) { return unwrap(reg); }); }
+std::vector<mlir::Value> unwrap_all(const Regs& regs) {
+  return mapped(regs, [](Reg reg) { return unwrap(reg); });
+}
 
 /// `value` with the type of `model`.
 Reg like(Reg model, mlir::Value value) { return {model.code, value.getAsOpaquePointer(), model.dtype, model.lanes}; }
@@ -43,12 +45,19 @@ struct Code::State {
   llvm::DenseMap<mlir::Attribute, mlir::Value> constants;
 
   template <class Op, class... Arguments>
-  Op make(Arguments&&... arguments) { return Op::create(builder, location, std::forward<Arguments>(arguments)...); }
+  Op make(Arguments&&... arguments) {
+    return Op::create(builder, location, std::forward<Arguments>(arguments)...);
+  }
 
-  static mlir::Type shaped(mlir::Type element, int64_t lanes) { return lanes == 1 ? element : mlir::VectorType::get({lanes}, element); }
+  static mlir::Type shaped(mlir::Type element, int64_t lanes) {
+    return lanes == 1 ? element : mlir::VectorType::get({lanes}, element);
+  }
   mlir::Type pointer() { return llvm_dialect::LLVMPointerType::get(&context); }
   mlir::Type type(DType dtype, int64_t lanes = 1) {
-    return shaped(dtype == f32 ? builder.getF32Type() : dtype == f64 ? mlir::Type(builder.getF64Type()) : builder.getIntegerType(bit_width(dtype)), lanes);
+    return shaped(dtype == f32   ? builder.getF32Type()
+                  : dtype == f64 ? mlir::Type(builder.getF64Type())
+                                 : builder.getIntegerType(bit_width(dtype)),
+                  lanes);
   }
 
   /// Constants stand once, at the start of the function.
@@ -70,8 +79,10 @@ struct Code::State {
     using F = arith::CmpFPredicate;
     using I = arith::CmpIPredicate;
     const auto n = static_cast<std::size_t>(fn) - static_cast<std::size_t>(Fn::eq);
-    if (is_float(a.dtype)) return make<arith::CmpFOp>(std::array{F::OEQ, F::UNE, F::OLT, F::OLE, F::OGT, F::OGE}[n], unwrap(a), unwrap(b));
-    const auto order = is_signed(a.dtype) ? std::array{I::eq, I::ne, I::slt, I::sle, I::sgt, I::sge} : std::array{I::eq, I::ne, I::ult, I::ule, I::ugt, I::uge};
+    if (is_float(a.dtype))
+      return make<arith::CmpFOp>(std::array{F::OEQ, F::UNE, F::OLT, F::OLE, F::OGT, F::OGE}[n], unwrap(a), unwrap(b));
+    const auto order = is_signed(a.dtype) ? std::array{I::eq, I::ne, I::slt, I::sle, I::sgt, I::sge}
+                                          : std::array{I::eq, I::ne, I::ult, I::ule, I::ugt, I::uge};
     return make<arith::CmpIOp>(order[n], unwrap(a), unwrap(b));
   }
 
@@ -85,14 +96,17 @@ struct Code::State {
   }
 };
 
-Code::Code(const ProcessorTraits& traits) : traits_(traits), state_(std::make_unique<State>()) { load_kernel_dialects(state_->context); }
+Code::Code(const ProcessorTraits& traits) : traits_(traits), state_(std::make_unique<State>()) {
+  load_kernel_dialects(state_->context);
+}
 Code::~Code() = default;
 
 void Code::kernel(const std::string& name, const std::function<void(const Entry&)>& body) {
   State& s = *state_;
   s.builder.setInsertionPointToEnd(s.module->getBody());
   const mlir::Type word = s.type(i64);
-  auto function = s.make<mlir::func::FuncOp>(name, s.builder.getFunctionType({s.pointer(), s.pointer(), word, word, word, s.pointer()}, {}));
+  auto function = s.make<mlir::func::FuncOp>(
+      name, s.builder.getFunctionType({s.pointer(), s.pointer(), word, word, word, s.pointer()}, {}));
   s.entry = function.addEntryBlock();
   s.constants.clear();
   s.builder.setInsertionPointToEnd(s.entry);
@@ -108,28 +122,38 @@ std::string Code::text() const {
   return text;
 }
 
-std::unique_ptr<llvm::Module> Code::finish(llvm::LLVMContext& context, bool verify) { return to_llvm(*state_->module, context, verify); }
+std::unique_ptr<llvm::Module> Code::finish(llvm::LLVMContext& context, bool verify) {
+  return to_llvm(*state_->module, context, verify);
+}
 
 Reg Code::constant(DType dtype, Bits bits, int64_t lanes) {
   State& s = *state_;
   const llvm::APInt word(bit_width(dtype), bits & all_ones(dtype));
   mlir::TypedAttr attribute;
-  if (dtype == f32 || dtype == f64) attribute = s.builder.getFloatAttr(s.type(dtype), llvm::APFloat(dtype == f32 ? llvm::APFloat::IEEEsingle() : llvm::APFloat::IEEEdouble(), word));
+  if (dtype == f32 || dtype == f64)
+    attribute = s.builder.getFloatAttr(
+        s.type(dtype), llvm::APFloat(dtype == f32 ? llvm::APFloat::IEEEsingle() : llvm::APFloat::IEEEdouble(), word));
   else attribute = s.builder.getIntegerAttr(s.type(dtype), word);
-  if (lanes > 1) attribute = mlir::DenseElementsAttr::get(mlir::cast<mlir::ShapedType>(s.type(dtype, lanes)), mlir::Attribute(attribute));
+  if (lanes > 1)
+    attribute =
+        mlir::DenseElementsAttr::get(mlir::cast<mlir::ShapedType>(s.type(dtype, lanes)), mlir::Attribute(attribute));
   return like({this, nullptr, dtype, lanes}, s.constant(attribute));
 }
 
 Reg Code::steps(DType dtype, int64_t lanes, int64_t step) {
-  const auto values = mapped(sequence(lanes), [&](int64_t n) { return llvm::APInt(bit_width(dtype), static_cast<Bits>(n * step) & all_ones(dtype)); });
-  return like({this, nullptr, dtype, lanes}, state_->constant(mlir::DenseElementsAttr::get(mlir::cast<mlir::ShapedType>(state_->type(dtype, lanes)), values)));
+  const auto values = mapped(sequence(lanes), [&](int64_t n) {
+    return llvm::APInt(bit_width(dtype), static_cast<Bits>(n * step) & all_ones(dtype));
+  });
+  return like({this, nullptr, dtype, lanes}, state_->constant(mlir::DenseElementsAttr::get(
+                                                 mlir::cast<mlir::ShapedType>(state_->type(dtype, lanes)), values)));
 }
 
 Reg Code::splat(Reg x, int64_t lanes) {
   if (x.lanes >= lanes) return x;
   const Reg wide{this, nullptr, x.dtype, lanes};
   const auto type = mlir::cast<mlir::VectorType>(state_->type(x.dtype, lanes));
-  if (auto known = unwrap(x).getDefiningOp<arith::ConstantOp>()) return like(wide, state_->constant(mlir::DenseElementsAttr::get(type, mlir::Attribute(known.getValue()))));
+  if (auto known = unwrap(x).getDefiningOp<arith::ConstantOp>())
+    return like(wide, state_->constant(mlir::DenseElementsAttr::get(type, mlir::Attribute(known.getValue()))));
   return like(wide, state_->make<mlir::vector::BroadcastOp>(type, unwrap(x)));
 }
 
@@ -174,7 +198,8 @@ Reg Code::primitive(Fn fn, Reg a, Reg b) {
 Reg Code::select(Reg condition, Reg if_true, Reg if_false) {
   const int64_t lanes = std::max({condition.lanes, if_true.lanes, if_false.lanes});
   if_false = splat(if_false, lanes);
-  return like(if_false, state_->make<arith::SelectOp>(unwrap(splat(condition, lanes)), unwrap(splat(if_true, lanes)), unwrap(if_false)));
+  return like(if_false, state_->make<arith::SelectOp>(unwrap(splat(condition, lanes)), unwrap(splat(if_true, lanes)),
+                                                      unwrap(if_false)));
 }
 
 Reg Code::multiply_add(Reg a, Reg b, Reg c) {
@@ -194,16 +219,24 @@ Reg Code::cast(Reg x, DType to) {
   if (x.dtype == to) return x;
   if (x.dtype == f16) return like(model, s.make<arith::ExtFOp>(type, s.make<arith::BitcastOp>(half, from).getResult()));
   if (to == f16) return like(model, s.make<arith::BitcastOp>(type, s.make<arith::TruncFOp>(half, from).getResult()));
-  if (is_float(x.dtype) && is_float(to)) return like(model, widens ? mlir::Value(s.make<arith::ExtFOp>(type, from)) : s.make<arith::TruncFOp>(type, from));
-  if (is_float(x.dtype)) return like(model, is_signed(to) ? mlir::Value(s.make<arith::FPToSIOp>(type, from)) : s.make<arith::FPToUIOp>(type, from));
-  if (is_float(to)) return like(model, is_signed(x.dtype) ? mlir::Value(s.make<arith::SIToFPOp>(type, from)) : s.make<arith::UIToFPOp>(type, from));
-  if (widens) return like(model, is_signed(x.dtype) ? mlir::Value(s.make<arith::ExtSIOp>(type, from)) : s.make<arith::ExtUIOp>(type, from));
+  if (is_float(x.dtype) && is_float(to))
+    return like(model, widens ? mlir::Value(s.make<arith::ExtFOp>(type, from)) : s.make<arith::TruncFOp>(type, from));
+  if (is_float(x.dtype))
+    return like(model,
+                is_signed(to) ? mlir::Value(s.make<arith::FPToSIOp>(type, from)) : s.make<arith::FPToUIOp>(type, from));
+  if (is_float(to))
+    return like(model, is_signed(x.dtype) ? mlir::Value(s.make<arith::SIToFPOp>(type, from))
+                                          : s.make<arith::UIToFPOp>(type, from));
+  if (widens)
+    return like(model, is_signed(x.dtype) ? mlir::Value(s.make<arith::ExtSIOp>(type, from))
+                                          : s.make<arith::ExtUIOp>(type, from));
   return like(model, type == from.getType() ? from : s.make<arith::TruncIOp>(type, from));
 }
 
 Reg Code::bitcast(Reg x, DType to) {
   const mlir::Type type = state_->type(to, x.lanes);
-  return like({this, nullptr, to, x.lanes}, type == unwrap(x).getType() ? unwrap(x) : state_->make<arith::BitcastOp>(type, unwrap(x)));
+  return like({this, nullptr, to, x.lanes},
+              type == unwrap(x).getType() ? unwrap(x) : state_->make<arith::BitcastOp>(type, unwrap(x)));
 }
 
 Reg Code::call(const std::string& name, Regs arguments) {
@@ -219,23 +252,35 @@ Reg Code::call(const std::string& name, Regs arguments) {
   const int64_t lanes = std::max(arguments.front().lanes, arguments.back().lanes);
   if (lanes == 1) return like(arguments[0], s.make<mlir::func::CallOp>(function, unwrap_all(arguments)).getResult(0));
   return loop(index(0), index(lanes), 1, {splat(arguments[0], lanes)}, [&](Reg n, const Regs& results) -> Regs {
-    const auto scalar = [&](Reg x) { return x.lanes == 1 ? unwrap(x) : s.make<llvm_dialect::ExtractElementOp>(unwrap(x), unwrap(n)).getResult(); };
+    const auto scalar = [&](Reg x) {
+      return x.lanes == 1 ? unwrap(x) : s.make<llvm_dialect::ExtractElementOp>(unwrap(x), unwrap(n)).getResult();
+    };
     const mlir::Value one = s.make<mlir::func::CallOp>(function, mapped(arguments, scalar)).getResult(0);
     return {like(results[0], s.make<llvm_dialect::InsertElementOp>(unwrap(results[0]), one, unwrap(n)))};
   })[0];
 }
 
-Reg Code::shuffle(Reg a, Reg b, const Dims& lanes) { return like({this, nullptr, a.dtype, std::ssize(lanes)}, state_->make<mlir::vector::ShuffleOp>(unwrap(a), unwrap(b), lanes)); }
+Reg Code::shuffle(Reg a, Reg b, const Dims& lanes) {
+  return like({this, nullptr, a.dtype, std::ssize(lanes)},
+              state_->make<mlir::vector::ShuffleOp>(unwrap(a), unwrap(b), lanes));
+}
 
-Reg Code::lane(Reg x, int64_t number) { return x.lanes == 1 ? x : like({this, nullptr, x.dtype, 1}, state_->make<mlir::vector::ExtractOp>(unwrap(x), number)); }
+Reg Code::lane(Reg x, int64_t number) {
+  return x.lanes == 1 ? x : like({this, nullptr, x.dtype, 1}, state_->make<mlir::vector::ExtractOp>(unwrap(x), number));
+}
 
 Pointer Code::offset(Pointer base, DType dtype, Reg index) {
   State& s = *state_;
-  return {s.make<llvm_dialect::GEPOp>(State::shaped(s.pointer(), index.lanes), s.type(in_memory(dtype)), unwrap(base), mlir::ValueRange{unwrap(index)}).getResult().getAsOpaquePointer()};
+  return {s.make<llvm_dialect::GEPOp>(State::shaped(s.pointer(), index.lanes), s.type(in_memory(dtype)), unwrap(base),
+                                      mlir::ValueRange{unwrap(index)})
+              .getResult()
+              .getAsOpaquePointer()};
 }
 
 Pointer Code::load_pointer(Pointer from, Reg index) {
-  return {state_->make<llvm_dialect::LoadOp>(state_->pointer(), unwrap(offset(from, u64, index))).getResult().getAsOpaquePointer()};
+  return {state_->make<llvm_dialect::LoadOp>(state_->pointer(), unwrap(offset(from, u64, index)))
+              .getResult()
+              .getAsOpaquePointer()};
 }
 
 Reg Code::load(Pointer from, DType dtype, int64_t lanes, Reg mask) {
@@ -245,7 +290,8 @@ Reg Code::load(Pointer from, DType dtype, int64_t lanes, Reg mask) {
   const auto alignment = static_cast<std::uint32_t>(element_bytes(dtype));
   if (!mask) return like(zeros, s.make<llvm_dialect::LoadOp>(s.type(dtype, lanes), unwrap(from), alignment));
   if (mask.lanes == 1) return branch(mask, {zeros}, [&] { return Regs{load(from, dtype, lanes)}; })[0];
-  return like(zeros, s.make<llvm_dialect::MaskedLoadOp>(s.type(dtype, lanes), unwrap(from), unwrap(mask), unwrap(zeros), alignment));
+  return like(zeros, s.make<llvm_dialect::MaskedLoadOp>(s.type(dtype, lanes), unwrap(from), unwrap(mask), unwrap(zeros),
+                                                        alignment));
 }
 
 void Code::store(Pointer to, Reg value, Reg mask) {
@@ -259,39 +305,53 @@ void Code::store(Pointer to, Reg value, Reg mask) {
 Reg Code::gather(Pointer from, DType dtype, int64_t lanes, Reg mask) {
   if (dtype == i1) return differ(gather(from, u8, lanes, mask), 0);
   const Reg zeros = constant(dtype, 0, lanes);
-  return like(zeros, state_->make<llvm_dialect::masked_gather>(state_->type(dtype, lanes), unwrap(from), unwrap(splat(mask ? mask : constant(i1, 1), lanes)),
-                                                               mlir::ValueRange{unwrap(zeros)}, static_cast<std::uint32_t>(element_bytes(dtype))));
+  return like(zeros, state_->make<llvm_dialect::masked_gather>(
+                         state_->type(dtype, lanes), unwrap(from), unwrap(splat(mask ? mask : constant(i1, 1), lanes)),
+                         mlir::ValueRange{unwrap(zeros)}, static_cast<std::uint32_t>(element_bytes(dtype))));
 }
 
 void Code::scatter(Pointer to, Reg value, Reg mask) {
   value = cast(value, in_memory(value.dtype));
-  state_->make<llvm_dialect::masked_scatter>(unwrap(value), unwrap(to), unwrap(splat(mask ? mask : constant(i1, 1), value.lanes)), static_cast<std::uint32_t>(element_bytes(value.dtype)));
+  state_->make<llvm_dialect::masked_scatter>(unwrap(value), unwrap(to),
+                                             unwrap(splat(mask ? mask : constant(i1, 1), value.lanes)),
+                                             static_cast<std::uint32_t>(element_bytes(value.dtype)));
 }
 
-void Code::prefetch(Pointer address) { state_->make<llvm_dialect::Prefetch>(unwrap(address), /*rw=*/0U, /*hint=*/3U, /*cache=*/1U); }
+void Code::prefetch(Pointer address) {
+  state_->make<llvm_dialect::Prefetch>(unwrap(address), /*rw=*/0U, /*hint=*/3U, /*cache=*/1U);
+}
 
-Regs Code::loop(Reg first, Reg end, int64_t step, const Regs& state, const std::function<Regs(Reg, const Regs&)>& body) {
+Regs Code::loop(Reg first, Reg end, int64_t step, const Regs& state,
+                const std::function<Regs(Reg, const Regs&)>& body) {
   State& s = *state_;
   auto op = s.make<scf::ForOp>(unwrap(first), unwrap(end), unwrap(index(step)), unwrap_all(state));
-  s.inside(op.getBody(), [&] { s.make<scf::YieldOp>(unwrap_all(body(like(first, op.getInductionVar()), like_all(state, op.getRegionIterArgs())))); });
+  s.inside(op.getBody(), [&] {
+    s.make<scf::YieldOp>(unwrap_all(body(like(first, op.getInductionVar()), like_all(state, op.getRegionIterArgs()))));
+  });
   return like_all(state, op.getResults());
 }
 
-Regs Code::loop_while(const Regs& state, const std::function<Reg(const Regs&)>& condition, const std::function<Regs(const Regs&)>& body) {
+Regs Code::loop_while(const Regs& state, const std::function<Reg(const Regs&)>& condition,
+                      const std::function<Regs(const Regs&)>& body) {
   State& s = *state_;
   const std::vector<mlir::Value> initial = unwrap_all(state);
   auto op = s.make<scf::WhileOp>(mlir::TypeRange(mlir::ValueRange(initial)), initial, nullptr, nullptr);
-  s.inside(op.getBeforeBody(), [&] { s.make<scf::ConditionOp>(unwrap(condition(like_all(state, op.getBeforeArguments()))), op.getBeforeArguments()); });
+  s.inside(op.getBeforeBody(), [&] {
+    s.make<scf::ConditionOp>(unwrap(condition(like_all(state, op.getBeforeArguments()))), op.getBeforeArguments());
+  });
   s.inside(op.getAfterBody(), [&] { s.make<scf::YieldOp>(unwrap_all(body(like_all(state, op.getAfterArguments())))); });
   return like_all(state, op.getResults());
 }
 
-Regs Code::branch(Reg condition, const Regs& otherwise, const std::function<Regs()>& if_true, const std::function<Regs()>& if_false) {
+Regs Code::branch(Reg condition, const Regs& otherwise, const std::function<Regs()>& if_true,
+                  const std::function<Regs()>& if_false) {
   State& s = *state_;
   const std::vector<mlir::Value> kept = unwrap_all(otherwise);
-  auto op = s.make<scf::IfOp>(mlir::TypeRange(mlir::ValueRange(kept)), unwrap(condition), /*withElseRegion=*/if_false || !kept.empty());
+  auto op = s.make<scf::IfOp>(mlir::TypeRange(mlir::ValueRange(kept)), unwrap(condition),
+                              /*withElseRegion=*/if_false || !kept.empty());
   s.inside(op.thenBlock(), [&] { s.make<scf::YieldOp>(unwrap_all(if_true())); });
-  if (op.elseBlock() != nullptr) s.inside(op.elseBlock(), [&] { s.make<scf::YieldOp>(if_false ? unwrap_all(if_false()) : kept); });
+  if (op.elseBlock() != nullptr)
+    s.inside(op.elseBlock(), [&] { s.make<scf::YieldOp>(if_false ? unwrap_all(if_false()) : kept); });
   return like_all(otherwise, op.getResults());
 }
 

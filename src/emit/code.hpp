@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+
 #include <tessera/compiler/target.hpp>
 #include <tessera/ir/ops/elementwise.hpp>
 
@@ -86,9 +87,11 @@ public:
   void prefetch(Pointer address);
 
   Regs loop(Reg first, Reg end, int64_t step, const Regs& state, const std::function<Regs(Reg, const Regs&)>& body);
-  Regs loop_while(const Regs& state, const std::function<Reg(const Regs&)>& condition, const std::function<Regs(const Regs&)>& body);
+  Regs loop_while(const Regs& state, const std::function<Reg(const Regs&)>& condition,
+                  const std::function<Regs(const Regs&)>& body);
   /// Both sides return values like `otherwise`, which is the result if there is no second side.
-  Regs branch(Reg condition, const Regs& otherwise, const std::function<Regs()>& if_true, const std::function<Regs()>& if_false = {});
+  Regs branch(Reg condition, const Regs& otherwise, const std::function<Regs()>& if_true,
+              const std::function<Regs()>& if_false = {});
 
 private:
   struct State;
@@ -102,9 +105,16 @@ class RegOrNumber {
 public:
   RegOrNumber(Reg reg) : reg_(reg) {}
   template <Element T>
-  RegOrNumber(T number) : real_(static_cast<double>(number)), integer_(std::integral<T> ? static_cast<Bits>(number) : 0) {}
+  RegOrNumber(T number)
+      : real_(static_cast<double>(number)), integer_(std::integral<T> ? static_cast<Bits>(number) : 0) {}
 
-  Reg beside(Reg peer) const { return reg_ ? reg_ : peer.code->constant(peer.dtype, is_float(peer.dtype) ? from_double(peer.dtype, real_) : integer_ & all_ones(peer.dtype), peer.lanes); }
+  Reg beside(Reg peer) const {
+    return reg_ ? reg_
+                : peer.code->constant(
+                      peer.dtype,
+                      is_float(peer.dtype) ? from_double(peer.dtype, real_) : integer_ & all_ones(peer.dtype),
+                      peer.lanes);
+  }
 
 private:
   Reg reg_;
@@ -121,10 +131,12 @@ TESSERA_PRIMITIVE(operator<, lt)      TESSERA_PRIMITIVE(operator<=, le)       TE
 TESSERA_PRIMITIVE(operator>=, ge)     TESSERA_PRIMITIVE(same, eq)             TESSERA_PRIMITIVE(differ, ne)
 TESSERA_PRIMITIVE(lesser, minimum)    TESSERA_PRIMITIVE(greater, maximum)     TESSERA_PRIMITIVE(operator>>, shift_right_logical)
 #undef TESSERA_PRIMITIVE
-// clang-format on
+    // clang-format on
 
-/// The type is that of `if_false`.
-inline Reg choose(Reg condition, RegOrNumber if_true, Reg if_false) { return condition.code->select(condition, if_true.beside(if_false), if_false); }
+    /// The type is that of `if_false`.
+    inline Reg choose(Reg condition, RegOrNumber if_true, Reg if_false) {
+  return condition.code->select(condition, if_true.beside(if_false), if_false);
+}
 /// Both conditions, of which either may be empty.
 inline Reg both(Reg a, Reg b) { return !a ? b : !b ? a : a & b; }
 

@@ -31,9 +31,10 @@ Reg integer_power(Reg base, Reg exponent) {
   Code& code = *base.code;
   const int64_t lanes = std::max(base.lanes, exponent.lanes);
   const Regs start{code.constant(base.dtype, 1, lanes), code.splat(base, lanes), code.splat(exponent, lanes)};
-  const Reg power = code.loop(code.index(0), code.index(bit_width(base.dtype)), 1, start, [](Reg /*bit*/, const Regs& now) {
-    return Regs{choose(same(now[2] & 1, 0), now[0], now[0] * now[1]), now[1] * now[1], now[2] >> 1};
-  })[0];
+  const Reg power =
+      code.loop(code.index(0), code.index(bit_width(base.dtype)), 1, start, [](Reg /*bit*/, const Regs& now) {
+        return Regs{choose(same(now[2] & 1, 0), now[0], now[0] * now[1]), now[1] * now[1], now[2] >> 1};
+      })[0];
   return is_signed(base.dtype) ? choose((exponent < 0) & differ(base, 1) & differ(base, -1), 0, power) : power;
 }
 
@@ -94,7 +95,8 @@ Reg emit_function(Fn fn, const Regs& arguments, DType to) {
 
 Reg emit_combine(Reduction kind, Reg a, Reg b) {
   if (is_half(a.dtype)) return convert(emit_combine(kind, convert(a, f32), convert(b, f32)), a.dtype);
-  if (!is_float(a.dtype) || kind == Reduction::sum || kind == Reduction::product) return emit_function(combiner(kind), {a, b}, a.dtype);
+  if (!is_float(a.dtype) || kind == Reduction::sum || kind == Reduction::product)
+    return emit_function(combiner(kind), {a, b}, a.dtype);
   // The comparison keeps a NaN in `a`. One in `b` sets all bits, which is a NaN too.
   const DType word = unsigned_of_width(bit_width(a.dtype));
   const Reg better = a.code->bitcast(choose(kind == Reduction::max ? b > a : b < a, b, a), word);

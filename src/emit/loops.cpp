@@ -44,10 +44,13 @@ Regs emit_vectors(Scope scope, const Regs& state, Guards guards, const ScopeBody
   if (extent < lanes) return body(scope.vector_at(loop, {}, 0, lanes, end), state);
   const auto step = [&](Reg index, const Regs& now) {
     Scope whole = scope.vector_at(loop, index, 0, lanes);
-    const Reg fast = both(ragged ? (index ? index + lanes : code.index(lanes)) <= end : Reg{}, guards == Guards::versioned ? whole.guards_are_usual() : Reg{});
+    const Reg fast = both(ragged ? (index ? index + lanes : code.index(lanes)) <= end : Reg{},
+                          guards == Guards::versioned ? whole.guards_are_usual() : Reg{});
     if (!fast) return body(whole, now);
     if (guards == Guards::versioned) whole.assume_usual_guards();
-    return code.branch(fast, now, [&] { return body(whole, now); }, [&] { return body(scope.vector_at(loop, index, 0, lanes, ragged ? end : Reg{}), now); });
+    return code.branch(
+        fast, now, [&] { return body(whole, now); },
+        [&] { return body(scope.vector_at(loop, index, 0, lanes, ragged ? end : Reg{}), now); });
   };
   return extent == lanes ? step({}, state) : code.loop(code.index(0), end, lanes, state, step);
 }
@@ -57,9 +60,15 @@ Regs transposed(Regs rows) {
   Code& code = *rows[0].code;
   const int64_t size = std::ssize(rows);
   for (int64_t block = size / 2; block > 0; block /= 2) {
-    const auto half = [&](int64_t upper) { return mapped(sequence(size), [&](int64_t lane) { return (lane & block) == 0 ? lane + upper * block : size + lane - (1 - upper) * block; }); };
+    const auto half = [&](int64_t upper) {
+      return mapped(sequence(size), [&](int64_t lane) {
+        return (lane & block) == 0 ? lane + upper * block : size + lane - (1 - upper) * block;
+      });
+    };
     for (int64_t row = 0; row < size; ++row) {
-      if ((row & block) == 0) std::tie(rows[row], rows[row + block]) = std::pair(code.shuffle(rows[row], rows[row + block], half(0)), code.shuffle(rows[row], rows[row + block], half(1)));
+      if ((row & block) == 0)
+        std::tie(rows[row], rows[row + block]) = std::pair(code.shuffle(rows[row], rows[row + block], half(0)),
+                                                           code.shuffle(rows[row], rows[row + block], half(1)));
     }
   }
   return rows;
@@ -73,19 +82,24 @@ void emit_blocks(Scope scope) {
   const int64_t lanes = mapping.lanes;
   std::vector<Ref> turned;
   for (Ref ref = 0; ref < std::ssize(stage.exprs); ++ref) {
-    if (is_transposed_load(stage, scope.dependencies(), stage.exprs[ref], mapping.vector, mapping.across)) turned.push_back(ref);
+    if (is_transposed_load(stage, scope.dependencies(), stage.exprs[ref], mapping.vector, mapping.across))
+      turned.push_back(ref);
   }
   const auto slot = [&](std::size_t n, Reg row) {
-    return code.offset(code.offset(scope.kernel().workspace, u64, code.index(static_cast<int64_t>(n) * lanes * lanes)), stage.exprs[turned[n]].dtype, row * lanes);
+    return code.offset(code.offset(scope.kernel().workspace, u64, code.index(static_cast<int64_t>(n) * lanes * lanes)),
+                       stage.exprs[turned[n]].dtype, row * lanes);
   };
   const auto whole_block = [&](Reg first_row, Reg column) {
     for (std::size_t n = 0; n < turned.size(); ++n) {
-      const Regs rows = transposed(mapped(sequence(lanes), [&](int64_t lane) { return scope.at(mapping.vector, column, lane).vector_at(mapping.across, first_row, 0, lanes).value(turned[n]); }));
+      const Regs rows = transposed(mapped(sequence(lanes), [&](int64_t lane) {
+        return scope.at(mapping.vector, column, lane).vector_at(mapping.across, first_row, 0, lanes).value(turned[n]);
+      }));
       for (int64_t row = 0; row < lanes; ++row) code.store(slot(n, code.index(row)), rows[row]);
     }
     return code.loop(code.index(0), code.index(lanes), 1, {}, [&](Reg row, const Regs& /*state*/) {
       Scope inner = scope.at(mapping.across, first_row + row).vector_at(mapping.vector, column, 0, lanes);
-      for (std::size_t n = 0; n < turned.size(); ++n) inner.define(turned[n], code.load(slot(n, row), stage.exprs[turned[n]].dtype, lanes));
+      for (std::size_t n = 0; n < turned.size(); ++n)
+        inner.define(turned[n], code.load(slot(n, row), stage.exprs[turned[n]].dtype, lanes));
       return store_all(inner);
     });
   };
@@ -93,10 +107,15 @@ void emit_blocks(Scope scope) {
   const Reg columns = scope.end_of(mapping.vector);
   code.loop(code.index(0), rows, lanes, {}, [&](Reg first_row, const Regs& /*state*/) {
     return code.loop(code.index(0), columns, lanes, {}, [&](Reg column, const Regs& /*state*/) {
-      if (scope.granule(mapping.across) % lanes == 0 && scope.granule(mapping.vector) % lanes == 0) return whole_block(first_row, column);
-      return code.branch((first_row + lanes <= rows) & (column + lanes <= columns), {}, [&] { return whole_block(first_row, column); }, [&] {
-        return code.loop(first_row, lesser(first_row + lanes, rows), 1, {}, [&](Reg row, const Regs& /*state*/) { return store_all(scope.at(mapping.across, row).vector_at(mapping.vector, column, 0, lanes, columns)); });
-      });
+      if (scope.granule(mapping.across) % lanes == 0 && scope.granule(mapping.vector) % lanes == 0)
+        return whole_block(first_row, column);
+      return code.branch(
+          (first_row + lanes <= rows) & (column + lanes <= columns), {}, [&] { return whole_block(first_row, column); },
+          [&] {
+            return code.loop(first_row, lesser(first_row + lanes, rows), 1, {}, [&](Reg row, const Regs& /*state*/) {
+              return store_all(scope.at(mapping.across, row).vector_at(mapping.vector, column, 0, lanes, columns));
+            });
+          });
     });
   });
 }
@@ -107,7 +126,8 @@ Regs advance(Scope scope, const Regs& state) {
   scope.set_state(state);
   Regs next;
   const Expr& first = stage.exprs[stage.next[0]];
-  const bool picks = (stage.reduction == Reduction::max || stage.reduction == Reduction::min) && first.kind == Expr::Kind::apply && first.arguments.size() == 2;
+  const bool picks = (stage.reduction == Reduction::max || stage.reduction == Reduction::min) &&
+                     first.kind == Expr::Kind::apply && first.arguments.size() == 2;
   if (picks) {
     const Regs pair = scope.values(first.arguments);
     next = {emit_combine(stage.reduction.value_or(Reduction::max), pair[0], pair[1])};
@@ -115,7 +135,8 @@ Regs advance(Scope scope, const Regs& state) {
     next = scope.values(stage.next);
   }
   const bool keeps = scope.mask() && stage.loops[stage.mapping.vector].kind == StageLoop::Kind::reduced;
-  for (std::size_t n = 0; n < next.size(); ++n) next[n] = keeps ? choose(scope.mask(), next[n], state[n]) : scope.code().splat(next[n], state[n].lanes);
+  for (std::size_t n = 0; n < next.size(); ++n)
+    next[n] = keeps ? choose(scope.mask(), next[n], state[n]) : scope.code().splat(next[n], state[n].lanes);
   if (stage.kind == Stage::Kind::scan) {
     scope.set_state(next);
     store_all(scope);
@@ -125,7 +146,9 @@ Regs advance(Scope scope, const Regs& state) {
 
 Reg across_lanes(Reduction kind, Reg x) {
   Code& code = *x.code;
-  while (x.lanes > 2) x = emit_combine(kind, code.shuffle(x, x, sequence(x.lanes / 2)), code.shuffle(x, x, sequence(x.lanes / 2, x.lanes / 2)));
+  while (x.lanes > 2)
+    x = emit_combine(kind, code.shuffle(x, x, sequence(x.lanes / 2)),
+                     code.shuffle(x, x, sequence(x.lanes / 2, x.lanes / 2)));
   return emit_combine(kind, code.lane(x, 0), code.lane(x, 1));
 }
 
@@ -133,9 +156,12 @@ Reg across_lanes(Reduction kind, Reg x) {
 Regs emit_accumulation(Scope scope, std::span<const int64_t> loops) {
   const Stage& stage = scope.stage();
   const Mapping& mapping = stage.mapping;
-  Regs state = mapped(scope.values(stage.initial), [&](Reg initial) { return scope.code().splat(initial, mapping.lanes); });
+  Regs state =
+      mapped(scope.values(stage.initial), [&](Reg initial) { return scope.code().splat(initial, mapping.lanes); });
   if (!loops.empty() && loops.back() == mapping.vector) {
-    state = emit_nest(scope, loops.first(loops.size() - 1), state, [](const Scope& inner, const Regs& now) { return emit_vectors(inner, now, Guards::versioned, advance); });
+    state = emit_nest(scope, loops.first(loops.size() - 1), state, [](const Scope& inner, const Regs& now) {
+      return emit_vectors(inner, now, Guards::versioned, advance);
+    });
     state = {across_lanes(stage.reduction.value_or(Reduction::sum), state[0])};
   } else {
     scope.hoist(stage.next);
@@ -154,7 +180,9 @@ Regs emit_nest(Scope scope, std::span<const int64_t> loops, const Regs& state, c
   if (loops.empty()) return body(scope, state);
   const int64_t loop = loops.front();
   if (scope.stage().loops[loop].extent == 1) return emit_nest(scope.at(loop, {}), loops.subspan(1), state, body);
-  return scope.code().loop(scope.code().index(0), scope.end_of(loop), 1, state, [&](Reg index, const Regs& now) { return emit_nest(scope.at(loop, index), loops.subspan(1), now, body); });
+  return scope.code().loop(scope.code().index(0), scope.end_of(loop), 1, state, [&](Reg index, const Regs& now) {
+    return emit_nest(scope.at(loop, index), loops.subspan(1), now, body);
+  });
 }
 
 void emit_loops(const Scope& scope) {
@@ -164,13 +192,20 @@ void emit_loops(const Scope& scope) {
   const std::size_t free = order.size() - stage.loops_of(StageLoop::Kind::reduced).size();
   const bool vectorised = free > 0 && order[free - 1] == mapping.vector;
   const bool accumulates = !stage.next.empty();
-  const ScopeBody body = [&](const Scope& inner, const Regs& /*state*/) { return accumulates ? emit_accumulation(inner, order.subspan(free)) : store_all(inner); };
+  const ScopeBody body = [&](const Scope& inner, const Regs& /*state*/) {
+    return accumulates ? emit_accumulation(inner, order.subspan(free)) : store_all(inner);
+  };
   Scope outer = scope;
   outer.hoist(roots_of(stage));
-  emit_nest(outer, order.first(free - (mapping.across >= 0 ? 2 : vectorised ? 1 : 0)), {}, [&](const Scope& inner, const Regs& none) {
-    if (mapping.across >= 0) return emit_blocks(inner), none;
-    return vectorised ? emit_vectors(inner, none, accumulates ? Guards::plain : Guards::versioned, body) : body(inner, none);
-  });
+  emit_nest(outer,
+            order.first(free - (mapping.across >= 0 ? 2
+                                : vectorised        ? 1
+                                                    : 0)),
+            {}, [&](const Scope& inner, const Regs& none) {
+              if (mapping.across >= 0) return emit_blocks(inner), none;
+              return vectorised ? emit_vectors(inner, none, accumulates ? Guards::plain : Guards::versioned, body)
+                                : body(inner, none);
+            });
 }
 
 }  // namespace tessera::detail

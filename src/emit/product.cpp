@@ -6,7 +6,11 @@ namespace {
 class ProductEmitter {
 public:
   ProductEmitter(const Scope& scope, const Stage* pack)
-      : code_(scope.code()), stage_(scope.stage()), mapping_(stage_.mapping), pack_(pack), dtype_(stage_.exprs[stage_.next[1]].dtype),
+      : code_(scope.code()),
+        stage_(scope.stage()),
+        mapping_(stage_.mapping),
+        pack_(pack),
+        dtype_(stage_.exprs[stage_.next[1]].dtype),
         lanes_(std::min(mapping_.lanes, code_.traits().vector_bytes / std::max<int64_t>(element_bytes(dtype_), 4))) {
     const std::span order(mapping_.order);
     const std::size_t summed = stage_.loops_of(StageLoop::Kind::reduced).size() - (mapping_.chunk >= 0 ? 1 : 0);
@@ -21,7 +25,8 @@ public:
     scope.hoist(stage_.next);
     emit_nest(scope, around_pack_, {}, [&](const Scope& outer, const Regs& none) {
       if (pack_ != nullptr) refresh_pack(outer);
-      return emit_nest(outer, row_loops_, none, [&](const Scope& inner, const Regs& /*state*/) { return emit_rows(inner), none; });
+      return emit_nest(outer, row_loops_, none,
+                       [&](const Scope& inner, const Regs& /*state*/) { return emit_rows(inner), none; });
     });
   }
 
@@ -45,37 +50,53 @@ private:
     if (rows.limit) remainders.insert(range_of(*rows.limit, stage_.exprs).begin % height);
     remainders.erase(0);
     const Reg whole = remainders.empty() ? end : end - end % height;
-    code_.loop(code_.index(0), whole, height, {}, [&](Reg first, const Regs& none) { return emit_panels(scope, first, height), none; });
-    for (const int64_t remainder : remainders) code_.branch(same(end - whole, remainder), {}, [&] { return emit_panels(scope, whole, remainder), Regs{}; });
+    code_.loop(code_.index(0), whole, height, {},
+               [&](Reg first, const Regs& none) { return emit_panels(scope, first, height), none; });
+    for (const int64_t remainder : remainders)
+      code_.branch(same(end - whole, remainder), {}, [&] { return emit_panels(scope, whole, remainder), Regs{}; });
   }
 
   void emit_panels(const Scope& scope, Reg first_row, int64_t height) const {
-    emit_nest(scope, panel_, {}, [&](const Scope& panel, const Regs& none) { return emit_block(panel, first_row, height), none; });
+    emit_nest(scope, panel_, {},
+              [&](const Scope& panel, const Regs& none) { return emit_block(panel, first_row, height), none; });
   }
 
   /// The micro-kernel: `height` rows by one panel.
   void emit_block(Scope scope, Reg first_row, int64_t height) const {
     const int64_t vectors = mapping_.lanes / lanes_;
     const Reg end = stage_.loops[mapping_.vector].limit ? scope.end_of(mapping_.vector) : Reg{};
-    const auto row = [&](const Scope& outer, int64_t n) { return mapping_.rows < 0 ? outer : outer.at(mapping_.rows, first_row, n); };
-    const auto columns = [&](const Scope& outer, int64_t n, Reg limit) { return outer.vector_at(mapping_.vector, {}, n * lanes_, lanes_, limit); };
-    const auto each = [&](const auto& visit) { return mapped(sequence(height * vectors), [&](int64_t n) { return visit(columns(row(scope, n / vectors), n % vectors, end), n); }); };
+    const auto row = [&](const Scope& outer, int64_t n) {
+      return mapping_.rows < 0 ? outer : outer.at(mapping_.rows, first_row, n);
+    };
+    const auto columns = [&](const Scope& outer, int64_t n, Reg limit) {
+      return outer.vector_at(mapping_.vector, {}, n * lanes_, lanes_, limit);
+    };
+    const auto each = [&](const auto& visit) {
+      return mapped(sequence(height * vectors),
+                    [&](int64_t n) { return visit(columns(row(scope, n / vectors), n % vectors, end), n); });
+    };
     const Store& store = stage_.stores[0];
 
     Regs sums(height * vectors, code_.constant(dtype_, 0, lanes_));
     if (const Reg chunk = mapping_.chunk >= 0 ? scope.index_of(mapping_.chunk) : Reg{})
-      sums = code_.branch(chunk > 0, sums, [&] { return each([&](Scope at, int64_t /*n*/) { return at.load(store.buffer, dtype_, store.address); }); });
+      sums = code_.branch(chunk > 0, sums, [&] {
+        return each([&](Scope at, int64_t /*n*/) { return at.load(store.buffer, dtype_, store.address); });
+      });
     const auto step = [&](const Scope& at, Regs now) {
       // A pack is as wide as a panel, so it is read with no mask.
-      const Regs second = mapped(sequence(vectors), [&](int64_t n) { return columns(at, n, pack_ != nullptr ? Reg{} : end).value(stage_.next[1]); });
+      const Regs second = mapped(sequence(vectors), [&](int64_t n) {
+        return columns(at, n, pack_ != nullptr ? Reg{} : end).value(stage_.next[1]);
+      });
       for (int64_t r = 0; r < height; ++r) {
         const Reg first = code_.splat(row(at, r).value(stage_.next[0]), lanes_);
-        for (int64_t n = 0; n < vectors; ++n) now[r * vectors + n] = code_.multiply_add(first, second[n], now[r * vectors + n]);
+        for (int64_t n = 0; n < vectors; ++n)
+          now[r * vectors + n] = code_.multiply_add(first, second[n], now[r * vectors + n]);
       }
       return now;
     };
     const int64_t inner = summed_.back();
-    const int64_t unroll = height == mapping_.height && stage_.volume() >= 1 << 18 && scope.granule(inner) % 2 == 0 ? 2 : 1;
+    const int64_t unroll =
+        height == mapping_.height && stage_.volume() >= 1 << 18 && scope.granule(inner) % 2 == 0 ? 2 : 1;
     sums = emit_nest(scope, summed_.first(summed_.size() - 1), sums, [&](Scope outer, const Regs& state) {
       return code_.loop(code_.index(0), outer.end_of(inner), unroll, state, [&](Reg index, Regs now) {
         for (int64_t n = 0; n < unroll; ++n) now = step(outer.at(inner, index, n), now);

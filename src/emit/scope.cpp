@@ -7,8 +7,12 @@ namespace tessera::detail {
 using Kind = Expr::Kind;
 
 Scope::Scope(const KernelValues& kernel, const Stage& stage)
-    : kernel_(&kernel), stage_(&stage), masks_(std::make_shared<const std::vector<std::uint64_t>>(stage.dependencies())), values_(stage.exprs.size()),
-      indices_(stage.loops.size()), offsets_(stage.loops.size()) {}
+    : kernel_(&kernel),
+      stage_(&stage),
+      masks_(std::make_shared<const std::vector<std::uint64_t>>(stage.dependencies())),
+      values_(stage.exprs.size()),
+      indices_(stage.loops.size()),
+      offsets_(stage.loops.size()) {}
 
 void Scope::forget(int64_t loop) {
   for (std::size_t ref = 0; ref < values_.size(); ++ref) {
@@ -29,7 +33,8 @@ Scope Scope::at(int64_t loop, Reg index, int64_t offset) const {
 Scope Scope::vector_at(int64_t loop, Reg index, int64_t offset, int64_t lanes, Reg end) const {
   Scope inner = at(loop, index, offset);
   std::tie(inner.vector_, inner.lanes_) = std::pair(loop, lanes);
-  if (end) inner.mask_ = code().steps(i32, lanes, 1) < code().cast(lesser((index ? end - index : end) - offset, lanes), i32);
+  if (end)
+    inner.mask_ = code().steps(i32, lanes, 1) < code().cast(lesser((index ? end - index : end) - offset, lanes), i32);
   return inner;
 }
 
@@ -82,7 +87,11 @@ Scope::Linear Scope::split(const Affine& affine) {
   };
   // Outer loops first, so that their part of the sum can leave the inner ones.
   std::vector<Affine::Term> terms = affine.terms;
-  const auto depth = [&](Affine::Term term) { return stage_->exprs[term.atom].kind == Kind::loop ? detail::index_of(stage_->mapping.order, stage_->exprs[term.atom].number) : -1; };
+  const auto depth = [&](Affine::Term term) {
+    return stage_->exprs[term.atom].kind == Kind::loop
+               ? detail::index_of(stage_->mapping.order, stage_->exprs[term.atom].number)
+               : -1;
+  };
   std::stable_sort(terms.begin(), terms.end(), [&](Affine::Term a, Affine::Term b) { return depth(a) < depth(b); });
   for (const auto [atom, scale] : terms) {
     const Expr& expr = stage_->exprs[atom];
@@ -99,13 +108,18 @@ Scope::Linear Scope::split(const Affine& affine) {
   return linear;
 }
 
-Reg Scope::first_lane(const Linear& linear) const { return !linear.base ? code().index(linear.constant) : linear.constant == 0 ? linear.base : linear.base + linear.constant; }
+Reg Scope::first_lane(const Linear& linear) const {
+  return !linear.base           ? code().index(linear.constant)
+         : linear.constant == 0 ? linear.base
+                                : linear.base + linear.constant;
+}
 
 /// i32 where no part of the sum can overflow it.
 DType Scope::index_type(const Affine& affine) const {
   double bound = std::abs(static_cast<double>(affine.constant));
   for (const auto [atom, scale] : affine.terms)
-    bound += std::abs(static_cast<double>(scale)) * static_cast<double>(std::max(-stage_->exprs[atom].least, stage_->exprs[atom].most) + lanes_);
+    bound += std::abs(static_cast<double>(scale)) *
+             static_cast<double>(std::max(-stage_->exprs[atom].least, stage_->exprs[atom].most) + lanes_);
   return bound < INT32_MAX ? i32 : i64;
 }
 
@@ -114,37 +128,45 @@ Reg Scope::index_value(const Affine& affine) {
   const Linear linear = split(affine);
   if (linear.step == 0 && !linear.spread) return first_lane(linear);
   const DType dtype = index_type(affine);
-  const Reg lanes = linear.step == 0 ? linear.spread : linear.spread ? linear.spread + code().steps(dtype, lanes_, linear.step) : code().steps(dtype, lanes_, linear.step);
+  const Reg lanes = linear.step == 0 ? linear.spread
+                    : linear.spread  ? linear.spread + code().steps(dtype, lanes_, linear.step)
+                                     : code().steps(dtype, lanes_, linear.step);
   return lanes + code().cast(first_lane(linear), dtype);
 }
 
 Pointer Scope::address(int64_t buffer, DType dtype, const Affine& index) {
   const Linear linear = split(index);
-  const Pointer base = linear.base ? code().offset(kernel_->buffers[buffer], dtype, linear.base) : kernel_->buffers[buffer];
+  const Pointer base =
+      linear.base ? code().offset(kernel_->buffers[buffer], dtype, linear.base) : kernel_->buffers[buffer];
   return linear.constant == 0 ? base : code().offset(base, dtype, code().index(linear.constant));
 }
 
 Reg Scope::load(int64_t buffer, DType dtype, const Affine& index, Reg guard) {
-  const bool spreads = std::any_of(index.terms.begin(), index.terms.end(), [&](Affine::Term term) { return stage_->exprs[term.atom].kind != Kind::loop && value(term.atom).lanes > 1; });
+  const bool spreads = std::any_of(index.terms.begin(), index.terms.end(), [&](Affine::Term term) {
+    return stage_->exprs[term.atom].kind != Kind::loop && value(term.atom).lanes > 1;
+  });
   const int64_t step = vector_ < 0 ? 0 : stage_->stride(index, vector_);
   if (step == 0 && !spreads) {
     if (!guard) return code().load(address(buffer, dtype, index), dtype);
     // One element for all lanes: any place inside the buffer will do if no lane wants it.
     const Reg at = index_value(index);
-    const Reg wanted = guard.lanes == 1 ? guard : code().bitcast(at, u64) < kernel_->bytes[buffer] / element_bytes(dtype);
+    const Reg wanted =
+        guard.lanes == 1 ? guard : code().bitcast(at, u64) < kernel_->bytes[buffer] / element_bytes(dtype);
     return code().load(code().offset(kernel_->buffers[buffer], dtype, choose(wanted, at, code().index(0))), dtype);
   }
   const Reg mask = both(mask_, guard);
   if (!spreads && step == 1) return code().load(address(buffer, dtype, index), dtype, lanes_, mask);
   if (!spreads && step == -1 && !mask) {
     const Reg backwards = code().load(address(buffer, dtype, index + (1 - lanes_)), dtype, lanes_);
-    return code().shuffle(backwards, backwards, mapped(sequence(lanes_), [&](int64_t lane) { return lanes_ - 1 - lane; }));
+    return code().shuffle(backwards, backwards,
+                          mapped(sequence(lanes_), [&](int64_t lane) { return lanes_ - 1 - lane; }));
   }
   if (!spreads && step == 2 && !mask) {
     // The second load ends at the last element that is wanted.
     const Reg low = code().load(address(buffer, dtype, index), dtype, lanes_);
     const Reg high = code().load(address(buffer, dtype, index + (lanes_ - 1)), dtype, lanes_);
-    return code().shuffle(low, high, mapped(sequence(lanes_), [&](int64_t lane) { return 2 * lane + (2 * lane < lanes_ ? 0 : 1); }));
+    return code().shuffle(
+        low, high, mapped(sequence(lanes_), [&](int64_t lane) { return 2 * lane + (2 * lane < lanes_ ? 0 : 1); }));
   }
   return code().gather(code().offset(kernel_->buffers[buffer], dtype, index_value(index)), dtype, lanes_, mask);
 }
@@ -154,9 +176,14 @@ void Scope::store(const Store& store, Reg value) {
   const Reg mask = both(mask_, guard_value(store.guard));
   const Affine& index = store.address;
   value = code().splat(value, lanes_);
-  const bool spreads = std::any_of(index.terms.begin(), index.terms.end(), [&](Affine::Term term) { return stage_->exprs[term.atom].kind != Kind::loop && changes(term.atom, vector_); });
-  if (lanes_ == 1 || (!spreads && stage_->stride(index, vector_) == 1)) code().store(address(store.buffer, value.dtype, index), value, mask);
-  else code().scatter(code().offset(kernel_->buffers[store.buffer], value.dtype, code().splat(index_value(index), lanes_)), value, mask);
+  const bool spreads = std::any_of(index.terms.begin(), index.terms.end(), [&](Affine::Term term) {
+    return stage_->exprs[term.atom].kind != Kind::loop && changes(term.atom, vector_);
+  });
+  if (lanes_ == 1 || (!spreads && stage_->stride(index, vector_) == 1))
+    code().store(address(store.buffer, value.dtype, index), value, mask);
+  else
+    code().scatter(code().offset(kernel_->buffers[store.buffer], value.dtype, code().splat(index_value(index), lanes_)),
+                   value, mask);
 }
 
 /// What a guard is in the middle of the loops, if it changes along them only linearly.
@@ -165,7 +192,8 @@ std::optional<bool> Scope::usual_value(Ref ref) const {
   if (expr.kind != Kind::non_negative || stage_->mapping.vector < 0) return std::nullopt;
   for (const Affine::Term term : expr.affine.terms) {
     const Kind kind = stage_->exprs[term.atom].kind;
-    if (kind == Kind::quotient || (kind == Kind::data && changes(term.atom, stage_->mapping.vector))) return std::nullopt;
+    if (kind == Kind::quotient || (kind == Kind::data && changes(term.atom, stage_->mapping.vector)))
+      return std::nullopt;
   }
   const Interval range = range_of(expr.affine, stage_->exprs);
   return range.begin + range.end > 0;
@@ -199,12 +227,14 @@ Reg Scope::guards_are_usual() {
 
 Reg Scope::compute(Ref ref) {
   const Expr& expr = stage_->exprs[ref];
-  if (const std::optional<bool> settled = expr.dtype == i1 ? known(ref) : std::nullopt) return code().constant(i1, *settled ? 1 : 0);
+  if (const std::optional<bool> settled = expr.dtype == i1 ? known(ref) : std::nullopt)
+    return code().constant(i1, *settled ? 1 : 0);
   switch (expr.kind) {
     case Kind::tile: return kernel_->tile[expr.number];
     case Kind::quotient: {
       const Reg numerator = index_value(expr.affine);
-      return code().bitcast(code().bitcast(numerator, unsigned_of_width(bit_width(numerator.dtype))) / expr.number, numerator.dtype);
+      return code().bitcast(code().bitcast(numerator, unsigned_of_width(bit_width(numerator.dtype))) / expr.number,
+                            numerator.dtype);
     }
     case Kind::data: {
       const Reg index = value(expr.arguments[0]);
@@ -217,10 +247,12 @@ Reg Scope::compute(Ref ref) {
     case Kind::state: return state_[expr.number];
     case Kind::load: {
       const Ref guard = expr.arguments.empty() ? always : expr.arguments[0];
-      return known(guard) == false ? code().constant(expr.dtype, 0) : load(expr.number, expr.dtype, expr.affine, guard_value(guard));
+      return known(guard) == false ? code().constant(expr.dtype, 0)
+                                   : load(expr.number, expr.dtype, expr.affine, guard_value(guard));
     }
     default:
-      if (const std::optional<bool> side = expr.fn() == Fn::select ? known(expr.arguments[0]) : std::nullopt) return value(expr.arguments[*side ? 1 : 2]);
+      if (const std::optional<bool> side = expr.fn() == Fn::select ? known(expr.arguments[0]) : std::nullopt)
+        return value(expr.arguments[*side ? 1 : 2]);
       return emit_function(expr.fn(), values(expr.arguments), expr.dtype);
   }
 }

@@ -41,7 +41,9 @@ public:
   int64_t granule(int64_t loop) const;
 
   Reg value(Ref ref);
-  Regs values(const std::vector<Ref>& refs) { return mapped(refs, [&](Ref ref) { return value(ref); }); }
+  Regs values(const std::vector<Ref>& refs) {
+    return mapped(refs, [&](Ref ref) { return value(ref); });
+  }
   void define(Ref ref, Reg value) { values_[ref] = value; }
   void set_state(Regs state);
   /// Evaluates now what `roots` need and no loop that is yet to be entered changes.

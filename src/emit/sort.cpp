@@ -8,7 +8,12 @@ namespace {
 
 class LineSorter {
 public:
-  explicit LineSorter(const Scope& scope) : scope_(scope), code_(scope.code()), stage_(scope.stage()), extent_(stage_.loops.back().extent), keep_(sort_keeps(stage_)) {}
+  explicit LineSorter(const Scope& scope)
+      : scope_(scope),
+        code_(scope.code()),
+        stage_(scope.stage()),
+        extent_(stage_.loops.back().extent),
+        keep_(sort_keeps(stage_)) {}
 
   void emit() {
     const Reg start = sorts_by_insertion(stage_) ? insert_all() : merge_all();
@@ -17,9 +22,15 @@ public:
   }
 
 private:
-  Reg get(Reg place) const { return code_.cast(code_.load(code_.offset(scope_.kernel().workspace, i32, place), i32), i64); }
-  void set(Reg place, Reg index) const { code_.store(code_.offset(scope_.kernel().workspace, i32, place), code_.cast(index, i32)); }
-  Reg before(Reg a, Reg b) const { return scope_.at(std::ssize(stage_.loops) - 2, a).at(std::ssize(stage_.loops) - 1, b).value(stage_.next[0]); }
+  Reg get(Reg place) const {
+    return code_.cast(code_.load(code_.offset(scope_.kernel().workspace, i32, place), i32), i64);
+  }
+  void set(Reg place, Reg index) const {
+    code_.store(code_.offset(scope_.kernel().workspace, i32, place), code_.cast(index, i32));
+  }
+  Reg before(Reg a, Reg b) const {
+    return scope_.at(std::ssize(stage_.loops) - 2, a).at(std::ssize(stage_.loops) - 1, b).value(stage_.next[0]);
+  }
 
   void each(int64_t count, const std::function<void(Reg)>& body) const {
     code_.loop(code_.index(0), code_.index(count), 1, {}, [&](Reg n, const Regs& none) { return body(n), none; });
@@ -29,8 +40,12 @@ private:
   Reg insert_all() const {
     set(code_.index(0), code_.index(0));
     each(extent_, [&](Reg index) {
-      const auto earlier = [&](const Regs& place) { return (place[0] > 0) & before(index, get(greater(place[0] - 1, 0))); };
-      const Regs place = code_.loop_while({lesser(index, keep_)}, earlier, [&](const Regs& now) { return set(now[0], get(now[0] - 1)), Regs{now[0] - 1}; });
+      const auto earlier = [&](const Regs& place) {
+        return (place[0] > 0) & before(index, get(greater(place[0] - 1, 0)));
+      };
+      const Regs place = code_.loop_while({lesser(index, keep_)}, earlier, [&](const Regs& now) {
+        return set(now[0], get(now[0] - 1)), Regs{now[0] - 1};
+      });
       set(place[0], index);
     });
     return code_.index(0);
@@ -72,7 +87,8 @@ private:
 
 void emit_sort(const Scope& scope) {
   const std::span order(scope.stage().mapping.order);
-  emit_nest(scope, order.first(order.size() - 2), {}, [](const Scope& line, const Regs& none) { return LineSorter(line).emit(), none; });
+  emit_nest(scope, order.first(order.size() - 2), {},
+            [](const Scope& line, const Regs& none) { return LineSorter(line).emit(), none; });
 }
 
 }  // namespace tessera::detail

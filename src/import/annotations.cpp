@@ -11,7 +11,8 @@ std::string symbol(Scanner& in) {
 /// The devices of a tile assignment, as a mesh and the axes that enumerate them. Reads `<=[2,4]T(1,0)` or a list.
 std::pair<Mesh, Axes> read_device_order(Scanner& in, const Dims& tiles) {
   const auto flat = [](const Dims& shape, Dims devices) {
-    std::vector<MeshAxis> axes = mapped(sequence(std::ssize(shape)), [&](int64_t n) { return MeshAxis{fmt::to_string(n), shape[n]}; });
+    std::vector<MeshAxis> axes =
+        mapped(sequence(std::ssize(shape)), [&](int64_t n) { return MeshAxis{fmt::to_string(n), shape[n]}; });
     return flattened(Mesh(std::move(axes), std::move(devices)));
   };
   Dims devices;
@@ -19,11 +20,15 @@ std::pair<Mesh, Axes> read_device_order(Scanner& in, const Dims& tiles) {
     const Dims shape = in.numbers();
     const Dims order = in.accept("T") ? in.numbers("(", ")") : sequence(std::ssize(shape));
     const Mesh mesh = flat(shape, {});
-    if (order.size() != shape.size() || !are_distinct_dims(order, std::ssize(shape)) || mesh.size() != flat(tiles, {}).size()) in.fail("the devices do not match the tiles");
+    if (order.size() != shape.size() || !are_distinct_dims(order, std::ssize(shape)) ||
+        mesh.size() != flat(tiles, {}).size())
+      in.fail("the devices do not match the tiles");
     const Dims strides = row_major_strides(shape);
     const Axes axes = merged(mapped(order, [&](int64_t d) { return Axis{strides[d], shape[d]}; }));
     Axes rest = axes;
-    if (std::all_of(tiles.begin(), tiles.end(), [&](int64_t count) { return parts(take_dividing(rest, count)) == count; })) return {mesh, axes};
+    if (std::all_of(tiles.begin(), tiles.end(),
+                    [&](int64_t count) { return parts(take_dividing(rest, count)) == count; }))
+      return {mesh, axes};
     devices = mapped(sequence(mesh.size()), [&](int64_t index) { return position_of(axes, index); });
   } else {
     do devices.push_back(in.number());
@@ -33,14 +38,18 @@ std::pair<Mesh, Axes> read_device_order(Scanner& in, const Dims& tiles) {
   return {mesh, {{1, mesh.size()}}};
 }
 
-[[noreturn]] void refuse_manual() { throw Unsupported("mhlo.sharding with manual devices is not supported; export with Shardy, which writes sdy.manual_computation"); }
+[[noreturn]] void refuse_manual() {
+  throw Unsupported(
+      "mhlo.sharding with manual devices is not supported; export with Shardy, which writes sdy.manual_computation");
+}
 
 }  // namespace
 
 ShardingConstraint of_rank(const ShardingConstraint& constraint, const TensorType& type) {
   const Sharding& sharding = constraint.sharding();
-  require(sharding.rank() == type.rank() || (sharding.rank() == 0 && sharding.mesh().size() == 1), "the sharding {} has {} dimensions, but {} has rank {}",
-          constraint.spec(), sharding.rank(), type, type.rank());
+  require(sharding.rank() == type.rank() || (sharding.rank() == 0 && sharding.mesh().size() == 1),
+          "the sharding {} has {} dimensions, but {} has rank {}", constraint.spec(), sharding.rank(), type,
+          type.rank());
   return constraint.fitted(type);
 }
 
@@ -93,7 +102,8 @@ std::optional<ShardingConstraint> Annotations::read_hlo(Scanner& in, int64_t ran
     std::vector<std::string> extra;
     if (in.accept("last_tile_dim_replicate")) extra = {"replicated"};
     if (in.accept("last_tile_dims=")) in.each("{", "}", [&] { extra.push_back(in.word()); });
-    if (std::ssize(tiles) != rank + std::ssize(extra)) in.fail(fmt::format("the tiles do not fit an array of rank {}", rank));
+    if (std::ssize(tiles) != rank + std::ssize(extra))
+      in.fail(fmt::format("the tiles do not fit an array of rank {}", rank));
     std::vector<DimSharding> dims(rank);
     Axes unreduced;
     for (int64_t d = 0; d < std::ssize(tiles); ++d) {
@@ -113,10 +123,12 @@ std::optional<ShardingConstraint> Annotations::read_hlo(Scanner& in, int64_t ran
   return sharding;
 }
 
-std::vector<std::optional<ShardingConstraint>> Annotations::shardings(const Attributes& attributes, const Types& types) const {
+std::vector<std::optional<ShardingConstraint>> Annotations::shardings(const Attributes& attributes,
+                                                                      const Types& types) const {
   std::vector<std::optional<ShardingConstraint>> found;
   if (attributes.raw("sdy.sharding")) {
-    for (const ShardingConstraint& constraint : read_all(attributes.required({"sdy.sharding"}))) found.emplace_back(constraint);
+    for (const ShardingConstraint& constraint : read_all(attributes.required({"sdy.sharding"})))
+      found.emplace_back(constraint);
   } else if (const auto text = attributes.string("mhlo.sharding"); text && !text->empty()) {
     Scanner in(*text, "mhlo.sharding");
     in.expect("{");
@@ -128,7 +140,8 @@ std::vector<std::optional<ShardingConstraint>> Annotations::shardings(const Attr
       in.accept(",");
     }
   } else if (attributes.raw("xla.sdy.sharding")) {
-    throw Unsupported("xla.sdy.sharding is Shardy's form for a round trip through HLO; export before that, with sdy.sharding");
+    throw Unsupported(
+        "xla.sdy.sharding is Shardy's form for a round trip through HLO; export before that, with sdy.sharding");
   } else {
     found.resize(types.size());
   }
@@ -145,7 +158,8 @@ std::vector<Placement> Annotations::placements(const Attributes& attributes, con
   const std::string layout = attributes.string("mhlo.layout_mode").value_or("default");
   common.auto_layout = layout == "auto";
   if (layout != "auto" && layout != "default") common.layout = Layout::parse(layout);
-  if (const auto kind = attributes.string("mhlo.memory_kind"); kind && !kind->empty()) common.memory_kind = parse_memory_kind(*kind);
+  if (const auto kind = attributes.string("mhlo.memory_kind"); kind && !kind->empty())
+    common.memory_kind = parse_memory_kind(*kind);
   if (attributes.after({"tf.aliasing_output"})) common.aliases = attributes.integer({"tf.aliasing_output"});
   return mapped(shardings(attributes, types), [&](const std::optional<ShardingConstraint>& sharding) {
     Placement placement = common;

@@ -23,7 +23,9 @@ Values compare(const Use& use) {
 
 Values slice_op(const Use& use) {
   const Attributes& given = use.attributes;
-  if (!given.is_custom()) return {slice(use[0], given.integers({"start_indices"}), given.integers({"limit_indices"}), given.integers({"strides"}))};
+  if (!given.is_custom())
+    return {slice(use[0], given.integers({"start_indices"}), given.integers({"limit_indices"}),
+                  given.integers({"strides"}))};
   std::array<Dims, 3> bounds;
   Scanner in = given.header();
   in.each("[", "]", [&] {
@@ -50,14 +52,16 @@ Values dot_general_op(const Use& use) {
     in->expect("x");
     return std::pair(left, in->numbers());
   };
-  const auto [lhs_summed, rhs_summed] = pair("contracting_dims", "lhs_contracting_dimensions", "rhs_contracting_dimensions");
+  const auto [lhs_summed, rhs_summed] =
+      pair("contracting_dims", "lhs_contracting_dimensions", "rhs_contracting_dimensions");
   const auto [lhs_batch, rhs_batch] = pair("batching_dims", "lhs_batching_dimensions", "rhs_batching_dimensions");
   return {dot_general(use[0], use[1], {lhs_summed, rhs_summed, lhs_batch, rhs_batch}, use.result().dtype())};
 }
 
 Values einsum_op(const Use& use) {
   const std::optional<std::string> equation = use.attributes.string("einsum_config");
-  return {einsum(equation ? *equation : use.attributes.required({"config"}).name(), mapped(use.operands, [&](const Value& x) { return convert(x, use.result().dtype()); }))};
+  return {einsum(equation ? *equation : use.attributes.required({"config"}).name(),
+                 mapped(use.operands, [&](const Value& x) { return convert(x, use.result().dtype()); }))};
 }
 
 Window window_of(const Attributes& given) {
@@ -72,7 +76,9 @@ Window window_of(const Attributes& given) {
 /// Reads `[b, 0, 1, f]`, in which `letters` are the roles that come before the spatial ones.
 Dims read_roles(Scanner& in, std::string_view letters) {
   Dims roles;
-  in.each("[", "]", [&] { roles.push_back(in.at_digit() ? std::min(in.number(), limits::rank) + 2 : index_of(letters, in.word()[0])); });
+  in.each("[", "]", [&] {
+    roles.push_back(in.at_digit() ? std::min(in.number(), limits::rank) + 2 : index_of(letters, in.word()[0]));
+  });
   return mapped(sequence(std::ssize(roles)), [&](int64_t role) { return index_of(roles, role); });
 }
 
@@ -80,7 +86,11 @@ Values convolution_op(const Use& use) {
   const Attributes& given = use.attributes;
   Scanner in = given.required({"dimension_numbers", "dim_numbers"});
   if (in.accept("conv")) in.expect("<");
-  ConvolutionOptions options{window_of(given), {}, given.integer({"feature_group_count"}, 1), given.integer({"batch_group_count"}, 1), use.result().dtype()};
+  ConvolutionOptions options{window_of(given),
+                             {},
+                             given.integer({"feature_group_count"}, 1),
+                             given.integer({"batch_group_count"}, 1),
+                             use.result().dtype()};
   options.dims.input = read_roles(in, "bf");
   in.expect("x");
   options.dims.filter = read_roles(in, "oi");
@@ -97,49 +107,59 @@ Values convolution_op(const Use& use) {
 /// A combiner may have wider types than its inputs, which are then converted first.
 Values promoted(const Use& use, Values values, unsigned region = 0) {
   const Types types = use.region_parameters(region);
-  for (std::size_t n = 0; n < std::min(values.size(), types.size()); ++n) values[n] = convert(values[n], types[n].dtype());
+  for (std::size_t n = 0; n < std::min(values.size(), types.size()); ++n)
+    values[n] = convert(values[n], types[n].dtype());
   return values;
 }
 
 Values reduce_op(const Use& use) {
   const std::size_t count = use.operands.size() / 2;
   const Dims dims = dimensions(use, {"dimensions"});
-  if (use.op->getNumRegions() > 0) return reduce_with(promoted(use, use.range(0, count)), promoted(use, use.from(count)), dims, use.region(0));
+  if (use.op->getNumRegions() > 0)
+    return reduce_with(promoted(use, use.range(0, count)), promoted(use, use.from(count)), dims, use.region(0));
   Scanner in = use.attributes.header();
   while (!in.accept("applies")) in.take(1);
   const std::string name = in.word("_.");
   const std::optional<Fn> fn = find_fn(name);
   if (!fn) use.refuse(fmt::format("it applies {}, which is not an elementwise op", name));
-  return reduce_with(use.range(0, count), use.from(count), dims, [&](const Values& pair) { return Values{emit(Elementwise{*fn}, pair)}; });
+  return reduce_with(use.range(0, count), use.from(count), dims,
+                     [&](const Values& pair) { return Values{emit(Elementwise{*fn}, pair)}; });
 }
 
 Values reduce_window_op(const Use& use) {
   const std::size_t count = use.operands.size() / 2;
-  return reduce_window(promoted(use, use.range(0, count)), promoted(use, use.from(count)), use.attributes.integers({"window_dimensions"}), window_of(use.attributes), use.region(0));
+  return reduce_window(promoted(use, use.range(0, count)), promoted(use, use.from(count)),
+                       use.attributes.integers({"window_dimensions"}), window_of(use.attributes), use.region(0));
 }
 
 IndexingDims indexing_of(const Attributes& given, const std::array<std::string_view, 5>& keys) {
-  return {given.integers({keys[0]}), given.integers({keys[1]}), given.integers({keys[2]}), given.integers({keys[3]}), given.integers({keys[4]}), given.integer({"index_vector_dim"}, 0)};
+  return {given.integers({keys[0]}), given.integers({keys[1]}), given.integers({keys[2]}),
+          given.integers({keys[3]}), given.integers({keys[4]}), given.integer({"index_vector_dim"}, 0)};
 }
 
 Values scatter_op(const Use& use) {
   const std::size_t count = use.operands.size() / 2;
-  return scatter(promoted(use, use.range(0, count)), use[count], promoted(use, use.from(count + 1)), indexing_of(use.attributes, scatter_keys), use.region(0));
+  return scatter(promoted(use, use.range(0, count)), use[count], promoted(use, use.from(count + 1)),
+                 indexing_of(use.attributes, scatter_keys), use.region(0));
 }
 
 Values index_select(const Use& use) {
   const int64_t dim = wrapped(use.attributes.integer({"dim"}), use[0]);
   const int64_t batch = use.attributes.integer({"batch_dims"});
-  require(batch >= 0 && batch <= std::min(dim, use[1].rank()), "torch_index_select of {} cannot have {} batch dimensions", use[0].type(), batch);
+  require(batch >= 0 && batch <= std::min(dim, use[1].rank()),
+          "torch_index_select of {} cannot have {} batch dimensions", use[0].type(), batch);
   Dims sizes = use[0].shape();
   for (const int64_t d : joined(sequence(batch), {dim})) sizes[d] = 1;
-  const Dims windows = joined(sequence(dim - batch, batch), sequence(use[0].rank() - dim - 1, dim + use[1].rank() - batch));
+  const Dims windows =
+      joined(sequence(dim - batch, batch), sequence(use[0].rank() - dim - 1, dim + use[1].rank() - batch));
   return {gather(use[0], use[1], {windows, {dim}, sequence(batch), sequence(batch), {dim}, use[1].rank()}, sizes)};
 }
 
 Values reduce_precision_op(const Use& use) {
   std::optional<Scanner> format = use.attributes.after({"format"});
-  if (!format) return {reduce_precision(use[0], use.attributes.integer({"exponent_bits"}), use.attributes.integer({"mantissa_bits"}))};
+  if (!format)
+    return {
+        reduce_precision(use[0], use.attributes.integer({"exponent_bits"}), use.attributes.integer({"mantissa_bits"}))};
   format->expect("e");
   const int64_t exponent = format->number();
   format->expect("m");
@@ -147,7 +167,9 @@ Values reduce_precision_op(const Use& use) {
 }
 
 Values random_bits_op(const Use& use) {
-  const auto [state, bits] = random_bits(use[0], use.result(1), use.attributes.mentions("THREE_FRY") ? RandomAlgorithm::threefry : RandomAlgorithm::philox);
+  const auto [state, bits] =
+      random_bits(use[0], use.result(1),
+                  use.attributes.mentions("THREE_FRY") ? RandomAlgorithm::threefry : RandomAlgorithm::philox);
   return {state, bits};
 }
 
@@ -155,14 +177,17 @@ Values random_bits_op(const Use& use) {
 Values rng(const Use& use) {
   const TensorType& type = use.result();
   const auto draw = [&] {
-    const Value seed = use.builder.constant(std::vector<std::uint64_t>{use.builder.draft().program.graph.types.size(), 0});
+    const Value seed =
+        use.builder.constant(std::vector<std::uint64_t>{use.builder.draft().program.graph.types.size(), 0});
     return random_bits(seed, type.with_dtype(u64)).bits;
   };
   const auto uniform = [&] { return convert(draw() >> 11, f64) * 0x1p-53; };
-  if (!is_float(type.dtype())) return {convert(convert(use[0], u64) + draw() % (convert(use[1], u64) - convert(use[0], u64)), type.dtype())};
+  if (!is_float(type.dtype()))
+    return {convert(convert(use[0], u64) + draw() % (convert(use[1], u64) - convert(use[0], u64)), type.dtype())};
   const Value first = convert(use[0], f64);
   const Value second = convert(use[1], f64);
-  if (!use.attributes.mentions("NORMAL")) return {minimum(convert(first + (second - first) * uniform(), type.dtype()), next_after(use[1], use[0]))};
+  if (!use.attributes.mentions("NORMAL"))
+    return {minimum(convert(first + (second - first) * uniform(), type.dtype()), next_after(use[1], use[0]))};
   const Value radius = sqrt(-2 * log1p(-uniform()));
   return {convert(first + second * radius * cos(2 * std::numbers::pi * uniform()), type.dtype())};
 }
@@ -170,11 +195,15 @@ Values rng(const Use& use) {
 /// What the three batch_norm ops share.
 struct BatchNorm {
   explicit BatchNorm(const Use& use)
-      : x(use[0]), feature(wrapped(use.attributes.integer({"feature_index"}), x)), others(other_dims(x.rank(), {feature})),
+      : x(use[0]),
+        feature(wrapped(use.attributes.integer({"feature_index"}), x)),
+        others(other_dims(x.rank(), {feature})),
         epsilon(use.attributes.required({"epsilon"}).number<double>()) {}
 
   Value spread(const Value& each) const { return broadcast_in_dim(each, x.shape(), {feature}); }
-  Value normalized(const Value& centre, const Value& variance) const { return (x - spread(centre)) / spread(sqrt(variance + epsilon)); }
+  Value normalized(const Value& centre, const Value& variance) const {
+    return (x - spread(centre)) / spread(sqrt(variance + epsilon));
+  }
 
   Value x;
   int64_t feature;
@@ -198,17 +227,25 @@ Values batch_norm_grad(const Use& use) {
   const BatchNorm norm(use);
   const Value normalized = norm.normalized(use[2], use[3]);
   const Value& incoming = use[4];
-  const Value projected = incoming - norm.spread(mean(incoming, norm.others)) - normalized * norm.spread(mean(incoming * normalized, norm.others));
-  return {projected * norm.spread(use[1] / sqrt(use[3] + norm.epsilon)), sum(incoming * normalized, norm.others), sum(incoming, norm.others)};
+  const Value projected = incoming - norm.spread(mean(incoming, norm.others)) -
+                          normalized * norm.spread(mean(incoming * normalized, norm.others));
+  return {projected * norm.spread(use[1] / sqrt(use[3] + norm.epsilon)), sum(incoming * normalized, norm.others),
+          sum(incoming, norm.others)};
 }
 
 template <Value (*Function)(const Value&)>
-Values unary(const Use& use) { return {Function(use[0])}; }
+Values unary(const Use& use) {
+  return {Function(use[0])};
+}
 
 template <Value (*Function)(const Value&, const Value&)>
-Values binary(const Use& use) { return {Function(use[0], use[1])}; }
+Values binary(const Use& use) {
+  return {Function(use[0], use[1])};
+}
 
-Values needs_static_shapes(const Use& use) { use.refuse("shapes must be static; run StableHLO's shape refinement first"); }
+Values needs_static_shapes(const Use& use) {
+  use.refuse("shapes must be static; run StableHLO's shape refinement first");
+}
 Values needs_custom_call(const Use& use) { use.refuse("write it as a custom call and give the kernel when loading"); }
 Values needs_integers(const Use& use) { use.refuse("use integer tensors and multiply by the scale"); }
 
@@ -220,9 +257,16 @@ const Converters& array_converters() {
       {"stablehlo.constant", constant},
       {"chlo.constant", constant},
       {"sdy.constant", constant},
-      {"stablehlo.iota", [](U use) -> Values { return {use.builder.iota(use.result(), use.attributes.integer({"iota_dimension", "dim"}))}; }},
+      {"stablehlo.iota",
+       [](U use) -> Values {
+         return {use.builder.iota(use.result(), use.attributes.integer({"iota_dimension", "dim"}))};
+       }},
       {"stablehlo.compare", compare},
-      {"stablehlo.select", [](U use) -> Values { return {emit(Elementwise{Fn::select}, {use[0].rank() == 0 ? broadcast(use[0], use[1].shape()) : use[0], use[1], use[2]})}; }},
+      {"stablehlo.select",
+       [](U use) -> Values {
+         return {emit(Elementwise{Fn::select},
+                      {use[0].rank() == 0 ? broadcast(use[0], use[1].shape()) : use[0], use[1], use[2]})};
+       }},
       {"stablehlo.clamp", [](U use) -> Values { return {clamp(use[1], use[0], use[2])}; }},
       {"stablehlo.convert", [](U use) -> Values { return {convert(use[0], use.result().dtype())}; }},
       {"stablehlo.bitcast_convert", [](U use) -> Values { return {bitcast(use[0], use.result().dtype())}; }},
@@ -241,24 +285,50 @@ const Converters& array_converters() {
       {"chlo.is_inf", [](U use) -> Values { return {equal(abs(use[0]), HUGE_VAL)}; }},
       {"chlo.is_pos_inf", [](U use) -> Values { return {equal(use[0], HUGE_VAL)}; }},
       {"chlo.is_neg_inf", [](U use) -> Values { return {equal(use[0], -HUGE_VAL)}; }},
-      {"chlo.top_k", [](U use) -> Values { const TopK top = top_k(use[0], use.attributes.integer({"k"})); return {top.values, top.indices}; }},
+      {"chlo.top_k",
+       [](U use) -> Values {
+         const TopK top = top_k(use[0], use.attributes.integer({"k"}));
+         return {top.values, top.indices};
+       }},
 
       {"stablehlo.reshape", [](U use) -> Values { return {reshape(use[0], use.result().shape())}; }},
-      {"stablehlo.broadcast", [](U use) -> Values { return {broadcast(use[0], joined(use.attributes.integers({"broadcast_sizes", "sizes"}), use[0].shape()))}; }},
-      {"stablehlo.broadcast_in_dim", [](U use) -> Values { return {broadcast_in_dim(use[0], use.result().shape(), use.attributes.integers({"broadcast_dimensions", "dims"}))}; }},
-      {"stablehlo.transpose", [](U use) -> Values { return {transpose(use[0], use.attributes.integers({"permutation", "dims"}))}; }},
+      {"stablehlo.broadcast",
+       [](U use) -> Values {
+         return {broadcast(use[0], joined(use.attributes.integers({"broadcast_sizes", "sizes"}), use[0].shape()))};
+       }},
+      {"stablehlo.broadcast_in_dim",
+       [](U use) -> Values {
+         return {
+             broadcast_in_dim(use[0], use.result().shape(), use.attributes.integers({"broadcast_dimensions", "dims"}))};
+       }},
+      {"stablehlo.transpose",
+       [](U use) -> Values { return {transpose(use[0], use.attributes.integers({"permutation", "dims"}))}; }},
       {"stablehlo.reverse", [](U use) -> Values { return {reverse(use[0], dimensions(use, {"dimensions", "dims"}))}; }},
       {"stablehlo.slice", slice_op},
-      {"stablehlo.pad", [](U use) -> Values {
+      {"stablehlo.pad",
+       [](U use) -> Values {
          const Attributes& given = use.attributes;
-         return {pad(use[0], use[1], given.integers({"edge_padding_low", "low"}), given.integers({"edge_padding_high", "high"}), given.integers({"interior_padding", "interior"}))};
+         return {pad(use[0], use[1], given.integers({"edge_padding_low", "low"}),
+                     given.integers({"edge_padding_high", "high"}), given.integers({"interior_padding", "interior"}))};
        }},
-      {"stablehlo.concatenate", [](U use) -> Values { return {concatenate(use.operands, use.attributes.integer({"dimension", "dim"}))}; }},
-      {"stablehlo.get_dimension_size", [](U use) -> Values { return {use.builder.full(i32, use[0].extent(use.attributes.integer({"dimension", "dim"})))}; }},
+      {"stablehlo.concatenate",
+       [](U use) -> Values { return {concatenate(use.operands, use.attributes.integer({"dimension", "dim"}))}; }},
+      {"stablehlo.get_dimension_size",
+       [](U use) -> Values {
+         return {use.builder.full(i32, use[0].extent(use.attributes.integer({"dimension", "dim"})))};
+       }},
 
-      {"stablehlo.dynamic_slice", [](U use) -> Values { return {dynamic_slice(use[0], use.from(1), use.attributes.integers({"slice_sizes", "sizes"}))}; }},
-      {"stablehlo.dynamic_update_slice", [](U use) -> Values { return {dynamic_update_slice(use[0], use[1], use.from(2))}; }},
-      {"stablehlo.gather", [](U use) -> Values { return {gather(use[0], use[1], indexing_of(use.attributes, gather_keys), use.attributes.integers({"slice_sizes"}))}; }},
+      {"stablehlo.dynamic_slice",
+       [](U use) -> Values {
+         return {dynamic_slice(use[0], use.from(1), use.attributes.integers({"slice_sizes", "sizes"}))};
+       }},
+      {"stablehlo.dynamic_update_slice",
+       [](U use) -> Values { return {dynamic_update_slice(use[0], use[1], use.from(2))}; }},
+      {"stablehlo.gather",
+       [](U use) -> Values {
+         return {gather(use[0], use[1], indexing_of(use.attributes, gather_keys),
+                        use.attributes.integers({"slice_sizes"}))};
+       }},
       {"stablehlo.scatter", scatter_op},
       {"stablehlo.torch_index_select", index_select},
 
@@ -269,10 +339,13 @@ const Converters& array_converters() {
       {"stablehlo.convolution", convolution_op},
       {"stablehlo.reduce", reduce_op},
       {"stablehlo.reduce_window", reduce_window_op},
-      {"stablehlo.select_and_scatter", [](U use) -> Values {
-         return {select_and_scatter(use[0], use[1], use[2], use.attributes.integers({"window_dimensions"}), window_of(use.attributes), use.region(0), use.region(1))};
+      {"stablehlo.select_and_scatter",
+       [](U use) -> Values {
+         return {select_and_scatter(use[0], use[1], use[2], use.attributes.integers({"window_dimensions"}),
+                                    window_of(use.attributes), use.region(0), use.region(1))};
        }},
-      {"stablehlo.sort", [](U use) { return sort(use.operands, use.attributes.integer({"dimension"}, -1), use.region(0)); }},
+      {"stablehlo.sort",
+       [](U use) { return sort(use.operands, use.attributes.integer({"dimension"}, -1), use.region(0)); }},
       {"stablehlo.map", [](U use) { return apply_to_arrays(use.region(0), joined({use[0]}, use.from(1))); }},
       {"stablehlo.batch_norm_inference", batch_norm_inference},
       {"stablehlo.batch_norm_training", batch_norm_training},

@@ -18,14 +18,16 @@ std::string printed(const T& thing) {
 bool is_word_character(char c) { return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_' || c == '.'; }
 
 DType element_type(mlir::Type type) {
-  if (type.isF16() || type.isBF16() || type.isF32() || type.isF64()) return type.isF16() ? f16 : type.isBF16() ? bf16 : type.isF32() ? f32 : f64;
+  if (type.isF16() || type.isBF16() || type.isF32() || type.isF64())
+    return type.isF16() ? f16 : type.isBF16() ? bf16 : type.isF32() ? f32 : f64;
   if (type.isInteger(1)) return i1;
   for (const int bits : {8, 16, 32, 64}) {
     if (type.isInteger(bits)) return type.isUnsignedInteger() ? unsigned_of_width(bits) : signed_of_width(bits);
   }
   const char* advice = mlir::isa<mlir::ComplexType>(type) ? "keep the real and imaginary parts in two arrays"
-                       : type.isIntOrFloat()              ? "convert to a type of 8 bits or more, or a float of 16 or more, before exporting"
-                                                          : "for quantized data, use integers and multiply by the scale";
+                       : type.isIntOrFloat()
+                           ? "convert to a type of 8 bits or more, or a float of 16 or more, before exporting"
+                           : "for quantized data, use integers and multiply by the scale";
   throw Unsupported("the element type {} is not supported; {}", printed(type), advice);
 }
 
@@ -52,15 +54,18 @@ void Attributes::add(const std::string& key, mlir::Attribute value) {
   std::string text;
   if (const auto opaque = mlir::dyn_cast<mlir::OpaqueAttr>(value)) {
     text = opaque.getAttrData();
-  } else if (const auto integer = mlir::dyn_cast<mlir::IntegerAttr>(value); integer && integer.getValue().getBitWidth() <= 64) {
-    text = fmt::to_string(mlir::isa<mlir::BoolAttr>(value) ? static_cast<int64_t>(integer.getValue().getZExtValue()) : integer.getValue().getSExtValue());
+  } else if (const auto integer = mlir::dyn_cast<mlir::IntegerAttr>(value);
+             integer && integer.getValue().getBitWidth() <= 64) {
+    text = fmt::to_string(mlir::isa<mlir::BoolAttr>(value) ? static_cast<int64_t>(integer.getValue().getZExtValue())
+                                                           : integer.getValue().getSExtValue());
   } else if (const auto real = mlir::dyn_cast<mlir::FloatAttr>(value)) {
     text = fmt::to_string(real.getValueAsDouble());
   } else if (const auto array = mlir::dyn_cast<mlir::DenseI64ArrayAttr>(value)) {
     text = list(array.asArrayRef().vec());
   } else if (const auto flags = mlir::dyn_cast<mlir::DenseBoolArrayAttr>(value)) {
     text = list(Dims(flags.asArrayRef().begin(), flags.asArrayRef().end()));
-  } else if (const auto table = mlir::dyn_cast<mlir::DenseIntElementsAttr>(value); table && key != "value" && table.size() <= longest_list) {
+  } else if (const auto table = mlir::dyn_cast<mlir::DenseIntElementsAttr>(value);
+             table && key != "value" && table.size() <= longest_list) {
     Dims entries;
     for (const llvm::APInt& entry : table) entries.push_back(entry.sextOrTrunc(64).getSExtValue());
     text = list(entries);
@@ -103,7 +108,8 @@ mlir::Attribute Attributes::raw(const std::string& key) const {
 }
 
 std::optional<std::string> Attributes::string(const std::string& key) const {
-  if (const auto symbol = mlir::dyn_cast_if_present<mlir::SymbolRefAttr>(raw(key))) return symbol.getLeafReference().str();
+  if (const auto symbol = mlir::dyn_cast_if_present<mlir::SymbolRefAttr>(raw(key)))
+    return symbol.getLeafReference().str();
   const auto text = mlir::dyn_cast_if_present<mlir::StringAttr>(raw(key));
   return text ? std::optional(text.str()) : std::nullopt;
 }
@@ -125,7 +131,9 @@ Dims Attributes::integers(Keys keys) const {
 TensorType tensor_type(mlir::Type type) {
   const auto tensor = mlir::dyn_cast<mlir::TensorType>(type);
   if (!tensor) throw Unsupported("expected a tensor, not {}", printed(type));
-  if (!tensor.hasStaticShape()) throw Unsupported("{} has a dynamic shape; export the program with static shapes, once for each size", printed(type));
+  if (!tensor.hasStaticShape())
+    throw Unsupported("{} has a dynamic shape; export the program with static shapes, once for each size",
+                      printed(type));
   return {element_type(tensor.getElementType()), tensor.getShape().vec()};
 }
 
@@ -141,8 +149,10 @@ Types flat_types(mlir::Type type) {
 Constant constant_of(mlir::Attribute attribute) {
   if (const auto resource = mlir::dyn_cast_if_present<mlir::DenseResourceElementsAttr>(attribute)) {
     const mlir::AsmResourceBlob* blob = resource.getRawHandle().getBlob();
-    require(blob != nullptr, "the constant's data was left out when the program was printed; print it with large constants kept");
-    return {tensor_type(resource.getType()), std::make_shared<const std::string>(blob->getData().data(), blob->getData().size())};
+    require(blob != nullptr,
+            "the constant's data was left out when the program was printed; print it with large constants kept");
+    return {tensor_type(resource.getType()),
+            std::make_shared<const std::string>(blob->getData().data(), blob->getData().size())};
   }
   const auto dense = mlir::dyn_cast_if_present<mlir::DenseIntOrFPElementsAttr>(attribute);
   require(static_cast<bool>(dense), "constant needs a value of the form dense<...>");

@@ -26,27 +26,43 @@ public:
   OpParser(OpAsmParser& in, mlir::OperationState& op) : in_(in), op_(op), name_(op.name.stripDialect()) {}
 
   ParseResult parse() {
-    const ParseResult result = name_ == "constant" ? constant() : name_ == "while" ? loop() : name_ == "return" ? terminator() : usual();
+    const ParseResult result = name_ == "constant" ? constant()
+                               : name_ == "while"  ? loop()
+                               : name_ == "return" ? terminator()
+                                                   : usual();
     op_.addAttribute(header_attribute, in_.getBuilder().getStringAttr(header_));
     return result;
   }
 
 private:
   char next() const { return *in_.getCurrentLocation().getPointer(); }
-  bool next_is(llvm::StringRef word) const { return std::strncmp(in_.getCurrentLocation().getPointer(), word.data(), word.size()) == 0; }
+  bool next_is(llvm::StringRef word) const {
+    return std::strncmp(in_.getCurrentLocation().getPointer(), word.data(), word.size()) == 0;
+  }
 
   ParseResult punctuation() {
     using Accept = ParseResult (mlir::AsmParser::*)();
-    static constexpr std::array<std::pair<std::string_view, Accept>, 14> tokens{{
-        {"(", &OpAsmParser::parseOptionalLParen}, {")", &OpAsmParser::parseOptionalRParen}, {"[", &OpAsmParser::parseOptionalLSquare},
-        {"]", &OpAsmParser::parseOptionalRSquare}, {"{", &OpAsmParser::parseOptionalLBrace}, {"}", &OpAsmParser::parseOptionalRBrace},
-        {"<", &OpAsmParser::parseOptionalLess}, {">", &OpAsmParser::parseOptionalGreater}, {",", &OpAsmParser::parseOptionalComma},
-        {":", &OpAsmParser::parseOptionalColon}, {"=", &OpAsmParser::parseOptionalEqual}, {"?", &OpAsmParser::parseOptionalQuestion},
-        {"->", &OpAsmParser::parseOptionalArrow}, {"*", &OpAsmParser::parseOptionalStar}}};
+    static constexpr std::array<std::pair<std::string_view, Accept>, 14> tokens{
+        {{"(", &OpAsmParser::parseOptionalLParen},
+         {")", &OpAsmParser::parseOptionalRParen},
+         {"[", &OpAsmParser::parseOptionalLSquare},
+         {"]", &OpAsmParser::parseOptionalRSquare},
+         {"{", &OpAsmParser::parseOptionalLBrace},
+         {"}", &OpAsmParser::parseOptionalRBrace},
+         {"<", &OpAsmParser::parseOptionalLess},
+         {">", &OpAsmParser::parseOptionalGreater},
+         {",", &OpAsmParser::parseOptionalComma},
+         {":", &OpAsmParser::parseOptionalColon},
+         {"=", &OpAsmParser::parseOptionalEqual},
+         {"?", &OpAsmParser::parseOptionalQuestion},
+         {"->", &OpAsmParser::parseOptionalArrow},
+         {"*", &OpAsmParser::parseOptionalStar}}};
     for (const auto& [spelling, accept] : tokens) {
       if (mlir::failed((in_.*accept)())) continue;
       header_ += spelling;
-      if (spelling.size() == 1) depth_ += (contains(std::string_view("([{<"), spelling[0]) ? 1 : 0) - (contains(std::string_view(")]}>"), spelling[0]) ? 1 : 0);
+      if (spelling.size() == 1)
+        depth_ += (contains(std::string_view("([{<"), spelling[0]) ? 1 : 0) -
+                  (contains(std::string_view(")]}>"), spelling[0]) ? 1 : 0);
       return success();
     }
     return in_.emitError(in_.getCurrentLocation(), "expected operands, attributes or ':' and types");
@@ -87,14 +103,17 @@ private:
 
   ParseResult usual() {
     const bool has_block = name_ == "manual_computation" || name_ == "named_computation";
-    if (name_ == "mesh") return failure(tokens([&] { return header_.ends_with('>'); }) || in_.parseOptionalAttrDict(op_.attributes));
+    if (name_ == "mesh")
+      return failure(tokens([&] { return header_.ends_with('>'); }) || in_.parseOptionalAttrDict(op_.attributes));
     const auto ends = [&] {
       if (has_block && next() == '(' && contains(header_, ')')) return true;
       return next() == ':' || (next() == '{' && !after_equals() && !next_is("{\"") && !next_is("{}"));
     };
     if (tokens(ends)) return failure();
     if (llvm::SmallVector<OpAsmParser::Argument> arguments; has_block) {
-      if (in_.parseArgumentList(arguments, OpAsmParser::Delimiter::Paren, /*allowType=*/true) || in_.parseRegion(*op_.addRegion(), arguments)) return failure();
+      if (in_.parseArgumentList(arguments, OpAsmParser::Delimiter::Paren, /*allowType=*/true) ||
+          in_.parseRegion(*op_.addRegion(), arguments))
+        return failure();
     }
     if (in_.parseOptionalAttrDict(op_.attributes)) return failure();
     if (name_ == "reduce") {  // It is written input, initial value, input, initial value, ...
@@ -131,7 +150,9 @@ private:
     llvm::SmallVector<OpAsmParser::Argument> right;
     if (in_.parseKeyword("reducer")) return failure();
     while (succeeded(in_.parseOptionalLParen())) {
-      if (in_.parseArgument(left.emplace_back(), true) || in_.parseComma() || in_.parseArgument(right.emplace_back(), true) || in_.parseRParen()) return failure();
+      if (in_.parseArgument(left.emplace_back(), true) || in_.parseComma() ||
+          in_.parseArgument(right.emplace_back(), true) || in_.parseRParen())
+        return failure();
     }
     left.append(right);
     return in_.parseRegion(*op_.addRegion(), left);
@@ -139,7 +160,8 @@ private:
 
   ParseResult constant() {
     mlir::TypedAttr value;
-    if (in_.parseOptionalAttrDict(op_.attributes) || in_.parseAttribute(value, "value", op_.attributes)) return failure();
+    if (in_.parseOptionalAttrDict(op_.attributes) || in_.parseAttribute(value, "value", op_.attributes))
+      return failure();
     op_.addTypes(value.getType());
     return success();
   }
@@ -147,17 +169,20 @@ private:
   ParseResult loop() {
     llvm::SmallVector<OpAsmParser::Argument> state;
     llvm::SmallVector<OpAsmParser::UnresolvedOperand> initial;
-    if (in_.parseAssignmentList(state, initial) || in_.parseOptionalColonTypeList(op_.types) || in_.resolveOperands(initial, op_.types, in_.getNameLoc(), op_.operands))
+    if (in_.parseAssignmentList(state, initial) || in_.parseOptionalColonTypeList(op_.types) ||
+        in_.resolveOperands(initial, op_.types, in_.getNameLoc(), op_.operands))
       return failure();
     for (std::size_t n = 0; n < state.size(); ++n) state[n].type = op_.types[n];
-    return failure(in_.parseOptionalAttrDictWithKeyword(op_.attributes) || in_.parseKeyword("cond") || in_.parseRegion(*op_.addRegion(), state) || in_.parseKeyword("do") ||
+    return failure(in_.parseOptionalAttrDictWithKeyword(op_.attributes) || in_.parseKeyword("cond") ||
+                   in_.parseRegion(*op_.addRegion(), state) || in_.parseKeyword("do") ||
                    in_.parseRegion(*op_.addRegion(), state));
   }
 
   ParseResult terminator() {
     llvm::SmallVector<mlir::Type> given;
     llvm::SmallVector<OpAsmParser::UnresolvedOperand> returned;
-    return failure(in_.parseOperandList(returned) || in_.parseOptionalAttrDict(op_.attributes) || in_.parseOptionalColonTypeList(given) ||
+    return failure(in_.parseOperandList(returned) || in_.parseOptionalAttrDict(op_.attributes) ||
+                   in_.parseOptionalColonTypeList(given) ||
                    in_.resolveOperands(returned, given, in_.getNameLoc(), op_.operands));
   }
 
@@ -182,7 +207,8 @@ public:
   }
 
   mlir::Attribute parseAttribute(mlir::DialectAsmParser& in, mlir::Type /*type*/) const override {
-    return mlir::OpaqueAttr::get(mlir::StringAttr::get(getContext(), getNamespace()), in.getFullSymbolSpec(), mlir::NoneType::get(getContext()));
+    return mlir::OpaqueAttr::get(mlir::StringAttr::get(getContext(), getNamespace()), in.getFullSymbolSpec(),
+                                 mlir::NoneType::get(getContext()));
   }
 };
 
@@ -194,7 +220,8 @@ void load_dialects(mlir::MLIRContext& context) {
   static constexpr std::array names{"stablehlo", "chlo", "sdy", "mhlo", "tessera"};
   static const std::array<mlir::SelfOwningTypeID, names.size()> ids;
   for (std::size_t n = 0; n < names.size(); ++n)
-    context.getOrLoadDialect(names[n], ids[n], [&] { return std::make_unique<TextualDialect>(names[n], &context, ids[n]); });
+    context.getOrLoadDialect(names[n], ids[n],
+                             [&] { return std::make_unique<TextualDialect>(names[n], &context, ids[n]); });
 }
 
 }  // namespace tessera::detail

@@ -8,7 +8,8 @@ namespace {
 Values while_op(const Use& use) {
   Draft& draft = use.builder.draft();
   std::vector<Region> regions;
-  for (const unsigned n : {0, 1}) regions.push_back(draft.region(types_of(use.operands), use.region(n), Draft::Scope::open));
+  for (const unsigned n : {0, 1})
+    regions.push_back(draft.region(types_of(use.operands), use.region(n), Draft::Scope::open));
   return draft.add(While{}, use.operands, std::move(regions));
 }
 
@@ -17,9 +18,12 @@ std::vector<Branch> branches(const Use& use, unsigned count) {
 }
 
 Values tuple_element(const Use& use) {
-  const int64_t index = use.attributes.is_custom() ? joined(use.attributes.header().numbers(), {-1})[0] : use.attributes.integer({"index"});
-  const auto tuple = use.op->getNumOperands() == 1 ? mlir::dyn_cast<mlir::TupleType>(use.op->getOperand(0).getType()) : nullptr;
-  require(tuple && index >= 0 && index < static_cast<int64_t>(tuple.size()), "get_tuple_element needs a tuple with an element {}", index);
+  const int64_t index = use.attributes.is_custom() ? joined(use.attributes.header().numbers(), {-1})[0]
+                                                   : use.attributes.integer({"index"});
+  const auto tuple =
+      use.op->getNumOperands() == 1 ? mlir::dyn_cast<mlir::TupleType>(use.op->getOperand(0).getType()) : nullptr;
+  require(tuple && index >= 0 && index < static_cast<int64_t>(tuple.size()),
+          "get_tuple_element needs a tuple with an element {}", index);
   std::size_t first = 0;
   for (int64_t n = 0; n < index; ++n) first += flat_types(tuple.getType(n)).size();
   return use.range(first, first + flat_types(tuple.getType(index)).size());
@@ -33,7 +37,8 @@ std::string call_target(const Use& use) {
 }
 
 Values sharding_call(const Use& use) {
-  const std::optional<ShardingConstraint> sharding = use.importer.annotations().shardings(use.attributes, {use[0].type()})[0];
+  const std::optional<ShardingConstraint> sharding =
+      use.importer.annotations().shardings(use.attributes, {use[0].type()})[0];
   if (!sharding) return {use[0]};
   std::vector<DimFreedom> freedom = sharding->freedom();
   const std::string config = use.attributes.string("backend_config").value_or("");
@@ -61,12 +66,16 @@ Values custom_call_op(const Use& use) {
   const Attributes& given = use.attributes;
   const std::string target = call_target(use);
   if (is_sharding_call(use)) return sharding_call(use);
-  if (target == "annotate_device_placement") return {place(use[0], parse_memory_kind(given.string("_xla_buffer_placement").value_or("")))};
+  if (target == "annotate_device_placement")
+    return {place(use[0], parse_memory_kind(given.string("_xla_buffer_placement").value_or("")))};
   if (target.starts_with("SPMD") || target.starts_with("xla.sdy.") || target == "LayoutConstraint")
-    use.refuse(fmt::format("@{} is internal to XLA; export with Shardy, and fix layouts on arguments and results", target));
-  CustomCallOptions options{.operand_layouts = layouts(given.raw("operand_layouts")), .result_layouts = layouts(given.raw("result_layouts")),
+    use.refuse(
+        fmt::format("@{} is internal to XLA; export with Shardy, and fix layouts on arguments and results", target));
+  CustomCallOptions options{.operand_layouts = layouts(given.raw("operand_layouts")),
+                            .result_layouts = layouts(given.raw("result_layouts")),
                             .has_side_effect = given.integer({"has_side_effect"}, 0) != 0};
-  if (const auto config = given.string("backend_config"); config && !config->empty()) options.attributes["backend_config"] = *config;
+  if (const auto config = given.string("backend_config"); config && !config->empty())
+    options.attributes["backend_config"] = *config;
   for (const char* key : {"backend_config", "mhlo.backend_config"}) {
     const auto entries = mlir::dyn_cast_if_present<mlir::DictionaryAttr>(given.raw(key));
     for (const mlir::NamedAttribute entry : entries ? entries.getValue() : llvm::ArrayRef<mlir::NamedAttribute>{}) {
@@ -106,7 +115,8 @@ Values named_computation(const Use& use) {
 }
 
 Values manual_op(const Use& use) {
-  ManualOptions options{sharding_list(use, "in_shardings", types_of(use.operands)), sharding_list(use, "out_shardings", use.results), Split{}};
+  ManualOptions options{sharding_list(use, "in_shardings", types_of(use.operands)),
+                        sharding_list(use, "out_shardings", use.results), Split{}};
   Scanner in = use.attributes.required({"manual_axes"});
   in.accept("manual_axes");
   in.each("{", "}", [&] { options.axes->names.push_back(in.name()); });
@@ -123,14 +133,18 @@ std::vector<Dims> groups_of(const Use& use, Collective::Kind kind) {
   const auto table = mlir::dyn_cast_if_present<mlir::DenseIntElementsAttr>(given.raw(key));
   require(table && table.getType().getRank() == 2, "{} must be a dense table of device numbers", key);
   const std::vector<const Manual*>& regions = use.builder.draft().manuals;
-  if (regions.empty() && use.importer.annotations().devices().size() > 1) use.refuse("it stands outside any sdy.manual_computation");
+  if (regions.empty() && use.importer.annotations().devices().size() > 1)
+    use.refuse("it stands outside any sdy.manual_computation");
   const Dims devices = regions.empty() ? Dims{0} : regions.back()->mesh.devices();
   const bool has_channel = given.integer({"handle"}, 0) > 0;
   const bool global = given.mentions("use_global_device_ids") || (has_channel && kind >= all_to_all);
   const bool between_partitions = !use.importer.has_replicas();
-  if (between_partitions && !has_channel) return mapped(devices, [&](int64_t device) { return kind == collective_permute ? Dims{device, device} : Dims{device}; });
+  if (between_partitions && !has_channel)
+    return mapped(devices,
+                  [&](int64_t device) { return kind == collective_permute ? Dims{device, device} : Dims{device}; });
   const Dims flat = given.integers({key});
-  if (kind != collective_permute && (flat.empty() || (between_partitions && !global))) return {sequence(std::ssize(devices))};
+  if (kind != collective_permute && (flat.empty() || (between_partitions && !global)))
+    return {sequence(std::ssize(devices))};
   std::vector<Dims> groups;
   const int64_t columns = table.getType().getDimSize(1);
   for (auto row = flat.begin(); row != flat.end(); row += columns) groups.emplace_back(row, row + columns);
@@ -138,7 +152,8 @@ std::vector<Dims> groups_of(const Use& use, Collective::Kind kind) {
 }
 
 Value reduce_by_gathering(const Use& use, const Collective& op, const Value& x) {
-  const Value all = emit(Collective{.kind = Collective::Kind::all_gather, .groups = op.groups, .concat_dim = 0}, {expand_dims(x, 0)});
+  const Value all =
+      emit(Collective{.kind = Collective::Kind::all_gather, .groups = op.groups, .concat_dim = 0}, {expand_dims(x, 0)});
   const Values scanned = use.builder.draft().add(Scan{}, {all}, {combiner_region({x}, use.region(0))});
   const Value total = reshape(slice_in_dim(scanned[0], 0, all.extent(0) - 1, all.extent(0)), x.shape());
   if (op.kind == Collective::Kind::all_reduce) return total;
@@ -150,10 +165,12 @@ Value reduce_by_gathering(const Use& use, const Collective& op, const Value& x) 
 template <Collective::Kind Kind>
 Values collective_op(const Use& use) {
   const Attributes& given = use.attributes;
-  Collective op{Kind, groups_of(use, Kind), given.integer({"split_dimension", "scatter_dimension"}, -1), given.integer({"concat_dimension", "all_gather_dim"}, -1)};
+  Collective op{Kind, groups_of(use, Kind), given.integer({"split_dimension", "scatter_dimension"}, -1),
+                given.integer({"concat_dimension", "all_gather_dim"}, -1)};
   if (use.builder.draft().manuals.empty() && Kind != Collective::Kind::collective_permute) return use.operands;
   return mapped(use.operands, [&](Value x) {
-    if (!op.reduces() || use.op->getNumRegions() == 0) return op.groups.empty() ? use.builder.full(x.type(), 0) : emit(op, {x});
+    if (!op.reduces() || use.op->getNumRegions() == 0)
+      return op.groups.empty() ? use.builder.full(x.type(), 0) : emit(op, {x});
     x = convert(x, joined(use.region_parameters(0), {x.type()})[0].dtype());
     const Region body = combiner_region({x}, use.region(0));
     const std::optional<Reduction> kind = use.builder.draft().program.graph.reduction_of(body);
@@ -165,7 +182,8 @@ Values collective_op(const Use& use) {
 template <bool OfReplica>
 Values device_id(const Use& use) {
   if (use.importer.has_replicas() != OfReplica) return {use.builder.full(u32, 0)};
-  if (use.builder.draft().manuals.empty() && use.importer.annotations().devices().size() > 1) use.refuse("it stands outside any sdy.manual_computation");
+  if (use.builder.draft().manuals.empty() && use.importer.annotations().devices().size() > 1)
+    use.refuse("it stands outside any sdy.manual_computation");
   return use.builder.draft().add(DeviceIndex{}, {});
 }
 
@@ -180,8 +198,12 @@ const Converters& program_converters() {
   using U = const Use&;
   using enum Collective::Kind;
   static const Converters converters{
-      {"func.call", [](U use) { return use.importer.inline_call(use.attributes.string("callee").value_or(""), use.operands); }},
-      {"stablehlo.composite", [](U use) { return use.importer.inline_call(use.attributes.string("decomposition").value_or(""), use.operands); }},
+      {"func.call",
+       [](U use) { return use.importer.inline_call(use.attributes.string("callee").value_or(""), use.operands); }},
+      {"stablehlo.composite",
+       [](U use) {
+         return use.importer.inline_call(use.attributes.string("decomposition").value_or(""), use.operands);
+       }},
       {"stablehlo.while", while_op},
       {"stablehlo.case", [](U use) { return switch_case(use[0], branches(use, use.op->getNumRegions())); }},
       {"stablehlo.if", [](U use) { return if_else(use[0], branches(use, 2)[0], branches(use, 2)[1]); }},
@@ -206,7 +228,10 @@ const Converters& program_converters() {
       {"sdy.collective_permute", constraint_op},
       {"sdy.sharded_to_unreduced", constraint_op},
       {"sdy.replicated_to_unreduced", constraint_op},
-      {"sdy.sharding_group", [](U use) { return use.builder.draft().add(ShardingGroup{use.attributes.integer({"group_id"})}, use.operands); }},
+      {"sdy.sharding_group",
+       [](U use) {
+         return use.builder.draft().add(ShardingGroup{use.attributes.integer({"group_id"})}, use.operands);
+       }},
       {"sdy.named_computation", named_computation},
       {"sdy.manual_computation", manual_op},
 

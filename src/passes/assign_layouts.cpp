@@ -12,7 +12,8 @@ void choose_layouts(Program& program) {
   std::unordered_map<Id, Layout> preferred;
   for (const Node& node : graph.body.nodes) {
     const auto* view = node.as<View>();
-    const std::optional<Dims> dims = view != nullptr ? permutation_of(view->map, graph.types[node.operands[0]].shape()) : std::nullopt;
+    const std::optional<Dims> dims =
+        view != nullptr ? permutation_of(view->map, graph.types[node.operands[0]].shape()) : std::nullopt;
     if (!dims) continue;
     const Dims minor_first = Layout::row_major(std::ssize(*dims)).minor_to_major();
     const bool of_parameter = contains(graph.body.parameters, node.operands[0]) && uses[node.operands[0]] == 1;
@@ -21,7 +22,8 @@ void choose_layouts(Program& program) {
       preferred.emplace(node.operands[0], mapped(minor_first, [&](int64_t d) { return index_of(*dims, d); }));
     else preferred.emplace(node.results[0], pick(*dims, minor_first));
   }
-  for (const auto& [ports, ids] : {std::tie(program.parameters, graph.body.parameters), std::tie(program.results, graph.body.results)}) {
+  for (const auto& [ports, ids] :
+       {std::tie(program.parameters, graph.body.parameters), std::tie(program.results, graph.body.results)}) {
     for (std::size_t n = 0; n < ports.size(); ++n) {
       Placement& placement = ports[n].placement;
       const bool chosen = std::exchange(placement.auto_layout, false) && preferred.contains(ids[n]);
@@ -49,7 +51,8 @@ void assign_layouts(Program& program) {
       const ArraySpec spec = spec_of(parameter);
       const auto fits = [&](int64_t n) { return !taken[n] && results[n].equivalent(spec); };
       if (aliases) {
-        require(*aliases >= 0 && *aliases < std::ssize(results) && !taken[*aliases], "'{}' is donated to result {}, which does not exist or is taken", parameter.name, *aliases);
+        require(*aliases >= 0 && *aliases < std::ssize(results) && !taken[*aliases],
+                "'{}' is donated to result {}, which does not exist or is taken", parameter.name, *aliases);
         // The argument is still consumed; the result just gets memory of its own.
         if (!fits(*aliases)) aliases.reset();
       }

@@ -4,7 +4,8 @@ namespace tessera::detail {
 namespace {
 
 Bits integer_power(DType type, Bits base, Bits exponent) {
-  if (is_signed(type) && sign_extended(type, exponent) < 0) return base == all_ones(type) ? (exponent % 2 == 0 ? 1 : base) : base == 1 ? 1 : 0;
+  if (is_signed(type) && sign_extended(type, exponent) < 0)
+    return base == all_ones(type) ? (exponent % 2 == 0 ? 1 : base) : base == 1 ? 1 : 0;
   Bits result = 1;
   for (; exponent != 0; exponent /= 2, base *= base) result *= exponent % 2 == 0 ? 1 : base;
   return result;
@@ -47,7 +48,9 @@ Bits on_integers(Fn fn, DType type, Bits a, Bits b) {
 Bits converted(Bits bits, DType from, DType to) {
   if (is_half(to) && from != f32) return converted(converted(bits, from, f32), f32, to);
   if (is_float(from)) return from_double(to, to_double(from, bits));
-  if (to == f32) return std::bit_cast<std::uint32_t>(is_signed(from) ? static_cast<float>(sign_extended(from, bits)) : static_cast<float>(bits));
+  if (to == f32)
+    return std::bit_cast<std::uint32_t>(is_signed(from) ? static_cast<float>(sign_extended(from, bits))
+                                                        : static_cast<float>(bits));
   return is_signed(from) ? from_number(to, sign_extended(from, bits)) : from_number(to, bits);
 }
 

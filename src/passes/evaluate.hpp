@@ -1,6 +1,7 @@
 #pragma once
 
 #include <span>
+
 #include <tessera/ir/ops/elementwise.hpp>
 
 namespace tessera::detail {

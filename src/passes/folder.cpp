@@ -7,7 +7,8 @@
 namespace tessera::detail {
 
 std::optional<Dims> permutation_of(const IndexMap& map, const Dims& source) {
-  if (map.shape.size() != source.size() || product(map.shape) != product(source) || map.may_miss(source)) return std::nullopt;
+  if (map.shape.size() != source.size() || product(map.shape) != product(source) || map.may_miss(source))
+    return std::nullopt;
   Dims units = sequence(std::ssize(source));
   std::erase_if(units, [&](int64_t d) { return map.shape[d] != 1; });
   Dims dims;
@@ -29,7 +30,9 @@ Values Folder::shared(std::string key, const Values& operands, const std::functi
     depth = std::max(depth, draft.depth_of(operand.id()));
   }
   const auto found = known_.find(key);
-  if (found != known_.end() && draft.in_scope(found->second[0].id()) && draft.depth_of(found->second[0].id()) >= reach.share) return found->second;
+  if (found != known_.end() && draft.in_scope(found->second[0].id()) &&
+      draft.depth_of(found->second[0].id()) >= reach.share)
+    return found->second;
   Values results = draft.at_depth(depth, make);
   return known_[std::move(key)] = std::move(results);
 }
@@ -41,8 +44,11 @@ Value Folder::add(const Op& op, const Values& operands) {
   std::string key = fmt::format("{} ", op.index());
   const Folded folded = op.visit([&]<class T>(const T& typed) -> Folded {
     if constexpr (std::is_same_v<T, Constant>) {
-      if (type.rank() > 0 && std::equal(typed.bytes->begin() + element_bytes(type.dtype()), typed.bytes->end(), typed.bytes->begin())) return splat(type, typed.element(0));
-      key += type.bytes() <= largest_shared_constant ? encoded(typed) : fmt::format("{} {}", type, fmt::ptr(typed.bytes.get()));
+      if (type.rank() > 0 &&
+          std::equal(typed.bytes->begin() + element_bytes(type.dtype()), typed.bytes->end(), typed.bytes->begin()))
+        return splat(type, typed.element(0));
+      key += type.bytes() <= largest_shared_constant ? encoded(typed)
+                                                     : fmt::format("{} {}", type, fmt::ptr(typed.bytes.get()));
     } else if constexpr (is_one_of<T, Iota, Elementwise, View, Reshape, Concatenate, Gather, Dot, Convolution>) {
       encode(key, typed);
     }
@@ -54,7 +60,9 @@ Value Folder::add(const Op& op, const Values& operands) {
   return result;
 }
 
-Value Folder::splat(const TensorType& type, Bits bits) { return add(View{{.shape = type.shape()}}, {add(Constant::scalar(type.dtype(), bits), {})}); }
+Value Folder::splat(const TensorType& type, Bits bits) {
+  return add(View{{.shape = type.shape()}}, {add(Constant::scalar(type.dtype(), bits), {})});
+}
 
 std::optional<Bits> Folder::splat_of(const Value& x) const {
   const auto [view, source] = defined_by<View>(x);
@@ -84,11 +92,14 @@ Folder::Folded Folder::by_identity(const Elementwise& op, const Values& operands
       int exponent = 0;
       const double divisor = to_double(dtype, splat_of(b).value_or(0));
       const bool exact = is_float(dtype) && std::frexp(divisor, &exponent) == 0.5 && std::abs(exponent) < 14;
-      return is(b, one) ? a : exact ? Folded(add(Elementwise{Fn::multiply}, {a, splat(a.type(), from_double(dtype, 1 / divisor))})) : std::nullopt;
+      return is(b, one) ? a
+             : exact    ? Folded(add(Elementwise{Fn::multiply}, {a, splat(a.type(), from_double(dtype, 1 / divisor))}))
+                        : std::nullopt;
     }
     case Fn::convert: {
       const auto [inner, source] = defined_by<Elementwise>(a);
-      const bool widened = inner != nullptr && inner->fn == Fn::convert && is_float(dtype) == is_float(op.to) && bit_width(dtype) > bit_width(op.to);
+      const bool widened = inner != nullptr && inner->fn == Fn::convert && is_float(dtype) == is_float(op.to) &&
+                           bit_width(dtype) > bit_width(op.to);
       return op.to == dtype ? a : widened && source->front().dtype() == op.to ? Folded(source->front()) : std::nullopt;
     }
     default: return std::nullopt;
@@ -103,13 +114,17 @@ Folder::Folded Folder::before_broadcast(const Elementwise& op, const Values& ope
     const auto [view, source] = defined_by<View>(operand);
     if (view == nullptr) return std::nullopt;
     if (common != nullptr && view->map.reads.empty()) continue;
-    if (common != nullptr && !common->map.reads.empty() && (view->map != common->map || source->front().shape() != shape)) return std::nullopt;
+    if (common != nullptr && !common->map.reads.empty() &&
+        (view->map != common->map || source->front().shape() != shape))
+      return std::nullopt;
     common = view;
     shape = source->front().shape();
   }
   if (common == nullptr) return std::nullopt;
   for (std::size_t d = 0; d < shape.size(); ++d) {
-    if (!common->map.reads[d].is_plain(common->map.shape, shape[d]) && (shape[d] != 1 || common->map.reads[d].may_miss(common->map.shape, 1))) return std::nullopt;
+    if (!common->map.reads[d].is_plain(common->map.shape, shape[d]) &&
+        (shape[d] != 1 || common->map.reads[d].may_miss(common->map.shape, 1)))
+      return std::nullopt;
   }
   if (product(shape) == product(common->map.shape)) return std::nullopt;
   const View broadcast = *common;
@@ -125,7 +140,8 @@ Folder::Folded Folder::fold(const Elementwise& op, const Values& operands) {
   for (const Value& operand : operands) {
     if (const auto bits = splat_of(operand)) constants.push_back(*bits);
   }
-  if (constants.size() == operands.size()) return splat(op.infer({types_of(operands)})[0], evaluate(op, operands.back().dtype(), constants));
+  if (constants.size() == operands.size())
+    return splat(op.infer({types_of(operands)})[0], evaluate(op, operands.back().dtype(), constants));
   const Folded simpler = by_identity(op, operands);
   return simpler ? simpler : before_broadcast(op, operands);
 }
@@ -134,8 +150,10 @@ Folder::Folded Folder::fold(const Elementwise& op, const Values& operands) {
 Folder::Folded Folder::view_of_pieces(const View& op, const Concatenate& joint, const Values& pieces) {
   const DimRead& read = op.map.reads[joint.dim];
   const Interval wanted = read.range(op.map.shape);
-  const bool is_slice = std::all_of(op.map.reads.begin(), op.map.reads.end(), [](const DimRead& any) { return any.terms.size() <= 1; });
-  const bool distributes = per_device_ && is_slice && !read.terms.empty() && read.terms[0].scale == 1 && op.map.shape.size() == op.map.reads.size();
+  const bool is_slice =
+      std::all_of(op.map.reads.begin(), op.map.reads.end(), [](const DimRead& any) { return any.terms.size() <= 1; });
+  const bool distributes = per_device_ && is_slice && !read.terms.empty() && read.terms[0].scale == 1 &&
+                           op.map.shape.size() == op.map.reads.size();
   std::vector<std::pair<View, Value>> touched;
   int64_t covered = 0;
   for (int64_t first = 0; const Value& piece : pieces) {
@@ -161,8 +179,10 @@ Folder::Folded Folder::fold(const View& op, const Values& operands) {
   if (canonical.map != op.map || canonical.fill != op.fill) return add(canonical, operands);
   if (op.map.shape == source && op.map == IndexMap::identity(source).normalized()) return x;
   if (product(source) == 0) return splat(type, op.fill);
-  if (const auto bits = splat_of(x); bits && !source.empty() && (!misses || *bits == op.fill)) return splat(type, *bits);
-  if (const auto [constant, none] = defined_by<Constant>(x); constant != nullptr && type.elements() == 1 && !source.empty()) {
+  if (const auto bits = splat_of(x); bits && !source.empty() && (!misses || *bits == op.fill))
+    return splat(type, *bits);
+  if (const auto [constant, none] = defined_by<Constant>(x);
+      constant != nullptr && type.elements() == 1 && !source.empty()) {
     const std::optional<Dims> index = op.map.apply(Dims(type.rank(), 0), source);
     return splat(type, index ? constant->element(inner_product(*index, row_major_strides(source))) : op.fill);
   }
@@ -170,7 +190,8 @@ Folder::Folded Folder::fold(const View& op, const Values& operands) {
     const Value origin = before->front();
     const bool inner_misses = inner->map.may_miss(origin.shape());
     const std::optional<IndexMap> both = compose(op.map, inner->map, origin.shape());
-    if (both && (!misses || !inner_misses || op.fill == inner->fill)) return add(View{*both, misses ? op.fill : inner->fill}, {origin});
+    if (both && (!misses || !inner_misses || op.fill == inner->fill))
+      return add(View{*both, misses ? op.fill : inner->fill}, {origin});
   }
   const auto [joint, pieces] = defined_by<Concatenate>(x);
   return joint != nullptr ? view_of_pieces(op, *joint, *pieces) : std::nullopt;
@@ -212,20 +233,24 @@ Folder::Folded Folder::fold(const Gather& op, const Values& operands) {
   const std::optional<Bits> start = op.addressing.indexed.empty() ? 0 : splat_of(operands[1]);
   if (!start || op.fill) return std::nullopt;
   const DType index_type = operands[1].dtype();
-  const int64_t at = is_signed(index_type) ? sign_extended(index_type, *start) : static_cast<int64_t>(std::min<Bits>(*start, limits::elements));
+  const int64_t at = is_signed(index_type) ? sign_extended(index_type, *start)
+                                           : static_cast<int64_t>(std::min<Bits>(*start, limits::elements));
   IndexMap map{op.shape, std::vector<DimRead>(table.rank())};
   for (int64_t d = 0; d < table.rank(); ++d) {
     if (op.addressing.along[d] >= 0) map.reads[d].terms = {{op.addressing.along[d], 1}};
-    if (contains(op.addressing.indexed, d)) map.reads[d].offset = std::clamp<int64_t>(at, 0, table.extent(d) - op.addressing.window(d, op.shape));
+    if (contains(op.addressing.indexed, d))
+      map.reads[d].offset = std::clamp<int64_t>(at, 0, table.extent(d) - op.addressing.window(d, op.shape));
   }
   return add(View{map}, {table});
 }
 
 Folder::Folded Folder::fold(const Dot& op, const Values& operands) {
-  if (operands[0].type().elements() == 0 || operands[1].type().elements() == 0) return splat(op.infer({types_of(operands)})[0], 0);
+  if (operands[0].type().elements() == 0 || operands[1].type().elements() == 0)
+    return splat(op.infer({types_of(operands)})[0], 0);
   for (const std::size_t side : {0, 1}) {
     const auto [view, source] = defined_by<View>(operands[side]);
-    const std::optional<Dims> dims = view != nullptr ? permutation_of(view->map, source->front().shape()) : std::nullopt;
+    const std::optional<Dims> dims =
+        view != nullptr ? permutation_of(view->map, source->front().shape()) : std::nullopt;
     if (!dims) continue;
     Dot absorbed = op;
     Dims& labels = side == 0 ? absorbed.lhs : absorbed.rhs;

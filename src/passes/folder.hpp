@@ -36,7 +36,8 @@ private:
   template <class T>
   std::pair<const T*, const Values*> defined_by(const Value& x) const {
     const auto found = definitions_.find(x.id());
-    return found == definitions_.end() ? std::pair<const T*, const Values*>{} : std::pair(found->second.op.template as<T>(), &found->second.operands);
+    return found == definitions_.end() ? std::pair<const T*, const Values*>{}
+                                       : std::pair(found->second.op.template as<T>(), &found->second.operands);
   }
 
   using Folded = std::optional<Value>;

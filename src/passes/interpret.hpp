@@ -23,7 +23,8 @@ Tensors interpret(const Program& program, const Tensors& arguments);
 using ScalarRegion = std::function<std::vector<Bits>(const std::vector<Bits>&)>;
 
 /// The results of an op that has no control flow and involves no other device.
-Tensors interpret_op(const Op& op, const Tensors& operands, const Types& results, const std::vector<ScalarRegion>& regions, std::optional<Reduction> reduction);
+Tensors interpret_op(const Op& op, const Tensors& operands, const Types& results,
+                     const std::vector<ScalarRegion>& regions, std::optional<Reduction> reduction);
 
 Tensor make_tensor(const TensorType& type, const std::function<Bits(const Dims&)>& element);
 

@@ -8,7 +8,8 @@ using Scalars = std::vector<Bits>;
 
 class OpInterpreter {
 public:
-  OpInterpreter(const Tensors& operands, const Types& results, const std::vector<ScalarRegion>& regions, std::optional<Reduction> reduction)
+  OpInterpreter(const Tensors& operands, const Types& results, const std::vector<ScalarRegion>& regions,
+                std::optional<Reduction> reduction)
       : in_(operands), out_(results), regions_(regions), reduction_(reduction) {}
 
   template <class T>
@@ -18,15 +19,20 @@ public:
     throw Unsupported("the interpreter cannot run {}", T::name);
   }
 
-  Tensors operator()(const Constant& op) const { return {{op.type, mapped(sequence(op.type.elements()), [&](int64_t n) { return op.element(n); })}}; }
-  Tensors operator()(const Iota& op) const { return make([&](const Dims& index) { return converted(index[op.dim], i64, op.type.dtype()); }); }
+  Tensors operator()(const Constant& op) const {
+    return {{op.type, mapped(sequence(op.type.elements()), [&](int64_t n) { return op.element(n); })}};
+  }
+  Tensors operator()(const Iota& op) const {
+    return make([&](const Dims& index) { return converted(index[op.dim], i64, op.type.dtype()); });
+  }
   Tensors operator()(const Reshape& /*op*/) const { return {{out_[0], in_[0].elements}}; }
   Tensors operator()(const View& op) const { return view(op.map, op.fill); }
   Tensors operator()(const Pad& op) const { return view(op.reads(in_[0].type.shape()), in_[1].elements[0]); }
 
   Tensors operator()(const Elementwise& op) const {
     return {{out_[0], mapped(sequence(out_[0].elements()), [&](int64_t n) {
-               return evaluate(op, in_.back().type.dtype(), mapped(in_, [&](const Tensor& operand) { return operand.elements[n]; }));
+               return evaluate(op, in_.back().type.dtype(),
+                               mapped(in_, [&](const Tensor& operand) { return operand.elements[n]; }));
              })}};
   }
 
@@ -39,7 +45,8 @@ public:
   }
 
   Tensors operator()(const Gather& op) const {
-    return make([&](const Dims& index) { return in_[0].at(table_index(op.addressing, in_[1], op.shape, index, true)); });
+    return make(
+        [&](const Dims& index) { return in_[0].at(table_index(op.addressing, in_[1], op.shape, index, true)); });
   }
 
   Tensors operator()(const Scatter& op) const {
@@ -48,7 +55,8 @@ public:
     for_each_index(in_.back().type.shape(), [&](const Dims& index) {
       const Dims at = table_index(op.addressing, in_[count], in_.back().type.shape(), index, false);
       if (!IndexMap::identity(out_[0].shape()).apply(at, out_[0].shape())) return;
-      const Scalars updated = regions_[0](joined(mapped(tables, [&](const Tensor& table) { return table.at(at); }), scalars(count + 1, index)));
+      const Scalars updated = regions_[0](
+          joined(mapped(tables, [&](const Tensor& table) { return table.at(at); }), scalars(count + 1, index)));
       for (std::size_t n = 0; n < count; ++n) tables[n].at(at) = updated[n];
     });
     return tables;
@@ -72,15 +80,19 @@ public:
   Tensors operator()(const Convolution& op) const {
     const Dims input = pick(in_[0].type.shape(), op.dims.input);
     const Dims filter = pick(in_[1].type.shape(), op.dims.filter);
-    const auto placed = [](const Dims& by_role, const Dims& dims) { return mapped(sequence(std::ssize(dims)), [&](int64_t d) { return by_role[index_of(dims, d)]; }); };
+    const auto placed = [](const Dims& by_role, const Dims& dims) {
+      return mapped(sequence(std::ssize(dims)), [&](int64_t d) { return by_role[index_of(dims, d)]; });
+    };
     return make([&](const Dims& index) {
       const Dims out = pick(index, op.dims.output);
       const int64_t batch = out[0] + out[1] / (filter[0] / op.batch_groups) * (input[0] / op.batch_groups);
       const int64_t first_feature = out[1] / (filter[0] / op.feature_groups) * filter[1];
       Bits total = 0;
       for_each_index({filter.begin() + 1, filter.end()}, [&](const Dims& step) {
-        if (const auto at = window_index(op.window, {out.begin() + 2, out.end()}, {step.begin() + 1, step.end()}, {input.begin() + 2, input.end()}))
-          total = add_product(total, placed(joined({batch, first_feature + step[0]}, *at), op.dims.input), placed(joined({out[1]}, step), op.dims.filter));
+        if (const auto at = window_index(op.window, {out.begin() + 2, out.end()}, {step.begin() + 1, step.end()},
+                                         {input.begin() + 2, input.end()}))
+          total = add_product(total, placed(joined({batch, first_feature + step[0]}, *at), op.dims.input),
+                              placed(joined({out[1]}, step), op.dims.filter));
       });
       return converted(total, wide(), op.dtype);
     });
@@ -90,12 +102,15 @@ public:
     const Dims& shape = in_[0].type.shape();
     const Dims order = joined(other_dims(std::ssize(shape), op.dims), op.dims);
     return fold(pick(shape, op.dims), [&](const Dims& index, const Dims& step) {
-      return std::optional(mapped(sequence(std::ssize(shape)), [&](int64_t d) { return joined(index, step)[index_of(order, d)]; }));
+      return std::optional(
+          mapped(sequence(std::ssize(shape)), [&](int64_t d) { return joined(index, step)[index_of(order, d)]; }));
     });
   }
 
   Tensors operator()(const ReduceWindow& op) const {
-    return fold(op.sizes, [&](const Dims& index, const Dims& step) { return window_index(op.window, index, step, in_[0].type.shape()); });
+    return fold(op.sizes, [&](const Dims& index, const Dims& step) {
+      return window_index(op.window, index, step, in_[0].type.shape());
+    });
   }
 
   Tensors operator()(const SelectAndScatter& op) const {
@@ -119,7 +134,8 @@ public:
       if (op.reverse) index[op.dim] = extent - 1 - index[op.dim];
       Dims before = index;
       before[op.dim] += op.reverse ? 1 : -1;
-      const Scalars next = regions_[0](joined(mapped(results, [&](const Tensor& result) { return result.at(before); }), scalars(0, index)));
+      const Scalars next = regions_[0](
+          joined(mapped(results, [&](const Tensor& result) { return result.at(before); }), scalars(0, index)));
       for (std::size_t n = 0; n < next.size(); ++n) results[n].at(index) = next[n];
     });
     return results;
@@ -156,7 +172,9 @@ private:
   }
 
   /// One element of as many operands as there are results.
-  Scalars scalars(std::size_t first, const Dims& index) const { return mapped(sequence(std::ssize(out_), static_cast<int64_t>(first)), [&](int64_t n) { return in_[n].at(index); }); }
+  Scalars scalars(std::size_t first, const Dims& index) const {
+    return mapped(sequence(std::ssize(out_), static_cast<int64_t>(first)), [&](int64_t n) { return in_[n].at(index); });
+  }
 
   Tensors view(const IndexMap& map, Bits fill) const {
     return make([&](const Dims& index) {
@@ -165,7 +183,8 @@ private:
     });
   }
 
-  Dims table_index(const Addressing& addressing, const Tensor& indices, const Dims& slices, const Dims& index, bool clamps) const {
+  Dims table_index(const Addressing& addressing, const Tensor& indices, const Dims& slices, const Dims& index,
+                   bool clamps) const {
     Dims at = mapped(addressing.along, [&](int64_t dim) { return dim < 0 ? 0 : index[dim]; });
     for (int64_t entry = 0; entry < std::ssize(addressing.indexed); ++entry) {
       const int64_t dim = addressing.indexed[entry];
@@ -176,7 +195,8 @@ private:
     return at;
   }
 
-  static std::optional<Dims> window_index(const Window& window, const Dims& place, const Dims& step, const Dims& shape) {
+  static std::optional<Dims> window_index(const Window& window, const Dims& place, const Dims& step,
+                                          const Dims& shape) {
     Dims at(place.size());
     for (std::size_t d = 0; d < at.size(); ++d) {
       const int64_t spread = place[d] * window.strides[d] + step[d] * window.window_dilation[d] - window.low[d];
@@ -190,7 +210,9 @@ private:
   DType wide() const { return is_half(out_[0].dtype()) ? f32 : out_[0].dtype(); }
 
   Bits add_product(Bits total, const Dims& left, const Dims& right) const {
-    const Bits term = evaluate({Fn::multiply}, wide(), Scalars{converted(in_[0].at(left), in_[0].type.dtype(), wide()), converted(in_[1].at(right), in_[1].type.dtype(), wide())});
+    const Bits term = evaluate({Fn::multiply}, wide(),
+                               Scalars{converted(in_[0].at(left), in_[0].type.dtype(), wide()),
+                                       converted(in_[1].at(right), in_[1].type.dtype(), wide())});
     return evaluate({Fn::add}, wide(), Scalars{total, term});
   }
 
@@ -202,7 +224,10 @@ private:
       if (reduction_) state[0] = converted(state[0], dtype, wide());
       for_each_index(sizes, [&](const Dims& step) {
         const std::optional<Dims> at = locate(index, step);
-        if (at) state = reduction_ ? Scalars{evaluate({combiner(*reduction_)}, wide(), Scalars{state[0], converted(in_[0].at(*at), dtype, wide())})} : regions_[0](joined(state, scalars(0, *at)));
+        if (at)
+          state = reduction_ ? Scalars{evaluate({combiner(*reduction_)}, wide(),
+                                                Scalars{state[0], converted(in_[0].at(*at), dtype, wide())})}
+                             : regions_[0](joined(state, scalars(0, *at)));
       });
       if (reduction_) state[0] = converted(state[0], wide(), dtype);
       return state;
@@ -223,7 +248,8 @@ Tensor make_tensor(const TensorType& type, const std::function<Bits(const Dims&)
   return tensor;
 }
 
-Tensors interpret_op(const Op& op, const Tensors& operands, const Types& results, const std::vector<ScalarRegion>& regions, std::optional<Reduction> reduction) {
+Tensors interpret_op(const Op& op, const Tensors& operands, const Types& results,
+                     const std::vector<ScalarRegion>& regions, std::optional<Reduction> reduction) {
   return op.visit(OpInterpreter(operands, results, regions, reduction));
 }
 

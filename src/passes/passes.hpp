@@ -36,7 +36,8 @@ struct PartitionOptions {
 
 /// Rewrites a program on whole arrays into the one that each device runs on its tiles.
 /// Requires: an expanded graph. Ensures: devices communicate only in Communicate ops, and every port has a sharding.
-Program partition(const Program& global, const Shardings& shardings, const PartitionOptions& options, std::vector<Replication>& replications);
+Program partition(const Program& global, const Shardings& shardings, const PartitionOptions& options,
+                  std::vector<Replication>& replications);
 
 /// Gives every port of a per-device program a layout, and every donated parameter the result that it becomes, if any.
 void assign_layouts(Program& program);

@@ -21,7 +21,7 @@ struct State {
 struct Edge {
   Ids values;
   Factors rule;
-  bool eager = true;          ///< It neither grows nor sums, so it goes first.
+  bool eager = true;           ///< It neither grows nor sums, so it goes first.
   std::vector<Axes> stripped;  ///< By dimension: the manual axes that the first value has in front of the others'.
 };
 
@@ -58,7 +58,8 @@ public:
     }
     return mapped(homes_, [&](Id id) {
       const State& known = state(id);
-      const Sharding base = known.asked ? known.asked->sharding() : Sharding::replicated(known.mesh, std::ssize(known.shape));
+      const Sharding base =
+          known.asked ? known.asked->sharding() : Sharding::replicated(known.mesh, std::ssize(known.shape));
       std::vector<DimSharding> dims = base.dims();
       for (std::size_t d = 0; d < dims.size(); ++d) dims[d].axes = known.axes[d];
       return Sharding(base.mesh(), std::move(dims), base.unreduced(), base.reduction(), base.fill());
@@ -74,7 +75,8 @@ private:
   void ask(Id id, const std::optional<ShardingConstraint>& constraint) {
     if (!constraint || asks_nothing(*constraint)) return;
     State& known = state(id);
-    require(independent(constraint->sharding().used_axes(), known.manual), "the sharding {} uses an axis that is manual here", constraint->spec());
+    require(independent(constraint->sharding().used_axes(), known.manual),
+            "the sharding {} uses an axis that is manual here", constraint->spec());
     known.asked = constraint;
     known.axes = mapped(constraint->sharding().dims(), &DimSharding::axes);
     known.isolated = constraint->sharding().mesh().size() != known.mesh.size();
@@ -90,21 +92,31 @@ private:
 
   void link(const Ids& values, std::vector<Axes> stripped = {}) {
     const int64_t rank = std::ssize(state(values[0]).shape);
-    edges_.push_back({values, {Factors::passing(rank).kinds, std::vector(values.size(), sequence(rank))}, true, std::move(stripped)});
+    edges_.push_back({values,
+                      {Factors::passing(rank).kinds, std::vector(values.size(), sequence(rank))},
+                      true,
+                      std::move(stripped)});
   }
 
   void collect_manual(const Node& node, const Manual& op, const Axes& manual) {
     const Region& body = node.regions[0];
     collect(body, op.mesh, joined(manual, op.axes));
-    const auto split = [&](const ShardingConstraint& constraint) { return mapped(sequence(constraint.sharding().rank()), [&](int64_t d) { return op.split(constraint, d); }); };
+    const auto split = [&](const ShardingConstraint& constraint) {
+      return mapped(sequence(constraint.sharding().rank()), [&](int64_t d) { return op.split(constraint, d); });
+    };
     for (std::size_t n = 0; n < op.in.size(); ++n) {
       const Sharding& outer = op.in[n].sharding();
-      const auto dims = mapped(outer.dims(), [&](const DimSharding& dim) { return DimSharding{without(dim.axes, op.axes)}; });
-      ask(body.parameters[n], ShardingConstraint({op.mesh, dims, without(outer.unreduced(), op.axes), outer.reduction()}, op.in[n].freedom(), without(op.in[n].replicated(), op.axes)));
+      const auto dims =
+          mapped(outer.dims(), [&](const DimSharding& dim) { return DimSharding{without(dim.axes, op.axes)}; });
+      ask(body.parameters[n],
+          ShardingConstraint({op.mesh, dims, without(outer.unreduced(), op.axes), outer.reduction()},
+                             op.in[n].freedom(), without(op.in[n].replicated(), op.axes)));
       link({node.operands[n], body.parameters[n]}, split(op.in[n]));
     }
     for (std::size_t n = 0; n < op.out.size(); ++n) {
-      ask(node.results[n], ShardingConstraint(op.out[n].sharding(), op.out[n].freedom(), joined(without(op.out[n].replicated(), op.axes), without(op.axes, op.out[n].sharding().used_axes()))));
+      ask(node.results[n], ShardingConstraint(op.out[n].sharding(), op.out[n].freedom(),
+                                              joined(without(op.out[n].replicated(), op.axes),
+                                                     without(op.axes, op.out[n].sharding().used_axes()))));
       link({node.results[n], body.results[n]}, split(op.out[n]));
     }
   }
@@ -126,9 +138,12 @@ private:
         at(node.location, [&] { require_same_shapes("sharding_group", graph_.types_of({first, node.operands[0]})); });
         if (state(first).manual == manual) unite(first, node.operands[0]);
       } else if (std::optional<Factors> rule = factors_of(node, graph_)) {
-        if (const auto* constrain = node.as<Constrain>()) at(node.location, [&] { ask(node.results[0], constrain->constraint); });
+        if (const auto* constrain = node.as<Constrain>())
+          at(node.location, [&] { ask(node.results[0], constrain->constraint); });
         const Ids values = joined(node.operands, node.results);
-        const bool same_size = std::all_of(values.begin(), values.end(), [&](Id id) { return graph_.types[id].elements() == graph_.types[values[0]].elements(); });
+        const bool same_size = std::all_of(values.begin(), values.end(), [&](Id id) {
+          return graph_.types[id].elements() == graph_.types[values[0]].elements();
+        });
         const bool eager = same_size && !contains(rule->kinds, FactorKind::reduce);
         edges_.push_back({values, *std::move(rule), eager});
       }
@@ -156,7 +171,8 @@ private:
     const State& known = state(edge.values[tensor]);
     const int64_t dim = index_of(edge.rule.tensors[tensor], factor);
     if (known.isolated || dim < 0 || (known.asked && known.asked->freedom()[dim].priority > priority_)) return {};
-    if (edge.rule.kinds[factor] == FactorKind::merged) return read_merged(known.axes, known.shape, dims_with(edge.rule.tensors[tensor], factor));
+    if (edge.rule.kinds[factor] == FactorKind::merged)
+      return read_merged(known.axes, known.shape, dims_with(edge.rule.tensors[tensor], factor));
     if (tensor > 0 || edge.stripped.empty()) return known.axes[dim];
     return is_prefix(edge.stripped[dim], known.axes[dim]) ? without(known.axes[dim], edge.stripped[dim]) : Axes{};
   }
@@ -167,10 +183,12 @@ private:
     Axes taken = known.manual;
     if (known.asked) {
       const DimFreedom freedom = known.asked->freedom()[dim];
-      if (!freedom.open || freedom.priority > priority_ || !known.asked->sharding().dims()[dim].offsets.empty()) return false;
+      if (!freedom.open || freedom.priority > priority_ || !known.asked->sharding().dims()[dim].offsets.empty())
+        return false;
       taken = joined(joined(taken, known.asked->replicated()), known.asked->sharding().unreduced());
     }
-    for (const int64_t other : other_dims(std::ssize(known.axes), {dim})) taken = joined(std::move(taken), known.axes[other]);
+    for (const int64_t other : other_dims(std::ssize(known.axes), {dim}))
+      taken = joined(std::move(taken), known.axes[other]);
     const Axes longer = prefix_without(wanted, taken);
     if (parts(longer) <= parts(known.axes[dim])) return false;
     known.axes[dim] = longer;
@@ -181,11 +199,13 @@ private:
     State& known = state(edge.values[tensor]);
     const Dims dims = dims_with(edge.rule.tensors[tensor], factor);
     if (known.isolated || dims.empty()) return false;
-    if (tensor == 0 && !edge.stripped.empty()) return extend(known, dims[0], merged(joined(edge.stripped[dims[0]], axes)));
+    if (tensor == 0 && !edge.stripped.empty())
+      return extend(known, dims[0], merged(joined(edge.stripped[dims[0]], axes)));
     if (edge.rule.kinds[factor] != FactorKind::merged) return extend(known, dims[0], axes);
     const std::vector<Axes> spread = spread_merged(axes, known.shape, dims);
     bool changed = false;
-    for (std::size_t n = 0; n < dims.size() && (n == 0 || known.axes[dims[n - 1]] == spread[n - 1]); ++n) changed = extend(known, dims[n], spread[n]) || changed;
+    for (std::size_t n = 0; n < dims.size() && (n == 0 || known.axes[dims[n - 1]] == spread[n - 1]); ++n)
+      changed = extend(known, dims[n], spread[n]) || changed;
     return changed;
   }
 

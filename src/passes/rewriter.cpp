@@ -8,14 +8,17 @@ namespace {
 void remove_dead_nodes(Region& region, std::vector<bool>& live, bool keep_annotations) {
   const auto has_effect = [&](const Node& node) {
     const auto* call = node.as<CustomCall>();
-    return (call != nullptr && call->options.has_side_effect) || (keep_annotations && node.is<Constrain, ShardingGroup>());
+    return (call != nullptr && call->options.has_side_effect) ||
+           (keep_annotations && node.is<Constrain, ShardingGroup>());
   };
   for (const Id id : region.results) live[id] = true;
   std::vector<Node> kept;
   for (auto node = region.nodes.rbegin(); node != region.nodes.rend(); ++node) {
-    bool needed = has_effect(*node) || std::any_of(node->results.begin(), node->results.end(), [&](Id id) { return live[id]; });
+    bool needed =
+        has_effect(*node) || std::any_of(node->results.begin(), node->results.end(), [&](Id id) { return live[id]; });
     for (const Region& inner : node->regions) {
-      if (!needed) walk(inner, [&](const Node& nested) { needed = needed || (nested.is<CustomCall>() && has_effect(nested)); });
+      if (!needed)
+        walk(inner, [&](const Node& nested) { needed = needed || (nested.is<CustomCall>() && has_effect(nested)); });
     }
     if (!needed) continue;
     for (const Id id : node->operands) live[id] = true;
@@ -33,7 +36,8 @@ void remove_dead_nodes(Graph& graph, bool keep_annotations) {
 }
 
 Graph Rewriter::run() {
-  const Values parameters = mapped(source_.body.parameters, [&](Id id) { return draft().parameter(source_.types[id]); });
+  const Values parameters =
+      mapped(source_.body.parameters, [&](Id id) { return draft().parameter(source_.types[id]); });
   return draft().graph(inline_region(source_.body, parameters), Draft::Keep::no);
 }
 
@@ -43,7 +47,8 @@ Values Rewriter::inline_region(const Region& region, const Values& arguments) {
   for (const Node& node : region.nodes) {
     draft().location = node.location;
     const Values operands = lookup(node.operands);
-    Values results = node.has_control_flow() ? rewrite(node, operands) : at(node.location, [&] { return rewrite(node, operands); });
+    Values results =
+        node.has_control_flow() ? rewrite(node, operands) : at(node.location, [&] { return rewrite(node, operands); });
     for (std::size_t n = 0; n < results.size(); ++n) values_[node.results[n]] = std::move(results[n]);
   }
   draft().location = outer;
@@ -52,7 +57,9 @@ Values Rewriter::inline_region(const Region& region, const Values& arguments) {
 
 Values Rewriter::copy(const Node& node, const Values& operands) {
   const Draft::Scope scope = node.has_control_flow() ? Draft::Scope::open : Draft::Scope::closed;
-  return draft().add(node.op, operands, mapped(node.regions, [&](const Region& region) { return draft().region(source_.types_of(region.parameters), body_of(region), scope); }));
+  return draft().add(node.op, operands, mapped(node.regions, [&](const Region& region) {
+                       return draft().region(source_.types_of(region.parameters), body_of(region), scope);
+                     }));
 }
 
 std::vector<int> count_uses(const Graph& graph) {
@@ -73,7 +80,8 @@ Body skipping_invalid(const Body& combine) {
     const Values left(sides.begin(), sides.begin() + count);
     const Values right(sides.begin() + count + 1, sides.end() - 1);
     Values results = combine(joined(left, right));
-    for (int64_t n = 0; n < count; ++n) results[n] = select(sides[count], select(sides.back(), results[n], left[n]), right[n]);
+    for (int64_t n = 0; n < count; ++n)
+      results[n] = select(sides[count], select(sides.back(), results[n], left[n]), right[n]);
     return joined(results, {sides[count] | sides.back()});
   };
 }

@@ -30,7 +30,9 @@ protected:
   Draft& draft() const { return builder_.draft(); }
 
 private:
-  Values lookup(const Ids& ids) const { return mapped(ids, [&](Id id) { return values_[id]; }); }
+  Values lookup(const Ids& ids) const {
+    return mapped(ids, [&](Id id) { return values_[id]; });
+  }
 
   const Graph& source_;
   Builder builder_;

@@ -10,9 +10,11 @@ namespace {
 
 class Simplifier final : public Rewriter {
 public:
-  Simplifier(const Graph& graph, const SimplifyOptions& options) : Rewriter(graph), options_(options), uses_(count_uses(graph)), folder_(builder(), options.per_device) {
+  Simplifier(const Graph& graph, const SimplifyOptions& options)
+      : Rewriter(graph), options_(options), uses_(count_uses(graph)), folder_(builder(), options.per_device) {
     walk(graph.body, [&](const Node& node) {
-      if (const auto* constant = node.as<Constant>(); constant != nullptr && constant->type.rank() == 0) constants_.emplace(node.results[0], constant->element(0));
+      if (const auto* constant = node.as<Constant>(); constant != nullptr && constant->type.rank() == 0)
+        constants_.emplace(node.results[0], constant->element(0));
     });
   }
 
@@ -21,9 +23,11 @@ private:
     if (const auto* view = node.as<View>(); view != nullptr && uses_[node.operands[0]] == 1) {
       if (const auto product = folder_.transposed_product(*view, operands[0])) return {*product};
     }
-    if (node.is<Constant, Iota, Elementwise, View, Pad, Reshape, Concatenate, Gather, Dot, Convolution, DeviceIndex>()) return {folder_.add(node.op, operands)};
+    if (node.is<Constant, Iota, Elementwise, View, Pad, Reshape, Concatenate, Gather, Dot, Convolution, DeviceIndex>())
+      return {folder_.add(node.op, operands)};
     if (node.is<While>()) return loop(node, operands);
-    if (const auto index = node.is<Case>() ? folder_.splat_of(operands[0]) : std::nullopt) return inline_region(node.regions[std::min<Bits>(*index, node.regions.size() - 1)], {});
+    if (const auto index = node.is<Case>() ? folder_.splat_of(operands[0]) : std::nullopt)
+      return inline_region(node.regions[std::min<Bits>(*index, node.regions.size() - 1)], {});
     if (std::optional<Values> trivial = on_empty_arrays(node, operands)) return *std::move(trivial);
     const auto make = [&] {
       const std::size_t inside = draft().current_depth() + 1;
@@ -32,7 +36,9 @@ private:
     const auto* reduce = node.as<Reduce>();
     const std::optional<Reduction> kind = reduce != nullptr ? source().reduction_of(node.regions[0]) : std::nullopt;
     // Made where it stands, since a region cannot be opened further out.
-    return kind ? within({folder_.reach.share, draft().current_depth()}, [&] { return folder_.shared(encoded(*kind, *reduce), operands, make); }) : make();
+    return kind ? within({folder_.reach.share, draft().current_depth()},
+                         [&] { return folder_.shared(encoded(*kind, *reduce), operands, make); })
+                : make();
   }
 
   template <class Action>
@@ -44,19 +50,24 @@ private:
   }
 
   std::optional<Values> on_empty_arrays(const Node& node, const Values& operands) {
-    if (!node.is<Scatter, Reduce, ReduceWindow, SelectAndScatter, Scan, Sort, Collective, Communicate>()) return std::nullopt;
+    if (!node.is<Scatter, Reduce, ReduceWindow, SelectAndScatter, Scan, Sort, Collective, Communicate>())
+      return std::nullopt;
     const Types types = source().types_of(node.results);
     if (types[0].elements() == 0) return mapped(types, [&](const TensorType& type) { return folder_.splat(type, 0); });
-    if (node.is<Scatter>() && operands.back().type().elements() == 0) return Values(operands.begin(), operands.begin() + std::ssize(types));
-    if (node.is<Communicate>() || operands[node.is<SelectAndScatter>() ? 1 : 0].type().elements() > 0) return std::nullopt;
-    return mapped(Values(operands.end() - std::ssize(types), operands.end()), [&](const Value& initial) { return folder_.add(View{{.shape = types[0].shape()}}, {initial}); });
+    if (node.is<Scatter>() && operands.back().type().elements() == 0)
+      return Values(operands.begin(), operands.begin() + std::ssize(types));
+    if (node.is<Communicate>() || operands[node.is<SelectAndScatter>() ? 1 : 0].type().elements() > 0)
+      return std::nullopt;
+    return mapped(Values(operands.end() - std::ssize(types), operands.end()),
+                  [&](const Value& initial) { return folder_.add(View{{.shape = types[0].shape()}}, {initial}); });
   }
 
   /// How often a loop runs, if it counts from a constant to a constant in at most `most` steps.
   std::optional<int64_t> trip_count(const Node& node, const Values& operands, int64_t most) const {
     const Region& condition = node.regions[0];
     const Region& body = node.regions[1];
-    std::vector<std::optional<Bits>> state = mapped(operands, [&](const Value& x) { return x.rank() == 0 ? folder_.splat_of(x) : std::nullopt; });
+    std::vector<std::optional<Bits>> state =
+        mapped(operands, [&](const Value& x) { return x.rank() == 0 ? folder_.splat_of(x) : std::nullopt; });
     const auto run = [&](const Region& region) {
       std::unordered_map<Id, std::optional<Bits>> known;
       const auto value = [&](Id id) { return constants_.contains(id) ? constants_.at(id) : known[id]; };
@@ -66,7 +77,9 @@ private:
         for (const Id id : step.operands) {
           if (const auto one = value(id)) bits.push_back(*one);
         }
-        if (step.is<Elementwise>() && bits.size() == step.operands.size()) known[step.results[0]] = evaluate(*step.as<Elementwise>(), source().types[step.operands.back()].dtype(), bits);
+        if (step.is<Elementwise>() && bits.size() == step.operands.size())
+          known[step.results[0]] =
+              evaluate(*step.as<Elementwise>(), source().types[step.operands.back()].dtype(), bits);
       }
       return mapped(region.results, value);
     };
@@ -83,7 +96,10 @@ private:
     const Region& body = node.regions[1];
     int64_t size = 1;
     // Products and inner loops gain nothing from being unrolled, and a dynamic update in a loop is already in place.
-    for (const Region& region : node.regions) walk(region, [&](const Node& inner) { size += inner.is<Dot, Convolution, While, Scatter, CustomCall, Barrier>() ? most_unrolled_nodes / 2 : 1; });
+    for (const Region& region : node.regions)
+      walk(region, [&](const Node& inner) {
+        size += inner.is<Dot, Convolution, While, Scatter, CustomCall, Barrier>() ? most_unrolled_nodes / 2 : 1;
+      });
     if (const auto trips = trip_count(node, operands, std::min(most_unrolled_trips, most_unrolled_nodes / size))) {
       Values state = operands;
       for (int64_t trip = 0; trip < *trips; ++trip) state = inline_region(body, state);
@@ -100,8 +116,12 @@ private:
     const std::size_t hoist = options_.hoist ? folder_.reach.hoist : draft().current_depth() + 1;
     return whole_state(within({folder_.reach.share, hoist}, [&] {
       std::vector<Region> regions;
-      regions.push_back(draft().region(types_of(initial), [&](const Values& now) { return inline_region(node.regions[0], whole_state(now)); }, Draft::Scope::open));
-      regions.push_back(draft().region(types_of(initial), [&](const Values& now) { return pick(inline_region(body, whole_state(now)), changing); }, Draft::Scope::open));
+      regions.push_back(draft().region(
+          types_of(initial), [&](const Values& now) { return inline_region(node.regions[0], whole_state(now)); },
+          Draft::Scope::open));
+      regions.push_back(draft().region(
+          types_of(initial), [&](const Values& now) { return pick(inline_region(body, whole_state(now)), changing); },
+          Draft::Scope::open));
       return draft().add(While{}, initial, std::move(regions));
     }));
   }

@@ -31,7 +31,8 @@ private:
   Values rewrite(const Node& node, const Values& operands) override {
     std::optional<Value> split;
     if (const auto* dot = node.as<Dot>()) split = split_product(*dot, operands);
-    if (const auto kind = node.is<Reduce>() ? source().reduction_of(node.regions[0]) : std::nullopt) split = split_reduce(*node.as<Reduce>(), *kind, operands);
+    if (const auto kind = node.is<Reduce>() ? source().reduction_of(node.regions[0]) : std::nullopt)
+      split = split_reduce(*node.as<Reduce>(), *kind, operands);
     return split ? Values{*split} : copy(node, operands);
   }
 
@@ -43,9 +44,11 @@ private:
     Dims dims = op.dims;
     std::sort(dims.begin(), dims.end());
     std::erase_if(dims, [&](int64_t d) { return x.extent(d) == 1; });
-    if (dims.empty() || elements < 4 * part_elements || product(pick(x.shape(), sequence(dims[0]))) >= 8) return std::nullopt;
+    if (dims.empty() || elements < 4 * part_elements || product(pick(x.shape(), sequence(dims[0]))) >= 8)
+      return std::nullopt;
     const int64_t dim = x.extent(dims[0]) < 8 && dims.size() > 1 ? dims[1] : dims[0];
-    const int64_t most = std::min({elements / part_elements, product(pick(x.shape(), dims)) / 32, x.extent(dim), 16 * most_parts});
+    const int64_t most =
+        std::min({elements / part_elements, product(pick(x.shape(), dims)) / 32, x.extent(dim), 16 * most_parts});
     const int64_t even = divisor_up_to(x.extent(dim), most);
     const int64_t parts = 4 * even > most ? even : most;
     if (parts < 2) return std::nullopt;
@@ -63,7 +66,9 @@ private:
     if (results > 32768 || depth < grain_ / 2 || results * depth < 256 * grain_) return std::nullopt;
     const int64_t most = std::min(most_parts, 8 * depth / grain_);
     Dims order = op.lhs;
-    std::erase_if(order, [&](int64_t label) { return !contains(summed, label) || 2 * divisor_up_to(extents[label], most) <= most; });
+    std::erase_if(order, [&](int64_t label) {
+      return !contains(summed, label) || 2 * divisor_up_to(extents[label], most) <= most;
+    });
     if (order.empty()) return std::nullopt;
     const int64_t label = order[0];
     const int64_t parts = divisor_up_to(extents[label], most);
@@ -83,6 +88,8 @@ private:
 
 }  // namespace
 
-Graph split_reductions(const Graph& graph, int64_t task_instructions) { return Splitter(graph, task_instructions).run(); }
+Graph split_reductions(const Graph& graph, int64_t task_instructions) {
+  return Splitter(graph, task_instructions).run();
+}
 
 }  // namespace tessera::detail

@@ -12,7 +12,9 @@ namespace {
 
 void require_devices(const Host& host, const ArraySpec& spec) {
   for (const int64_t device : spec.sharding().mesh().devices()) {
-    if (device >= host.topology.devices()) throw ProgramError("the array {} needs device {}, but the client has {} devices", spec, device, host.topology.devices());
+    if (device >= host.topology.devices())
+      throw ProgramError("the array {} needs device {}, but the client has {} devices", spec, device,
+                         host.topology.devices());
   }
 }
 
@@ -20,7 +22,8 @@ template <class Void>
 Dims strides_of(const BasicHostView<Void>& view, const TensorType& expected) {
   if (view.type != expected) throw ProgramError("the host data is {}, but {} is needed", view.type, expected);
   if (view.data == nullptr && expected.bytes() > 0) throw ProgramError("the host data for {} is null", expected);
-  if (!view.strides.empty() && std::ssize(view.strides) != expected.rank()) throw ProgramError("the strides {} do not fit {}", list(view.strides), expected);
+  if (!view.strides.empty() && std::ssize(view.strides) != expected.rank())
+    throw ProgramError("the strides {} do not fit {}", list(view.strides), expected);
   return view.strides.empty() ? row_major_strides(expected.shape()) : view.strides;
 }
 
@@ -32,7 +35,8 @@ struct Side {
 
 Side side_of(const Storage& storage) {
   const ArraySpec& spec = *storage.spec;
-  return {[&](int64_t device) { return storage.shards[spec.sharding().mesh().position(device).value_or(0)].get(); }, spec.layout().strides(spec.tile_type().shape())};
+  return {[&](int64_t device) { return storage.shards[spec.sharding().mesh().position(device).value_or(0)].get(); },
+          spec.layout().strides(spec.tile_type().shape())};
 }
 
 /// Carries out an exchange on this thread.
@@ -40,10 +44,12 @@ void exchange_now(const Exchange& exchange, DType dtype, const Side& from, const
   for (const Transfer& transfer : transfers({.exchange = exchange})) {
     const Piece& piece = transfer.piece;
     const BlockMove move(dtype, piece.counts, to.strides, from.strides);
-    std::byte* target = to.buffer(transfer.receiver) + inner_product(mapped(piece.to, &Run::start), to.strides) * element_bytes(dtype);
+    std::byte* target =
+        to.buffer(transfer.receiver) + inner_product(mapped(piece.to, &Run::start), to.strides) * element_bytes(dtype);
     if (piece.senders.empty()) move.fill(target, piece.fill);
     for (const int64_t& sender : piece.senders) {
-      const std::byte* source = from.buffer(sender) + inner_product(mapped(piece.from, &Run::start), from.strides) * element_bytes(dtype);
+      const std::byte* source =
+          from.buffer(sender) + inner_product(mapped(piece.from, &Run::start), from.strides) * element_bytes(dtype);
       if (&sender != piece.senders.data()) move.combine(target, source, exchange.reduction);
       else if (source != target) move.copy(target, source);
     }
@@ -62,7 +68,8 @@ std::shared_ptr<Storage> make_storage(const Host& host, std::shared_ptr<const Ar
   auto storage = std::make_shared<Storage>();
   const int64_t bytes = spec->tile_type().bytes();
   const Mesh& mesh = spec->sharding().mesh();
-  for (int64_t position = 0; position < mesh.size(); ++position) storage->shards.push_back(allocate(host.allocator, bytes, mesh.device(position), spec->memory_kind()));
+  for (int64_t position = 0; position < mesh.size(); ++position)
+    storage->shards.push_back(allocate(host.allocator, bytes, mesh.device(position), spec->memory_kind()));
   storage->spec = std::move(spec);
   return storage;
 }
@@ -81,8 +88,10 @@ Event Array::ready() const {
 void Array::copy_to(const MutableHostView& to) const {
   const Dims strides = detail::strides_of(to, type());
   ready().wait();
-  const detail::Exchange exchange = detail::one_exchange(type(), spec().sharding(), Sharding::replicated({}, type().rank()), {.refresh_halos = true});
-  detail::exchange_now(exchange, type().dtype(), detail::side_of(*storage_), {[&](std::int64_t) { return static_cast<std::byte*>(to.data); }, strides});
+  const detail::Exchange exchange =
+      detail::one_exchange(type(), spec().sharding(), Sharding::replicated({}, type().rank()), {.refresh_halos = true});
+  detail::exchange_now(exchange, type().dtype(), detail::side_of(*storage_),
+                       {[&](std::int64_t) { return static_cast<std::byte*>(to.data); }, strides});
 }
 
 void* Array::shard_data(std::int64_t device) const {
@@ -96,7 +105,8 @@ void Array::copy_shard_to(std::int64_t device, const MutableHostView& to) const 
   const TensorType owned = type().with_shape(shard.box.shape());
   const detail::BlockMove move(owned.dtype(), owned.shape(), detail::strides_of(to, owned), shard.strides);
   const auto* data = static_cast<const std::byte*>(shard_data(device));
-  if (owned.bytes() > 0) move.copy(static_cast<std::byte*>(to.data), data + shard.offset * detail::element_bytes(owned.dtype()));
+  if (owned.bytes() > 0)
+    move.copy(static_cast<std::byte*>(to.data), data + shard.offset * detail::element_bytes(owned.dtype()));
 }
 
 Array Client::put(const HostView& data, const ArraySpec& spec) const {
@@ -105,8 +115,8 @@ Array Client::put(const HostView& data, const ArraySpec& spec) const {
   const Dims strides = detail::strides_of(data, type);
   const auto storage = make_storage(*host_, std::make_shared<const ArraySpec>(spec));
   auto* bytes = const_cast<std::byte*>(static_cast<const std::byte*>(data.data));  // It is only read.
-  detail::exchange_now(detail::one_exchange(type, Sharding::replicated({}, type.rank()), spec.sharding(), {}), type.dtype(), {[&](std::int64_t) { return bytes; }, strides},
-               detail::side_of(*storage));
+  detail::exchange_now(detail::one_exchange(type, Sharding::replicated({}, type.rank()), spec.sharding(), {}),
+                       type.dtype(), {[&](std::int64_t) { return bytes; }, strides}, detail::side_of(*storage));
   return Array(storage);
 }
 
@@ -118,26 +128,33 @@ Array Client::make(const ArraySpec& spec, const FillShard& fill) const {
   for (const std::int64_t device : spec.sharding().mesh().devices()) {
     const ShardSpec shard = spec.shard(device);
     if (shard.box.volume() > 0)
-      fill(device, shard.box, {side.buffer(device) + shard.offset * detail::element_bytes(type.dtype()), type.with_shape(shard.box.shape()), shard.strides});
+      fill(device, shard.box,
+           {side.buffer(device) + shard.offset * detail::element_bytes(type.dtype()),
+            type.with_shape(shard.box.shape()), shard.strides});
   }
-  if (spec.sharding().has_halos()) detail::exchange_now(detail::one_exchange(type, spec.sharding(), spec.sharding(), {.refresh_halos = true}), type.dtype(), side, side);
+  if (spec.sharding().has_halos())
+    detail::exchange_now(detail::one_exchange(type, spec.sharding(), spec.sharding(), {.refresh_halos = true}),
+                         type.dtype(), side, side);
   return Array(storage);
 }
 
 Array Client::zeros(const ArraySpec& spec) const {
   return make(spec, [](std::int64_t /*device*/, const Box& /*box*/, const MutableHostView& to) {
-    detail::BlockMove(to.type.dtype(), to.type.shape(), to.strides, to.strides).fill(static_cast<std::byte*>(to.data), 0);
+    detail::BlockMove(to.type.dtype(), to.type.shape(), to.strides, to.strides)
+        .fill(static_cast<std::byte*>(to.data), 0);
   });
 }
 
 Array Client::wrap(const ArraySpec& spec, std::span<void* const> shards, std::function<void()> release) const {
   detail::require_devices(*host_, spec);
   const Mesh& mesh = spec.sharding().mesh();
-  if (std::ssize(shards) != mesh.size()) throw ProgramError("the array {} needs {} buffers, not {}", spec, mesh.size(), shards.size());
+  if (std::ssize(shards) != mesh.size())
+    throw ProgramError("the array {} needs {} buffers, not {}", spec, mesh.size(), shards.size());
   for (std::int64_t n = 0; n < mesh.size(); ++n) {
     const ShardSpec shard = spec.shard(mesh.device(n));
     if (shard.bytes > 0 && (shards[n] == nullptr || reinterpret_cast<std::uintptr_t>(shards[n]) % shard.alignment != 0))
-      throw ProgramError("the buffer for device {} is null or not aligned to {} bytes", mesh.device(n), shard.alignment);
+      throw ProgramError("the buffer for device {} is null or not aligned to {} bytes", mesh.device(n),
+                         shard.alignment);
   }
   const auto storage = std::make_shared<detail::Storage>();
   storage->spec = std::make_shared<const ArraySpec>(spec);

@@ -13,14 +13,17 @@ Array patterned(const Client& client, const ArraySpec& spec) {
   const Sharding& sharding = spec.sharding();
   const DType dtype = spec.type().dtype();
   const Dims strides = row_major_strides(spec.type().shape());
-  const int64_t modulus = dtype == i1 ? 2 : bit_width(dtype) <= 16 || sharding.reduction() == Reduction::product ? 3 : 4093;
+  const int64_t modulus = dtype == i1                                                            ? 2
+                          : bit_width(dtype) <= 16 || sharding.reduction() == Reduction::product ? 3
+                                                                                                 : 4093;
   const std::vector<Bits> values = mapped(sequence(modulus), [&](int64_t n) { return from_number(dtype, n); });
   return client.make(spec, [&](int64_t device, const Box& box, const MutableHostView& to) {
     const int64_t part = coordinate(sharding.unreduced(), sharding.mesh().position(device).value_or(0));
     const int64_t origin = inner_product(box.origin(), strides) + part;
     for_each_index(box.shape(), [&](const Dims& index) {
       const auto mixed = static_cast<std::uint32_t>(origin + inner_product(index, strides)) * 2654435761U >> 8;
-      store_bits(dtype, static_cast<std::byte*>(to.data) + inner_product(index, to.strides) * element_bytes(dtype), values[mixed % values.size()]);
+      store_bits(dtype, static_cast<std::byte*>(to.data) + inner_product(index, to.strides) * element_bytes(dtype),
+                 values[mixed % values.size()]);
     });
   });
 }
@@ -61,7 +64,8 @@ double timed(const Action& action) {
 }  // namespace
 }  // namespace detail
 
-std::optional<ReshardSamples> benchmark_reshard(const Client& client, const ReshardProblem& problem, const ReshardStrategy& strategy, const BenchmarkOptions& options) {
+std::optional<ReshardSamples> benchmark_reshard(const Client& client, const ReshardProblem& problem,
+                                                const ReshardStrategy& strategy, const BenchmarkOptions& options) {
   const detail::Stopwatch planning;
   std::optional<ReshardPlan> plan = strategy(problem, options.costs);
   if (!plan) return std::nullopt;
@@ -77,7 +81,8 @@ std::optional<ReshardSamples> benchmark_reshard(const Client& client, const Resh
   const Sharding& target = problem.to().sharding();
   for (const std::int64_t device : target.mesh().devices()) {
     Box box = problem.to().shard(device).box;
-    for (std::size_t d = 0; d < box.dims.size(); ++d) box.dims[d] = detail::with_halo(box.dims[d], target.dims()[d].halo);
+    for (std::size_t d = 0; d < box.dims.size(); ++d)
+      box.dims[d] = detail::with_halo(box.dims[d], target.dims()[d].halo);
     samples.bytes_written += problem.type().with_shape(box.shape()).bytes();
   }
 
@@ -88,13 +93,15 @@ std::optional<ReshardSamples> benchmark_reshard(const Client& client, const Resh
   std::memset(source.get(), 1, bytes);
   const std::int64_t share = detail::ceil_div(bytes, client.threads());
   const auto copy = [&] {
-    host.workers.run(client.threads(), bytes < 1 << 17, [&](std::int64_t n, std::int64_t /*previous*/, std::int64_t /*worker*/) {
-      const std::int64_t first = std::min(n * share, bytes);
-      std::memcpy(destination.get() + first, source.get() + first, std::min(share, bytes - first));
-    });
+    host.workers.run(client.threads(), bytes < 1 << 17,
+                     [&](std::int64_t n, std::int64_t /*previous*/, std::int64_t /*worker*/) {
+                       const std::int64_t first = std::min(n * share, bytes);
+                       std::memcpy(destination.get() + first, source.get() + first, std::min(share, bytes - first));
+                     });
   };
   copy();
-  for (const detail::Stopwatch watch; std::ssize(samples.seconds) < options.least_runs || watch.seconds() < options.seconds;) {
+  for (const detail::Stopwatch watch;
+       std::ssize(samples.seconds) < options.least_runs || watch.seconds() < options.seconds;) {
     samples.seconds.push_back(detail::timed([&] { reshard.execute(from, to).wait(); }));
     samples.memcpy_seconds.push_back(detail::timed(copy));
   }

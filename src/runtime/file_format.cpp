@@ -27,11 +27,15 @@ Executable Executable::deserialize(std::string_view bytes) {
   if (newline == std::string_view::npos) throw ProgramError("the executable is cut short");
   detail::Scanner header(bytes.substr(magic.size(), newline - magic.size()), "the executable's header");
   const std::int64_t version = header.number();
-  if (version != format_version) throw ProgramError("the executable has format {}, but this Tessera reads format {}; use a newer one", version, format_version);
+  if (version != format_version)
+    throw ProgramError("the executable has format {}, but this Tessera reads format {}; use a newer one", version,
+                       format_version);
   const auto length = header.number<std::size_t>();
   const std::string_view body = bytes.substr(newline + 1);
-  if (body.size() < length) throw ProgramError("the executable is cut short: it has {} of {} bytes", body.size(), length);
-  if (body.size() > length || header.word() != detail::digest(body)) throw ProgramError("the executable is corrupt: its checksum does not match");
+  if (body.size() < length)
+    throw ProgramError("the executable is cut short: it has {} of {} bytes", body.size(), length);
+  if (body.size() > length || header.word() != detail::digest(body))
+    throw ProgramError("the executable is corrupt: its checksum does not match");
   return Executable(std::make_shared<const detail::Image>(detail::decoded<detail::Image>(body)));
 }
 

@@ -11,7 +11,8 @@ public:
   explicit Frame(LoadedImage& image);
 
   void bind(const LoadedImage::Binding& port, const Storage& array) {
-    for (std::size_t n = 0; port.buffer >= 0 && n < port.members.size(); ++n) tables_[port.members[n]][port.buffer] = array.shards[n].get();
+    for (std::size_t n = 0; port.buffer >= 0 && n < port.members.size(); ++n)
+      tables_[port.members[n]][port.buffer] = array.shards[n].get();
   }
 
   void run(Profile* profile);

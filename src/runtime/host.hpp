@@ -1,6 +1,7 @@
 #pragma once
 
 #include <mutex>
+
 #include <tessera/runtime/client.hpp>
 
 #include "runtime/drivers/host/workers.hpp"

@@ -2,9 +2,10 @@
 
 // What an executable holds. These structs are saved member by member, so a change to them is a new file format.
 
+#include <variant>
+
 #include <tessera/reshard/schedule.hpp>
 #include <tessera/runtime/executable.hpp>
-#include <variant>
 
 namespace tessera::detail {
 
@@ -100,7 +101,8 @@ struct Image {
 
 /// Runs one task of a kernel. Its buffer `n` is `table[buffers[n]]`. `previous` is the task of the same launch and
 /// device that last used `scratch`, or -1.
-using KernelFunction = void (*)(std::byte* const* table, const int64_t* buffers, int64_t partition, int64_t task, int64_t previous, std::byte* scratch);
+using KernelFunction = void (*)(std::byte* const* table, const int64_t* buffers, int64_t partition, int64_t task,
+                                int64_t previous, std::byte* scratch);
 
 inline constexpr int64_t buffer_alignment = 64;
 

@@ -6,10 +6,14 @@ namespace tessera {
 namespace detail {
 namespace {
 
-void check_array(const Array& array, const LoadedImage::Binding& port, std::string_view role, std::size_t number, const NamedSpec& named) {
-  if (!array) throw ProgramError("{} {} ('{}') {}", role, number, named.name, array.storage() ? "was donated to an earlier call" : "is an empty Array");
+void check_array(const Array& array, const LoadedImage::Binding& port, std::string_view role, std::size_t number,
+                 const NamedSpec& named) {
+  if (!array)
+    throw ProgramError("{} {} ('{}') {}", role, number, named.name,
+                       array.storage() ? "was donated to an earlier call" : "is an empty Array");
   if (array.storage()->spec != port.spec && !array.spec().equivalent(*port.spec))
-    throw ProgramError("{} {} ('{}') is {}, but the executable needs {}", role, number, named.name, array.spec(), *port.spec);
+    throw ProgramError("{} {} ('{}') is {}, but the executable needs {}", role, number, named.name, array.spec(),
+                       *port.spec);
 }
 
 }  // namespace
@@ -18,7 +22,8 @@ void Invocation::take_arrays(std::span<const Array> arguments, std::span<Array> 
   const LoadedImage& image = *image_;
   const Executable& executable = image.executable;
   if (arguments.size() != image.parameters.size() || results.size() != image.results.size()) {
-    throw ProgramError("'{}' takes {} arguments and has {} results, not {} and {}", executable.name(), image.parameters.size(), image.results.size(), arguments.size(), results.size());
+    throw ProgramError("'{}' takes {} arguments and has {} results, not {} and {}", executable.name(),
+                       image.parameters.size(), image.results.size(), arguments.size(), results.size());
   }
   for (std::size_t n = 0; n < arguments.size(); ++n) {
     check_array(arguments[n], image.parameters[n], "argument", n, executable.parameters()[n]);
@@ -46,8 +51,12 @@ void Invocation::check_exclusive() {
   std::sort(written_.begin(), written_.end());
   bool shared = std::adjacent_find(written_.begin(), written_.end()) != written_.end();
   for (std::size_t n = 0; n < arguments_.size(); ++n)
-    shared = shared || (!image_->executable.parameters()[n].donated && std::binary_search(written_.begin(), written_.end(), arguments_[n].get()));
-  if (shared) throw ProgramError("'{}' is given one array twice, and overwrites it; a result or a donated argument needs an array of its own", image_->executable.name());
+    shared = shared || (!image_->executable.parameters()[n].donated &&
+                        std::binary_search(written_.begin(), written_.end(), arguments_[n].get()));
+  if (shared)
+    throw ProgramError(
+        "'{}' is given one array twice, and overwrites it; a result or a donated argument needs an array of its own",
+        image_->executable.name());
 }
 
 void Invocation::find_dependencies(const Queue& queue) {
@@ -68,7 +77,8 @@ void Invocation::find_dependencies(const Queue& queue) {
   }
 }
 
-Event Invocation::start(const std::shared_ptr<LoadedImage>& image, std::span<const Array> arguments, std::span<Array> results, const ExecuteOptions& options, const Stream& stream) {
+Event Invocation::start(const std::shared_ptr<LoadedImage>& image, std::span<const Array> arguments,
+                        std::span<Array> results, const ExecuteOptions& options, const Stream& stream) {
   const std::shared_ptr<Queue>& queue = stream.thread().queue();
   const auto retire = [](Invocation* call) { call->retire(); };
   std::unique_ptr<Invocation, decltype(retire)> call(image->invocations.take().release(), retire);
@@ -95,7 +105,8 @@ void Invocation::record(const Event& event) {
     const NamedSpec& port = image_->executable.parameters()[n];
     if (port.donated && !(port.aliases && results_[*port.aliases] == arguments_[n])) argument.donated = true;
     const std::scoped_lock lock(argument.mutex);
-    const auto spent = std::find_if(argument.reads.begin(), argument.reads.end(), [&](const Event& read) { return read.queue() == event.queue() || read.ready(); });
+    const auto spent = std::find_if(argument.reads.begin(), argument.reads.end(),
+                                    [&](const Event& read) { return read.queue() == event.queue() || read.ready(); });
     if (spent == argument.reads.end()) argument.reads.push_back(event);
     else *spent = event;
   }
@@ -135,7 +146,8 @@ void Invocation::retire() noexcept {
 
 const Executable& LoadedExecutable::executable() const { return image_->executable; }
 
-Event LoadedExecutable::execute(std::span<const Array> arguments, std::span<Array> results, const ExecuteOptions& options) const {
+Event LoadedExecutable::execute(std::span<const Array> arguments, std::span<Array> results,
+                                const ExecuteOptions& options) const {
   return detail::Invocation::start(image_, arguments, results, options, options.stream ? *options.stream : stream_);
 }
 

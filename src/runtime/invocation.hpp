@@ -9,7 +9,8 @@ namespace tessera::detail {
 class Invocation final : public Job {
 public:
   /// Checks the arrays, provides the results and queues the call. If it throws, nothing has changed.
-  static Event start(const std::shared_ptr<LoadedImage>& image, std::span<const Array> arguments, std::span<Array> results, const ExecuteOptions& options, const Stream& stream);
+  static Event start(const std::shared_ptr<LoadedImage>& image, std::span<const Array> arguments,
+                     std::span<Array> results, const ExecuteOptions& options, const Stream& stream);
 
   void run() override;
   void retire() noexcept override;

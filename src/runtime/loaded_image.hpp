@@ -52,9 +52,9 @@ public:
   /// A parameter or result.
   struct Binding {
     std::shared_ptr<const ArraySpec> spec;
-    int64_t buffer = -1;            ///< If a step uses it.
-    Dims members;                   ///< Of the crew, by position in its mesh.
-    std::optional<int64_t> donor;   ///< Of a result: the parameter whose memory it takes.
+    int64_t buffer = -1;           ///< If a step uses it.
+    Dims members;                  ///< Of the crew, by position in its mesh.
+    std::optional<int64_t> donor;  ///< Of a result: the parameter whose memory it takes.
   };
 
   LoadedImage(std::shared_ptr<Host> owner, Executable source, const LoadOptions& options);

@@ -4,8 +4,9 @@
 #include <condition_variable>
 #include <map>
 #include <mutex>
-#include <tessera/runtime/event.hpp>
 #include <thread>
+
+#include <tessera/runtime/event.hpp>
 
 namespace tessera::detail {
 

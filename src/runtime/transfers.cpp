@@ -31,22 +31,28 @@ Transfers::Transfers(const Communication& step, const Crew& crew) {
       const auto member = [&](int64_t partition) { return index[0] * partitions + members.at(partition); };
       const auto [to, to_strides] = resolve(transfer.to, step);
       const auto [from, from_strides] = resolve(transfer.from, step);
-      const auto start = [&](const std::vector<Run>& runs, const Dims& strides) { return inner_product(mapped(runs, &Run::start), strides) * element_bytes(dtype); };
+      const auto start = [&](const std::vector<Run>& runs, const Dims& strides) {
+        return inner_product(mapped(runs, &Run::start), strides) * element_bytes(dtype);
+      };
       const auto steps = [](const std::vector<Run>& runs, Dims strides) {
         for (std::size_t d = 0; d < runs.size(); ++d) strides[d] *= runs[d].step;
         return strides;
       };
-      const bool in_place = to == from && piece.senders == Dims{transfer.receiver} && start(piece.to, to_strides) == start(piece.from, from_strides) && !transfer.onto;
+      const bool in_place = to == from && piece.senders == Dims{transfer.receiver} &&
+                            start(piece.to, to_strides) == start(piece.from, from_strides) && !transfer.onto;
       if (in_place || product(piece.counts) == 0) return;
-      const BlockMove whole(dtype, piece.counts, steps(piece.to, to_strides), piece.senders.empty() ? steps(piece.to, to_strides) : steps(piece.from, from_strides));
+      const BlockMove whole(dtype, piece.counts, steps(piece.to, to_strides),
+                            piece.senders.empty() ? steps(piece.to, to_strides) : steps(piece.from, from_strides));
       for (BlockMove::Part& part : whole.split(task_bytes)) {
         part.to += start(piece.to, to_strides);
         part.from += start(piece.from, from_strides);
-        wave.moves.push_back({std::move(part), member(transfer.receiver), mapped(piece.senders, member), to, from, piece.fill, transfer.reduction, transfer.onto.has_value()});
+        wave.moves.push_back({std::move(part), member(transfer.receiver), mapped(piece.senders, member), to, from,
+                              piece.fill, transfer.reduction, transfer.onto.has_value()});
       }
       wave.bytes += whole.bytes();
       bytes_touched_ += whole.bytes() * (std::ssize(piece.senders) + 1);
-      for (const int64_t sender : piece.senders) wave.received[member(transfer.receiver)] += sender == transfer.receiver ? 0 : whole.bytes();
+      for (const int64_t sender : piece.senders)
+        wave.received[member(transfer.receiver)] += sender == transfer.receiver ? 0 : whole.bytes();
     });
     int64_t pending = 0;
     for (std::size_t n = 0; n < wave.moves.size(); ++n) {

@@ -7,11 +7,14 @@
 #include <filesystem>
 #include <random>
 #include <system_error>
+
 #include <tessera/core/error.hpp>
 
 namespace tessera::detail {
 
-[[noreturn]] inline void throw_errno(std::string_view action) { throw DeviceError("cannot {}: {}", action, std::generic_category().message(errno)); }
+[[noreturn]] inline void throw_errno(std::string_view action) {
+  throw DeviceError("cannot {}: {}", action, std::generic_category().message(errno));
+}
 
 /// Owns a file descriptor.
 class Descriptor {
@@ -54,7 +57,8 @@ private:
 
 inline std::string read_file(const std::string& path) {
   std::string action = "read " + path;
-  if (std::error_code ignored; std::filesystem::is_directory(path, ignored)) throw DeviceError("cannot {}: it is a folder", action);
+  if (std::error_code ignored; std::filesystem::is_directory(path, ignored))
+    throw DeviceError("cannot {}: it is a folder", action);
   return Descriptor(::open(path.c_str(), O_RDONLY | O_CLOEXEC), std::move(action)).read();
 }
 
@@ -67,7 +71,8 @@ inline void make_folder(const std::filesystem::path& folder) {
 /// A file that is written beside `path`, and takes its place only on `commit`.
 class PendingFile {
 public:
-  explicit PendingFile(std::string path) : path_(std::move(path)), draft_(fmt::format("{}.{:08x}.partial", path_, std::random_device{}())) {}
+  explicit PendingFile(std::string path)
+      : path_(std::move(path)), draft_(fmt::format("{}.{:08x}.partial", path_, std::random_device{}())) {}
   PendingFile(const PendingFile&) = delete;
   PendingFile& operator=(const PendingFile&) = delete;
   ~PendingFile() { ::unlink(draft_.c_str()); }

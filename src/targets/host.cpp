@@ -11,6 +11,7 @@
 #include <llvm/Transforms/Scalar/SimplifyCFG.h>
 
 #include <mutex>
+
 #include <tessera/compiler/target.hpp>
 
 #include "targets/link.hpp"
@@ -29,8 +30,12 @@ constexpr std::array processors{
     Processor{"x86-64", x86, {}},
     Processor{"x86-64-v2", x86, {}},
     Processor{"x86-64-v3", x86, {.vector_bytes = 32, .fused_multiply_add = true}},
-    Processor{"x86-64-v4", x86, {.vector_bytes = 64, .vector_registers = 32, .cache_bytes = 1 << 20, .fused_multiply_add = true}},
-    Processor{"aarch64", "aarch64-unknown-linux-gnu", {.vector_registers = 32, .cache_bytes = 1 << 20, .fused_multiply_add = true}},
+    Processor{"x86-64-v4",
+              x86,
+              {.vector_bytes = 64, .vector_registers = 32, .cache_bytes = 1 << 20, .fused_multiply_add = true}},
+    Processor{"aarch64",
+              "aarch64-unknown-linux-gnu",
+              {.vector_registers = 32, .cache_bytes = 1 << 20, .fused_multiply_add = true}},
 };
 
 void initialize_llvm() {
@@ -50,16 +55,21 @@ void initialize_llvm() {
 class HostTarget final : public Target {
 public:
   explicit HostTarget(const TargetDescription& description)
-      : processor_(processors[detail::parse_enum<std::size_t>(description.processor, detail::mapped(processors, &Processor::name), "host processor")]),
-        triple_(std::string(processor_.triple)), cpu_(processor_.triple == x86 ? processor_.name : "generic") {
+      : processor_(processors[detail::parse_enum<std::size_t>(
+            description.processor, detail::mapped(processors, &Processor::name), "host processor")]),
+        triple_(std::string(processor_.triple)),
+        cpu_(processor_.triple == x86 ? processor_.name : "generic") {
     initialize_llvm();
     std::string problem;
     target_ = llvm::TargetRegistry::lookupTarget(triple_, problem);
     if (target_ == nullptr) throw Unsupported("this LLVM cannot compile for {}: {}", processor_.name, problem);
     const std::unique_ptr<llvm::MCSubtargetInfo> subtarget(target_->createMCSubtargetInfo(triple_, cpu_, ""));
-    const auto known = detail::mapped(subtarget->getAllProcessorFeatures(), [](const llvm::SubtargetFeatureKV& feature) { return std::string_view(feature.Key); });
+    const auto known =
+        detail::mapped(subtarget->getAllProcessorFeatures(),
+                       [](const llvm::SubtargetFeatureKV& feature) { return std::string_view(feature.Key); });
     for (const std::string& feature : description.features) {
-      if (!detail::contains(known, feature)) throw ProgramError("LLVM knows no feature '{}' of {}", feature, processor_.name);
+      if (!detail::contains(known, feature))
+        throw ProgramError("LLVM knows no feature '{}' of {}", feature, processor_.name);
       features_ += (features_.empty() ? "+" : ",+") + feature;
     }
   }
@@ -101,7 +111,9 @@ public:
     llvm::SmallString<0> bytes;
     llvm::raw_svector_ostream stream(bytes);
     llvm::legacy::PassManager passes;
-    if (target->addPassesToEmitFile(passes, stream, nullptr, output == Output::object ? llvm::CodeGenFileType::ObjectFile : llvm::CodeGenFileType::AssemblyFile))
+    if (target->addPassesToEmitFile(
+            passes, stream, nullptr,
+            output == Output::object ? llvm::CodeGenFileType::ObjectFile : llvm::CodeGenFileType::AssemblyFile))
       throw InternalError("LLVM cannot write code for {}", processor_.name);
     passes.run(module);
     return std::string(bytes);
@@ -113,7 +125,8 @@ public:
 private:
   /// A TargetMachine serves one thread.
   std::unique_ptr<llvm::TargetMachine> machine() const {
-    return std::unique_ptr<llvm::TargetMachine>(target_->createTargetMachine(triple_, cpu_, features_, {}, llvm::Reloc::PIC_, std::nullopt, llvm::CodeGenOptLevel::Less));
+    return std::unique_ptr<llvm::TargetMachine>(target_->createTargetMachine(
+        triple_, cpu_, features_, {}, llvm::Reloc::PIC_, std::nullopt, llvm::CodeGenOptLevel::Less));
   }
 
   Processor processor_;
@@ -125,6 +138,8 @@ private:
 
 }  // namespace
 
-std::unique_ptr<Target> make_host_target(const TargetDescription& description) { return std::make_unique<HostTarget>(description); }
+std::unique_ptr<Target> make_host_target(const TargetDescription& description) {
+  return std::make_unique<HostTarget>(description);
+}
 
 }  // namespace tessera

@@ -35,7 +35,8 @@ std::string link_shared_object(std::span<const std::string> objects) {
   std::string messages;
   llvm::raw_string_ostream stream(messages);
   const std::scoped_lock lock(llvm_options_mutex());
-  if (lld::lldMain(pointers, stream, stream, {{lld::Gnu, &lld::elf::link}}).retCode != 0) throw DeviceError("cannot link the kernels: {}", messages);
+  if (lld::lldMain(pointers, stream, stream, {{lld::Gnu, &lld::elf::link}}).retCode != 0)
+    throw DeviceError("cannot link the kernels: {}", messages);
   return read_file(output.draft());
 }
 

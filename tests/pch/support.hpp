@@ -1,2 +1,3 @@
 #include <random>
+
 #include <tessera/tessera.hpp>

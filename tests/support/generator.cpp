@@ -10,7 +10,14 @@ constexpr int64_t most_elements = 1500;
 class Generator {
 public:
   explicit Generator(std::uint64_t seed) : random_(seed) {
-    mesh_ = random_.among<Mesh>({{{"x", 2}}, {{"x", 3}}, {{"x", 4}}, {{"x", 2}, {"y", 2}}, {{"x", 2}, {"y", 3}}, {{"x", 2}, {"y", 4}}, {{"x", 2}, {"y", 2}, {"z", 2}}, {{"x", 1}}});
+    mesh_ = random_.among<Mesh>({{{"x", 2}},
+                                 {{"x", 3}},
+                                 {{"x", 4}},
+                                 {{"x", 2}, {"y", 2}},
+                                 {{"x", 2}, {"y", 3}},
+                                 {{"x", 2}, {"y", 4}},
+                                 {{"x", 2}, {"y", 2}, {"z", 2}},
+                                 {{"x", 1}}});
     if (random_.one_in(8)) mesh_ = Mesh(mesh_.axes(), random_.shuffled(mesh_.devices()));
     dtype_ = random_.among({f32, f32, f32, i32, i32, i32, f64, i64, i8, u16, bf16, f16});
     pool_.push_back(parameter(shape(random_.between(1, 3)), dtype_));
@@ -19,20 +26,28 @@ public:
   Computation run(int ops) {
     for (int n = 0; n < ops; ++n) {
       const Value next = step(random_.one_in(4) ? random_.among(pool_) : pool_.back(), true);
-      if (next.type().elements() <= most_elements && next.rank() <= 5) pool_.push_back(random_.one_in(5) ? constrain(next, sharding(next.shape())) : next);
+      if (next.type().elements() <= most_elements && next.rank() <= 5)
+        pool_.push_back(random_.one_in(5) ? constrain(next, sharding(next.shape())) : next);
     }
     std::vector<Result> results;
-    for (const Value& value : Values{pool_.back(), random_.among(pool_)}) results.emplace_back("", value, placement(value.shape()));
+    for (const Value& value : Values{pool_.back(), random_.among(pool_)})
+      results.emplace_back("", value, placement(value.shape()));
     return builder_.build(results);
   }
 
 private:
-  int64_t extent() { return random_.one_in(60) ? 0 : random_.one_in(6) ? random_.among<int64_t>({16, 17, 24, 33, 40}) : random_.between(1, 9); }
+  int64_t extent() {
+    return random_.one_in(60)  ? 0
+           : random_.one_in(6) ? random_.among<int64_t>({16, 17, 24, 33, 40})
+                               : random_.between(1, 9);
+  }
   Dims shape(int64_t rank) {
     const Dims extents = mapped(sequence(rank), [&](int64_t) { return extent(); });
     return product(extents) <= most_elements ? extents : shape(rank);
   }
-  Dims each(const Value& x, int64_t least, int64_t most) { return mapped(x.shape(), [&](int64_t) { return random_.between(least, most); }); }
+  Dims each(const Value& x, int64_t least, int64_t most) {
+    return mapped(x.shape(), [&](int64_t) { return random_.between(least, most); });
+  }
   int64_t dim_of(const Value& x) { return random_.between(0, x.rank() - 1); }
   Dims some_dims(const Value& x) {
     Dims dims = sequence(x.rank());
@@ -42,7 +57,8 @@ private:
 
   Sharding sharding(const Dims& shape) {
     const bool elsewhere = random_.one_in(25);
-    return random_sharding(elsewhere ? Mesh({{"other", mesh_.size()}}, random_.shuffled(mesh_.devices())) : mesh_, shape, random_, random_.one_in(10));
+    return random_sharding(elsewhere ? Mesh({{"other", mesh_.size()}}, random_.shuffled(mesh_.devices())) : mesh_,
+                           shape, random_, random_.one_in(10));
   }
 
   Placement placement(const Dims& shape) {
@@ -63,19 +79,27 @@ private:
     for (const Value& earlier : random_.shuffled(pool_)) {
       if (earlier.shape() == shape && !random_.one_in(3)) return earlier;
     }
-    if (!shape.empty() && random_.one_in(8)) return convert(builder_.iota({i32, shape}, random_.between(0, std::ssize(shape) - 1)) % 5, dtype_);
+    if (!shape.empty() && random_.one_in(8))
+      return convert(builder_.iota({i32, shape}, random_.between(0, std::ssize(shape) - 1)) % 5, dtype_);
     return random_.one_in(10) ? builder_.full({dtype_, shape}, random_.between(0, 2)) : parameter(shape, dtype_);
   }
 
   /// Keeps floats small whole numbers, so that no order of summing changes them.
   Value tamed(const Value& x) const { return is_float(dtype_) ? clamp(x, -9, 9) : x; }
   /// Sums of f16 and bf16 are exact only while they are in f32.
-  Reduction kind() { return is_half(dtype_) || random_.one_in(2) ? random_.among({Reduction::max, Reduction::min}) : is_float(dtype_) || !random_.one_in(3) ? Reduction::sum : Reduction::product; }
+  Reduction kind() {
+    return is_half(dtype_) || random_.one_in(2)     ? random_.among({Reduction::max, Reduction::min})
+           : is_float(dtype_) || !random_.one_in(3) ? Reduction::sum
+                                                    : Reduction::product;
+  }
   Value indices(const Dims& shape) { return parameter(shape, random_.among({i32, i32, i64, i8, u32})); }
 
   Window window(int64_t rank) {
-    const auto all = [&](int64_t usual, int64_t least, int64_t most) { return mapped(sequence(rank), [&](int64_t) { return random_.one_in(2) ? usual : random_.between(least, most); }); };
-    return {all(1, 1, 3), all(0, -1, 2), all(0, -1, 2), random_.one_in(3) ? all(1, 1, 3) : Dims{}, random_.one_in(3) ? all(1, 1, 2) : Dims{}};
+    const auto all = [&](int64_t usual, int64_t least, int64_t most) {
+      return mapped(sequence(rank), [&](int64_t) { return random_.one_in(2) ? usual : random_.between(least, most); });
+    };
+    return {all(1, 1, 3), all(0, -1, 2), all(0, -1, 2), random_.one_in(3) ? all(1, 1, 3) : Dims{},
+            random_.one_in(3) ? all(1, 1, 2) : Dims{}};
   }
 
   Value elementwise(const Value& x) {
@@ -100,13 +124,17 @@ private:
 
   Value sliced(const Value& x) {
     const Dims start = mapped(x.shape(), [&](int64_t n) { return random_.one_in(2) ? 0 : random_.between(0, n / 2); });
-    const Dims limit = mapped(x.shape(), [&](int64_t n) { return random_.one_in(2) ? n : random_.between((n + 1) / 2, n); });
+    const Dims limit =
+        mapped(x.shape(), [&](int64_t n) { return random_.one_in(2) ? n : random_.between((n + 1) / 2, n); });
     return slice(x, start, limit, random_.one_in(3) ? each(x, 1, 3) : Dims{});
   }
 
   Value padded(const Value& x) {
-    const auto edge = [&] { return mapped(x.shape(), [&](int64_t n) { return random_.one_in(2) ? 0 : random_.between(-n / 2, 3); }); };
-    return pad(x, random_.one_in(3) ? other({}) : builder_.full(dtype_, random_.between(0, 1)), edge(), edge(), random_.one_in(3) ? each(x, 0, 2) : Dims{});
+    const auto edge = [&] {
+      return mapped(x.shape(), [&](int64_t n) { return random_.one_in(2) ? 0 : random_.between(-n / 2, 3); });
+    };
+    return pad(x, random_.one_in(3) ? other({}) : builder_.full(dtype_, random_.between(0, 1)), edge(), edge(),
+               random_.one_in(3) ? each(x, 0, 2) : Dims{});
   }
 
   Value stencil(const Value& x) {
@@ -122,7 +150,8 @@ private:
   Value joined_with_others(const Value& x) {
     const int64_t dim = dim_of(x);
     const int64_t cut = random_.between(0, x.extent(dim));
-    Values pieces = random_.one_in(2) ? Values{x} : Values{slice_in_dim(x, dim, cut, x.extent(dim)), slice_in_dim(x, dim, 0, cut)};
+    Values pieces =
+        random_.one_in(2) ? Values{x} : Values{slice_in_dim(x, dim, cut, x.extent(dim)), slice_in_dim(x, dim, 0, cut)};
     for (Dims shape = x.shape(); pieces.size() < 6 && random_.one_in(2);) {
       shape[dim] = random_.between(0, 5);
       pieces.push_back(other(shape));
@@ -157,26 +186,33 @@ private:
 
   Value reduced(const Value& x) {
     if (random_.one_in(4)) return convert(argmax(x, dim_of(x)) % 8, dtype_);
-    if (random_.one_in(4) && !is_float(dtype_)) return reduce_with({x}, {other({})}, some_dims(x), [](const Values& v) { return Values{v[0] ^ v[1]}; })[0];
-    return tamed(random_.one_in(4) ? reduce_with({x}, {other({})}, some_dims(x), combining(kind()))[0] : reduce(x, kind(), some_dims(x), random_.among({KeepDims::no, keep_dims})));
+    if (random_.one_in(4) && !is_float(dtype_))
+      return reduce_with({x}, {other({})}, some_dims(x), [](const Values& v) { return Values{v[0] ^ v[1]}; })[0];
+    return tamed(random_.one_in(4) ? reduce_with({x}, {other({})}, some_dims(x), combining(kind()))[0]
+                                   : reduce(x, kind(), some_dims(x), random_.among({KeepDims::no, keep_dims})));
   }
 
   Value windowed(const Value& x) {
     const Dims sizes = each(x, 1, 3);
     Window sliding = window(x.rank());
     if (random_.one_in(3)) return tamed(cumulative(x, kind(), dim_of(x), random_.among({From::start, From::end})));
-    if (random_.one_in(4) && !is_float(dtype_)) return reduce_window({x}, {other({})}, sizes, sliding, [](const Values& v) { return Values{v[0] ^ v[1]}; })[0];
+    if (random_.one_in(4) && !is_float(dtype_))
+      return reduce_window({x}, {other({})}, sizes, sliding, [](const Values& v) { return Values{v[0] ^ v[1]}; })[0];
     if (random_.one_in(2)) return tamed(reduce_window(x, kind(), sizes, sliding));
     sliding.base_dilation = sliding.window_dilation = {};
     const Value source = other(reduce_window(x, Reduction::max, sizes, sliding).shape());
-    return tamed(select_and_scatter(x, source, builder_.full(dtype_, 0), sizes, sliding, [](const Values& v) { return Values{v[0] >= v[1]}; }, combining(kind())));
+    return tamed(select_and_scatter(
+        x, source, builder_.full(dtype_, 0), sizes, sliding, [](const Values& v) { return Values{v[0] >= v[1]}; },
+        combining(kind())));
   }
 
   Value indexed(const Value& x) {
     if (x.type().elements() == 0) return x;
     Dims sizes = mapped(x.shape(), [&](int64_t n) { return random_.one_in(2) ? n : random_.between(1, n); });
     if (random_.one_in(3)) {
-      const Values starts = mapped(x.shape(), [&](int64_t) { return random_.one_in(3) ? builder_.full(i32, random_.between(-1, 4)) : parameter({}, i32); });
+      const Values starts = mapped(x.shape(), [&](int64_t) {
+        return random_.one_in(3) ? builder_.full(i32, random_.between(-1, 4)) : parameter({}, i32);
+      });
       return random_.one_in(2) ? dynamic_slice(x, starts, sizes) : dynamic_update_slice(x, other(sizes), starts);
     }
     IndexingDims dims;
@@ -199,13 +235,17 @@ private:
     dims.indexed_dims = random_.shuffled(dims.indexed_dims);
     const Value at = indices(joined(batch, {std::ssize(dims.indexed_dims)}));
     Value taken = gather(x, at, dims, sizes);
-    return random_.one_in(2) || taken.type().elements() > most_elements ? taken : tamed(scatter(x, at, other(taken.shape()), dims, random_.one_in(4) ? std::nullopt : std::optional(kind())));
+    return random_.one_in(2) || taken.type().elements() > most_elements
+               ? taken
+               : tamed(scatter(x, at, other(taken.shape()), dims,
+                               random_.one_in(4) ? std::nullopt : std::optional(kind())));
   }
 
   Value sorted(const Value& x) {
     // Comparing by value keeps 0 and -0 equal, whichever the arithmetic before gave.
     const int64_t dim = dim_of(x);
-    const Values both = sort({x, builder_.iota({i32, x.shape()}, dim)}, dim, [](const Values& v) { return Values{v[0] > v[1]}; });
+    const Values both =
+        sort({x, builder_.iota({i32, x.shape()}, dim)}, dim, [](const Values& v) { return Values{v[0] > v[1]}; });
     const int64_t keep = random_.one_in(2) ? x.extent(dim) : std::min(x.extent(dim), random_.between(1, 3));
     return slice_in_dim(both[0], dim, 0, keep) - convert(slice_in_dim(both[1], dim, 0, keep) % 4, dtype_);
   }
@@ -215,12 +255,16 @@ private:
     const Values outer = pool_;
     const Value middle = step(x, false);
     pool_ = outer;
-    return middle.shape() == x.shape() ? middle : middle.type().elements() == 0 ? stencil(x) : tamed(x + max(middle, sequence(middle.rank())));
+    return middle.shape() == x.shape()     ? middle
+           : middle.type().elements() == 0 ? stencil(x)
+                                           : tamed(x + max(middle, sequence(middle.rank())));
   }
 
   Value controlled(const Value& x) {
     if (random_.one_in(5)) return optimization_barrier({x, other(x.shape())})[0];
-    if (random_.one_in(3)) return switch_case(parameter({}, i32) % 3, {[&] { return Values{shape_keeping(x)}; }, [&] { return Values{x}; }, [&] { return Values{shape_keeping(x)}; }})[0];
+    if (random_.one_in(3))
+      return switch_case(parameter({}, i32) % 3, {[&] { return Values{shape_keeping(x)}; }, [&] { return Values{x}; },
+                                                  [&] { return Values{shape_keeping(x)}; }})[0];
     const Value count = random_.one_in(2) ? builder_.full(i32, random_.between(0, 3)) : parameter({}, i32) % 4;
     return for_loop(count, {x, other(x.shape())}, [&](const Value&, const Values& state) {
       const Value next = shape_keeping(state[0]);
@@ -237,18 +281,21 @@ private:
     dims[dim].axes = {mesh_.axis(axis.name)};
     const ShardingConstraint split({mesh_, dims}, std::vector(x.rank(), DimFreedom{.open = true}));
     const Split name(axis.name);
-    return manual(builder_, mesh_, {pad(x, 1.0, Dims(x.rank(), 0), high)}, {{split}, {split}, name}, [&](const Values& tile) -> Values {
-      const Value own = tamed(tile[0] + convert(axis_index(builder_, name), dtype_));
-      switch (random_.between(0, 6)) {
-        case 0: return {tamed(all_reduce(own, name, kind()))};
-        case 1: return {all_gather(own, name, dim_of(x))};
-        case 2: return {tamed(reduce_scatter(own, name, dim, kind()))};
-        case 3: return {all_to_all(own, name, dim, dim_of(x))};
-        case 4: return {collective_broadcast(own, name)};
-        case 5: return {collective_permute(own, name, {{0, axis.size - 1}})};
-        default: return for_loop(axis_index(builder_, name), {own}, [&](const Value&, const Values& now) { return Values{stencil(now[0])}; });
-      }
-    })[0];
+    return manual(builder_, mesh_, {pad(x, 1.0, Dims(x.rank(), 0), high)}, {{split}, {split}, name},
+                  [&](const Values& tile) -> Values {
+                    const Value own = tamed(tile[0] + convert(axis_index(builder_, name), dtype_));
+                    switch (random_.between(0, 6)) {
+                      case 0: return {tamed(all_reduce(own, name, kind()))};
+                      case 1: return {all_gather(own, name, dim_of(x))};
+                      case 2: return {tamed(reduce_scatter(own, name, dim, kind()))};
+                      case 3: return {all_to_all(own, name, dim, dim_of(x))};
+                      case 4: return {collective_broadcast(own, name)};
+                      case 5: return {collective_permute(own, name, {{0, axis.size - 1}})};
+                      default:
+                        return for_loop(axis_index(builder_, name), {own},
+                                        [&](const Value&, const Values& now) { return Values{stencil(now[0])}; });
+                    }
+                  })[0];
   }
 
   Value step(const Value& x, bool nests) {
@@ -290,10 +337,14 @@ std::string check(std::uint64_t seed, int ops) {
     const Computation program = generate_program(seed, ops);
     text = program.to_string();
     Random random(seed);
-    const ProcessorTraits tiny{random.among({16, 32, 64}), random.among({16, 32}), random.among({256, 2048, 16384}), random.among({1, 8, 50}), random.one_in(2)};
-    const CompileOptions options{.reshard = std::string(random.among<std::string_view>({"auto", "auto", "direct", "collectives", "gather"}))};
-    std::string fault = disagreement(program, arguments_for(program, seed), options, 0, random.one_in(3) ? std::nullopt : std::optional(tiny));
-    if (fault.empty() && import_stablehlo(text) != program) fault = "it reads back as\n" + import_stablehlo(text).to_string();
+    const ProcessorTraits tiny{random.among({16, 32, 64}), random.among({16, 32}), random.among({256, 2048, 16384}),
+                               random.among({1, 8, 50}), random.one_in(2)};
+    const CompileOptions options{
+        .reshard = std::string(random.among<std::string_view>({"auto", "auto", "direct", "collectives", "gather"}))};
+    std::string fault = disagreement(program, arguments_for(program, seed), options, 0,
+                                     random.one_in(3) ? std::nullopt : std::optional(tiny));
+    if (fault.empty() && import_stablehlo(text) != program)
+      fault = "it reads back as\n" + import_stablehlo(text).to_string();
     return fault.empty() ? "" : fmt::format("{}\n{}", fault, text);
   } catch (const std::exception& error) {
     return fmt::format("{}\n{}", error.what(), text);
@@ -308,7 +359,8 @@ std::string check_generated(std::uint64_t seed) {
   const int ops = 1 + static_cast<int>(seed % 6);
   if (check(seed, ops).empty()) return {};
   for (int fewer = 0;; ++fewer) {
-    if (const std::string fault = check(seed, fewer); !fault.empty() || fewer == ops) return fmt::format("seed {}, {} ops: {}", seed, fewer, fault);
+    if (const std::string fault = check(seed, fewer); !fault.empty() || fewer == ops)
+      return fmt::format("seed {}, {} ops: {}", seed, fewer, fault);
   }
 }
 

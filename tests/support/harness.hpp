@@ -1,6 +1,7 @@
 #pragma once
 
 #include <random>
+
 #include <tessera/compiler/target.hpp>
 #include <tessera/tessera.hpp>
 
@@ -17,12 +18,18 @@ public:
   explicit Random(std::uint64_t seed) : bits_(seed) {}
 
   /// From `least` to `most`, both included.
-  std::int64_t between(std::int64_t least, std::int64_t most) { return least + static_cast<std::int64_t>(bits_() % static_cast<std::uint64_t>(most - least + 1)); }
+  std::int64_t between(std::int64_t least, std::int64_t most) {
+    return least + static_cast<std::int64_t>(bits_() % static_cast<std::uint64_t>(most - least + 1));
+  }
   bool one_in(std::int64_t count) { return between(1, count) == 1; }
   template <class T>
-  T among(const std::vector<T>& choices) { return choices[between(0, std::ssize(choices) - 1)]; }
+  T among(const std::vector<T>& choices) {
+    return choices[between(0, std::ssize(choices) - 1)];
+  }
   template <class T>
-  T among(std::initializer_list<T> choices) { return among(std::vector(choices)); }
+  T among(std::initializer_list<T> choices) {
+    return among(std::vector(choices));
+  }
   template <class T>
   std::vector<T> shuffled(std::vector<T> items) {
     for (std::int64_t n = std::ssize(items) - 1; n > 0; --n) std::swap(items[n], items[between(0, n)]);
@@ -70,10 +77,12 @@ private:
 };
 
 /// Compiles and runs once. With other `traits`, small programs meet the tiling of large ones and of other processors.
-Outcome run(const Computation& computation, const Tensors& arguments, CompileOptions options = {}, const LoadOptions& kernels = {}, const std::optional<ProcessorTraits>& traits = {});
+Outcome run(const Computation& computation, const Tensors& arguments, CompileOptions options = {},
+            const LoadOptions& kernels = {}, const std::optional<ProcessorTraits>& traits = {});
 
 /// Where the compiled program and the interpreter disagree, or nothing.
-std::string disagreement(const Computation& computation, const Tensors& arguments, const CompileOptions& options = {}, double tolerance = 0, const std::optional<ProcessorTraits>& traits = {});
+std::string disagreement(const Computation& computation, const Tensors& arguments, const CompileOptions& options = {},
+                         double tolerance = 0, const std::optional<ProcessorTraits>& traits = {});
 Tensors arguments_for(const Computation& computation, std::uint64_t seed = 1);
 
 }  // namespace tessera::test

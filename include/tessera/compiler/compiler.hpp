@@ -1,6 +1,7 @@
 #pragma once
 
 #include <mutex>
+
 #include <tessera/compiler/options.hpp>
 #include <tessera/ir/computation.hpp>
 #include <tessera/runtime/executable.hpp>
@@ -27,10 +28,12 @@ public:
   void register_target(const std::string& platform, TargetFactory factory);
 
   /// Given a program from `partition`, it runs the back end alone.
-  Executable compile(const Computation& computation, const Topology& topology, const CompileOptions& options = {}) const;
+  Executable compile(const Computation& computation, const Topology& topology,
+                     const CompileOptions& options = {}) const;
 
   /// The program that each device runs on its tiles.
-  static Computation partition(const Computation& computation, const Topology& topology, const CompileOptions& options = {});
+  static Computation partition(const Computation& computation, const Topology& topology,
+                               const CompileOptions& options = {});
 
 private:
   detail::Backends& backends() const;

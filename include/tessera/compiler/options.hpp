@@ -22,9 +22,9 @@ struct TESSERA_API CompileOptions {
   enum class Replicated : std::uint8_t { report, error };
   enum class StopAfter : std::uint8_t { code, layouts };
 
-  std::string reshard = "auto";       ///< `reshard`: one of `strategy_names`.
-  ReshardStrategy reshard_strategy;   ///< The user's own, which is asked first.
-  std::optional<CostModel> costs;     ///< `costs`: as it prints, or `@FILE`. By default that of the topology.
+  std::string reshard = "auto";              ///< `reshard`: one of `strategy_names`.
+  ReshardStrategy reshard_strategy;          ///< The user's own, which is asked first.
+  std::optional<CostModel> costs;            ///< `costs`: as it prints, or `@FILE`. By default that of the topology.
   std::optional<std::int64_t> memory_limit;  ///< `memory_limit`: on `Figures::temp_bytes`, in bytes, KiB, MiB or GiB.
   PartialSums partial_sums = PartialSums::f32;  ///< `partial_sums`: the type in which sums of f16 and bf16 travel.
   Replicated replicated = Replicated::report;   ///< `replicated`: what to do about an op that cannot be split.
@@ -40,13 +40,13 @@ struct TESSERA_API CompileOptions {
   std::int64_t threads = 0;  ///< `threads`: for generating code. With 0, as many as the process has cores.
   Executor executor;         ///< Runs the code generation instead.
 
-  std::string dump;    ///< `dump`: a folder for the program after each pass.
+  std::string dump;     ///< `dump`: a folder for the program after each pass.
   bool verify = false;  ///< `verify`: check the MLIR as well as the LLVM IR of each shard.
   ModuleHook before_optimization;
   ModuleHook after_optimization;
   std::function<void(const PassTime&)> on_pass;  ///< Called as each pass ends.
 
-  std::string cache;  ///< `cache`: a folder for executables, which processes may share.
+  std::string cache;                                 ///< `cache`: a folder for executables, which processes may share.
   std::int64_t cache_bytes = std::int64_t{1} << 30;  ///< `cache_bytes`: beyond it, the least recently used are removed.
   /// `cache_key`: stands for the user's hooks, strategy and target. Without it, they bypass the cache.
   std::string cache_key;

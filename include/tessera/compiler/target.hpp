@@ -4,6 +4,7 @@
 
 #include <memory>
 #include <span>
+
 #include <tessera/runtime/executable.hpp>
 
 namespace llvm {
@@ -17,7 +18,7 @@ struct ProcessorTraits {
   std::int64_t vector_bytes = 16;
   std::int64_t vector_registers = 16;
   std::int64_t cache_bytes = std::int64_t{512} << 10;  ///< That one core has to itself.
-  std::int64_t task_instructions = 8000;  ///< The least work that is worth handing to another thread.
+  std::int64_t task_instructions = 8000;               ///< The least work that is worth handing to another thread.
   bool fused_multiply_add = false;
 };
 

@@ -22,8 +22,11 @@ public:
   ArraySpec() = default;
 
   /// The layout is row-major unless given.
-  ArraySpec(TensorType type, const Sharding& sharding, const std::optional<Layout>& layout = {}, MemoryKind memory_kind = MemoryKind::device)
-      : type_(std::move(type)), sharding_(sharding.fitted(type_)), layout_(layout.value_or(Layout::row_major(type_.rank()))),
+  ArraySpec(TensorType type, const Sharding& sharding, const std::optional<Layout>& layout = {},
+            MemoryKind memory_kind = MemoryKind::device)
+      : type_(std::move(type)),
+        sharding_(sharding.fitted(type_)),
+        layout_(layout.value_or(Layout::row_major(type_.rank()))),
         memory_kind_(memory_kind) {
     if (layout_.rank() != type_.rank()) throw ProgramError("the layout {} does not fit {}", layout_, type_);
   }
@@ -45,16 +48,19 @@ public:
   TensorType tile_type() const { return type_.with_shape(sharding_.tile_shape(type_.shape())); }
 
   ShardSpec shard(std::int64_t device) const {
-    if (!sharding_.mesh().position(device)) throw ProgramError("device {} is not in the mesh {}", device, sharding_.mesh());
+    if (!sharding_.mesh().position(device))
+      throw ProgramError("device {} is not in the mesh {}", device, sharding_.mesh());
     const TensorType tile = tile_type();
     const Dims strides = layout_.strides(tile.shape());
     const Dims low = detail::mapped(sharding_.dims(), [](const DimSharding& dim) { return dim.halo.low; });
-    return {sharding_.box(type_.shape(), device), strides, tile.bytes() == 0 ? 0 : detail::inner_product(low, strides), tile.bytes()};
+    return {sharding_.box(type_.shape(), device), strides, tile.bytes() == 0 ? 0 : detail::inner_product(low, strides),
+            tile.bytes()};
   }
 
   /// Whether an array of one spec can stand for the other.
   bool equivalent(const ArraySpec& other) const {
-    return type_ == other.type_ && layout_ == other.layout_ && memory_kind_ == other.memory_kind_ && sharding_.equivalent(other.sharding_);
+    return type_ == other.type_ && layout_ == other.layout_ && memory_kind_ == other.memory_kind_ &&
+           sharding_.equivalent(other.sharding_);
   }
 
   std::string to_string() const { return fmt::format("{}{} {} {}", type_, layout_, memory_kind_, sharding_); }

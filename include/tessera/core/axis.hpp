@@ -2,6 +2,7 @@
 
 #include <compare>
 #include <optional>
+
 #include <tessera/core/dims.hpp>
 
 namespace tessera {
@@ -45,7 +46,9 @@ inline int64_t position_of(const Axes& axes, int64_t index) {
 }
 
 /// Whether the two take all pairs of values, so that they can split different things.
-inline bool independent(Axis a, Axis b) { return a.stride % (b.stride * b.size) == 0 || b.stride % (a.stride * a.size) == 0; }
+inline bool independent(Axis a, Axis b) {
+  return a.stride % (b.stride * b.size) == 0 || b.stride % (a.stride * a.size) == 0;
+}
 
 inline bool independent(Axis axis, const Axes& others) {
   return std::all_of(others.begin(), others.end(), [&](Axis other) { return independent(axis, other); });
@@ -120,7 +123,9 @@ inline Axes common_prefix(const Axes& a, const Axes& b) {
   return merged(mine);
 }
 
-inline bool is_prefix(const Axes& prefix, const Axes& axes) { return parts(common_prefix(prefix, axes)) == parts(prefix); }
+inline bool is_prefix(const Axes& prefix, const Axes& axes) {
+  return parts(common_prefix(prefix, axes)) == parts(prefix);
+}
 
 /// Removes and returns the longest start of `axes` whose number of parts divides `extent`.
 inline Axes take_dividing(Axes& axes, int64_t extent) {

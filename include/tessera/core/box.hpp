@@ -36,7 +36,8 @@ struct Box {
   std::int64_t volume() const { return detail::product(shape()); }
 
   std::string to_string() const {
-    const auto ranges = detail::mapped(dims, [](Interval range) { return fmt::format("{}:{}", range.begin, range.end); });
+    const auto ranges =
+        detail::mapped(dims, [](Interval range) { return fmt::format("{}:{}", range.begin, range.end); });
     return fmt::format("[{}]", fmt::join(ranges, ", "));
   }
   bool operator==(const Box&) const = default;

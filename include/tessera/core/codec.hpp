@@ -4,9 +4,10 @@
 // An aggregate is its members in order, so a change to a saved one is a change of the file format.
 
 #include <map>
-#include <tessera/core/text.hpp>
 #include <tuple>
 #include <variant>
+
+#include <tessera/core/text.hpp>
 
 namespace tessera::detail {
 
@@ -97,7 +98,8 @@ void decode_variant(Scanner& in, std::variant<Alternatives...>& value) {
   in.expect("(");
   int64_t skip = in.number();
   in.expect(",");
-  if (!((skip-- == 0 && (decode(in, value.template emplace<Alternatives>()), true)) || ...)) in.fail("unknown alternative");
+  if (!((skip-- == 0 && (decode(in, value.template emplace<Alternatives>()), true)) || ...))
+    in.fail("unknown alternative");
   in.expect(")");
 }
 

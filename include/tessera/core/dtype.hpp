@@ -3,6 +3,7 @@
 #include <array>
 #include <concepts>
 #include <cstdint>
+
 #include <tessera/core/text.hpp>
 
 namespace tessera {

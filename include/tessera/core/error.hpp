@@ -5,8 +5,9 @@
 #include <memory>
 #include <stdexcept>
 #include <string>
-#include <tessera/core/api.hpp>
 #include <utility>
+
+#include <tessera/core/api.hpp>
 
 namespace tessera {
 

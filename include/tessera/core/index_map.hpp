@@ -30,7 +30,8 @@ struct DimRead {
 
   /// Whether it reads the whole source dimension as it is, along one dimension of the view.
   bool is_plain(const Dims& shape, int64_t source_extent) const {
-    return terms.size() == 1 && terms[0].scale == 1 && offset == 0 && divisor == 1 && shape[terms[0].dim] == source_extent;
+    return terms.size() == 1 && terms[0].scale == 1 && offset == 0 && divisor == 1 &&
+           shape[terms[0].dim] == source_extent;
   }
 
   bool operator==(const DimRead&) const = default;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+
 #include <tessera/core/text.hpp>
 
 namespace tessera {

@@ -2,10 +2,11 @@
 
 #include <initializer_list>
 #include <memory>
+#include <unordered_map>
+
 #include <tessera/core/axis.hpp>
 #include <tessera/core/limits.hpp>
 #include <tessera/core/text.hpp>
-#include <unordered_map>
 
 namespace tessera {
 
@@ -30,7 +31,8 @@ public:
   Mesh(std::vector<MeshAxis> axes, Dims devices) {
     Data data{.axes = std::move(axes), .devices = std::move(devices)};
     for (const MeshAxis& axis : data.axes) {
-      if (axis.size < 1) throw ProgramError("mesh axis {} has size {}; it must be at least 1", detail::quote(axis.name), axis.size);
+      if (axis.size < 1)
+        throw ProgramError("mesh axis {} has size {}; it must be at least 1", detail::quote(axis.name), axis.size);
       if (detail::index_of(detail::mapped(data.axes, &MeshAxis::name), axis.name) != &axis - data.axes.data())
         throw ProgramError("the mesh has two axes named {}", detail::quote(axis.name));
       if (axis.size > limits::devices || (data.size *= axis.size) > limits::devices)
@@ -75,7 +77,9 @@ public:
 
   const std::vector<MeshAxis>& axes() const { return data_->axes; }
   std::int64_t size() const { return data_->size; }
-  std::int64_t device(std::int64_t position) const { return data_->devices.empty() ? position : data_->devices.at(position); }
+  std::int64_t device(std::int64_t position) const {
+    return data_->devices.empty() ? position : data_->devices.at(position);
+  }
   Dims devices() const { return data_->devices.empty() ? detail::sequence(size()) : data_->devices; }
 
   /// Where `device` stands, if it is in the mesh.
@@ -103,7 +107,8 @@ public:
   Axis sub_axis(std::string_view name, std::int64_t before, std::int64_t size) const {
     const Axis full = axis(name);
     if (before < 1 || size < 1 || full.size % before != 0 || full.size / before % size != 0)
-      throw ProgramError("the sub-axis {}:({}){} does not divide its axis of size {}", detail::quote(name), before, size, full.size);
+      throw ProgramError("the sub-axis {}:({}){} does not divide its axis of size {}", detail::quote(name), before,
+                         size, full.size);
     return {full.stride * (full.size / before / size), size};
   }
 
@@ -151,8 +156,10 @@ public:
   Sharding shard(const Splits&... splits) const;
 
   std::string to_string() const {
-    const auto sizes = detail::mapped(axes(), [](const MeshAxis& axis) { return fmt::format("{}={}", detail::quote(axis.name), axis.size); });
-    return fmt::format("<[{}]{}>", fmt::join(sizes, ", "), data_->devices.empty() ? "" : ", device_ids=" + detail::list(data_->devices));
+    const auto sizes = detail::mapped(
+        axes(), [](const MeshAxis& axis) { return fmt::format("{}={}", detail::quote(axis.name), axis.size); });
+    return fmt::format("<[{}]{}>", fmt::join(sizes, ", "),
+                       data_->devices.empty() ? "" : ", device_ids=" + detail::list(data_->devices));
   }
   bool operator==(const Mesh& other) const { return same_devices(other) && axes() == other.axes(); }
 
@@ -183,7 +190,8 @@ inline Axes spare_axes(const Mesh& mesh, const Axes& used) { return without({{1,
 /// `{"x", "y"}`.
 inline std::string braced_names(const Mesh& mesh, const Axes& axes) {
   const auto names = mesh.names(axes);
-  return fmt::format("{{{}}}", fmt::join(names ? *names : flattened(mesh).names(axes).value_or(std::vector<std::string>{}), ", "));
+  return fmt::format(
+      "{{{}}}", fmt::join(names ? *names : flattened(mesh).names(axes).value_or(std::vector<std::string>{}), ", "));
 }
 
 inline Axes read_axes(Scanner& in, const Mesh& mesh) {

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
+
 #include <tessera/core/dtype.hpp>
 
 namespace tessera {

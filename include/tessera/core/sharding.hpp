@@ -33,7 +33,8 @@ struct DimSharding {
   /// The room that every device keeps: the longest tile and its halos.
   std::int64_t capacity(std::int64_t extent) const {
     std::int64_t longest = tile(extent, 0).size();
-    for (std::int64_t index = 1; index < std::ssize(offsets); ++index) longest = std::max(longest, tile(extent, index).size());
+    for (std::int64_t index = 1; index < std::ssize(offsets); ++index)
+      longest = std::max(longest, tile(extent, index).size());
     return longest == 0 ? 0 : halo.low + longest + halo.high;
   }
 
@@ -71,8 +72,12 @@ public:
   Sharding() = default;
 
   /// The array is the `reduction` of what the devices along `unreduced` hold. Halos past its edges hold `fill`.
-  Sharding(Mesh mesh, std::vector<DimSharding> dims, Axes unreduced = {}, Reduction reduction = Reduction::sum, double fill = 0)
-      : mesh_(std::move(mesh)), dims_(std::move(dims)), unreduced_(std::move(unreduced)), reduction_(reduction),
+  Sharding(Mesh mesh, std::vector<DimSharding> dims, Axes unreduced = {}, Reduction reduction = Reduction::sum,
+           double fill = 0)
+      : mesh_(std::move(mesh)),
+        dims_(std::move(dims)),
+        unreduced_(std::move(unreduced)),
+        reduction_(reduction),
         fill_(std::bit_cast<detail::Bits>(fill)) {
     check_axes();
     for (DimSharding& dim : dims_) {
@@ -129,7 +134,8 @@ public:
 
   /// This sharding for an array of `type`, with missing last dimensions whole. Throws if it does not fit.
   Sharding fitted(const TensorType& type) const {
-    if (rank() > type.rank()) throw ProgramError("the sharding {} has {} dimensions, but {} has rank {}", spec(), rank(), type, type.rank());
+    if (rank() > type.rank())
+      throw ProgramError("the sharding {} has {} dimensions, but {} has rank {}", spec(), rank(), type, type.rank());
     Sharding result = *this;
     result.dims_.resize(type.rank());
     for (std::int64_t d = 0; d < rank(); ++d) {
@@ -180,10 +186,12 @@ private:
   void check_axes() const {
     Axes seen;
     for (const Axis axis : used_axes()) {
-      if (axis.stride < 1 || axis.size < 1 || mesh_.size() % axis.stride != 0 || mesh_.size() / axis.stride % axis.size != 0)
+      if (axis.stride < 1 || axis.size < 1 || mesh_.size() % axis.stride != 0 ||
+          mesh_.size() / axis.stride % axis.size != 0)
         throw ProgramError("the mesh {} has no axis of size {} and stride {}", mesh_, axis.size, axis.stride);
       if (axis.size == 1) continue;
-      if (!detail::independent(axis, seen)) throw ProgramError("the sharding uses {} more than once", detail::braced_names(mesh_, {axis}));
+      if (!detail::independent(axis, seen))
+        throw ProgramError("the sharding uses {} more than once", detail::braced_names(mesh_, {axis}));
       seen.push_back(axis);
     }
   }
@@ -192,8 +200,10 @@ private:
     if (std::min(dim.halo.low, dim.halo.high) < 0 || std::max(dim.halo.low, dim.halo.high) > limits::elements)
       throw ProgramError("a halo cannot be {} and {} wide", dim.halo.low, dim.halo.high);
     if (dim.offsets.empty()) return;
-    if (std::ssize(dim.offsets) != dim.parts() || dim.offsets[0] != 0 || !std::is_sorted(dim.offsets.begin(), dim.offsets.end()))
-      throw ProgramError("the offsets {} must be the starts of {} tiles, rising from 0", detail::list(dim.offsets), dim.parts());
+    if (std::ssize(dim.offsets) != dim.parts() || dim.offsets[0] != 0 ||
+        !std::is_sorted(dim.offsets.begin(), dim.offsets.end()))
+      throw ProgramError("the offsets {} must be the starts of {} tiles, rising from 0", detail::list(dim.offsets),
+                         dim.parts());
   }
 
   Mesh mesh_;
@@ -227,9 +237,11 @@ public:
   /// Dimensions that `freedom` leaves out are closed. Propagation never adds the axes in `replicated`.
   ShardingConstraint(Sharding sharding, std::vector<DimFreedom> freedom = {}, const Axes& replicated = {})
       : sharding_(std::move(sharding)), freedom_(std::move(freedom)), replicated_(detail::as_set(replicated)) {
-    if (std::ssize(freedom_) > sharding_.rank()) throw ProgramError("the sharding {} has no dimension {}", sharding_.spec(), freedom_.size() - 1);
+    if (std::ssize(freedom_) > sharding_.rank())
+      throw ProgramError("the sharding {} has no dimension {}", sharding_.spec(), freedom_.size() - 1);
     if (!detail::independent(replicated_, sharding_.used_axes()))
-      throw ProgramError("the sharding {} uses an axis of replicated={}", sharding_.spec(), detail::braced_names(sharding_.mesh(), replicated_));
+      throw ProgramError("the sharding {} uses an axis of replicated={}", sharding_.spec(),
+                         detail::braced_names(sharding_.mesh(), replicated_));
     freedom_.resize(sharding_.rank());
   }
 

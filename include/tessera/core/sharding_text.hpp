@@ -13,7 +13,8 @@ inline std::string dim_text(const Mesh& mesh, const DimSharding& dim, DimFreedom
   if (!dim.offsets.empty()) items.push_back("offsets=" + list(dim.offsets));
   if (dim.halo != Halo{}) items.push_back("halo=" + list({dim.halo.low, dim.halo.high}));
   if (dim.halo.periodic) items.emplace_back("periodic");
-  return fmt::format("{{{}}}{}", fmt::join(items, ", "), freedom.priority == 0 ? "" : fmt::format("p{}", freedom.priority));
+  return fmt::format("{{{}}}{}", fmt::join(items, ", "),
+                     freedom.priority == 0 ? "" : fmt::format("p{}", freedom.priority));
 }
 
 inline void read_dim(Scanner& in, const Mesh& mesh, DimSharding& dim, DimFreedom& freedom) {
@@ -59,7 +60,8 @@ inline ShardingConstraint read_constraint(Scanner& in, const Mesh& mesh) {
   while (in.accept(",")) {
     const std::string key = in.word();
     in.expect("=");
-    if (key == "unreduced" && in.peek() != '{') reduction = parse_enum<Reduction>(in.word(), reduction_names, "reduction");
+    if (key == "unreduced" && in.peek() != '{')
+      reduction = parse_enum<Reduction>(in.word(), reduction_names, "reduction");
     if (key == "replicated") replicated = read_axes(in, mesh);
     else if (key == "unreduced") unreduced = read_axes(in, mesh);
     else if (key == "fill") fill = in.number<double>();
@@ -69,7 +71,8 @@ inline ShardingConstraint read_constraint(Scanner& in, const Mesh& mesh) {
 }
 
 inline Sharding require_closed(const ShardingConstraint& constraint) {
-  if (!constraint.is_closed()) throw ProgramError("the sharding {} has open dimensions; remove each '?'", constraint.spec());
+  if (!constraint.is_closed())
+    throw ProgramError("the sharding {} has open dimensions; remove each '?'", constraint.spec());
   return constraint.sharding();
 }
 
@@ -82,7 +85,8 @@ inline std::string ShardingConstraint::spec() const {
   std::string text = fmt::format("[{}]", fmt::join(dims, ", "));
   if (!replicated_.empty()) text += ", replicated=" + detail::braced_names(mesh, replicated_);
   if (!sharding_.unreduced().empty()) {
-    text += fmt::format(", unreduced={}{}", sharding_.reduction() == Reduction::sum ? "" : tessera::to_string(sharding_.reduction()),
+    text += fmt::format(", unreduced={}{}",
+                        sharding_.reduction() == Reduction::sum ? "" : tessera::to_string(sharding_.reduction()),
                         detail::braced_names(mesh, sharding_.unreduced()));
   }
   if (std::bit_cast<detail::Bits>(sharding_.fill()) != 0) text += fmt::format(", fill={}", sharding_.fill());
@@ -90,7 +94,8 @@ inline std::string ShardingConstraint::spec() const {
 }
 
 inline ShardingConstraint ShardingConstraint::parse(std::string_view text, const Mesh& mesh) {
-  return detail::parse_all(text, "the sharding", [&](detail::Scanner& in) { return detail::read_constraint(in, mesh); });
+  return detail::parse_all(text, "the sharding",
+                           [&](detail::Scanner& in) { return detail::read_constraint(in, mesh); });
 }
 
 inline ShardingConstraint ShardingConstraint::parse(std::string_view text) {
@@ -103,7 +108,9 @@ inline ShardingConstraint ShardingConstraint::parse(std::string_view text) {
 }
 
 inline std::string Sharding::spec() const { return ShardingConstraint(*this).spec(); }
-inline Sharding Sharding::parse(std::string_view text) { return detail::require_closed(ShardingConstraint::parse(text)); }
+inline Sharding Sharding::parse(std::string_view text) {
+  return detail::require_closed(ShardingConstraint::parse(text));
+}
 inline Sharding Sharding::parse(std::string_view text, const Mesh& mesh) {
   return detail::require_closed(ShardingConstraint::parse(text, mesh));
 }

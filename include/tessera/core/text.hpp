@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+
 #include <tessera/core/dims.hpp>
 #include <tessera/core/error.hpp>
 

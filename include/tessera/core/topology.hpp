@@ -7,8 +7,8 @@ namespace tessera {
 
 /// The processor that kernels are compiled for.
 struct TargetDescription {
-  std::string platform;   ///< `host`, `cuda`, or the name under which a user registered a target.
-  std::string processor;  ///< On the host `x86-64`, `x86-64-v3`, `x86-64-v4` or `aarch64`.
+  std::string platform;               ///< `host`, `cuda`, or the name under which a user registered a target.
+  std::string processor;              ///< On the host `x86-64`, `x86-64-v3`, `x86-64-v4` or `aarch64`.
   std::vector<std::string> features;  ///< Beyond those that the processor implies, in LLVM's spelling.
 
   bool operator==(const TargetDescription&) const = default;
@@ -30,14 +30,19 @@ public:
   Topology() = default;
 
   Topology(TargetDescription target, TopologySize size) : target_(std::move(target)), size_(size) {
-    if (std::min(size.hosts, size.devices_per_host) < 1 || std::max(size.hosts, size.devices_per_host) > limits::devices ||
-        devices() > limits::devices) {
-      throw ProgramError("a topology has 1 to {} devices, not {} hosts of {}", limits::devices, size.hosts, size.devices_per_host);
+    if (std::min(size.hosts, size.devices_per_host) < 1 ||
+        std::max(size.hosts, size.devices_per_host) > limits::devices || devices() > limits::devices) {
+      throw ProgramError("a topology has 1 to {} devices, not {} hosts of {}", limits::devices, size.hosts,
+                         size.devices_per_host);
     }
   }
 
-  static Topology host(std::string processor, TopologySize size = {}) { return {{"host", std::move(processor), {}}, size}; }
-  static Topology cuda(std::string processor, TopologySize size = {}) { return {{"cuda", std::move(processor), {}}, size}; }
+  static Topology host(std::string processor, TopologySize size = {}) {
+    return {{"host", std::move(processor), {}}, size};
+  }
+  static Topology cuda(std::string processor, TopologySize size = {}) {
+    return {{"cuda", std::move(processor), {}}, size};
+  }
 
   static Topology parse(std::string_view text) {
     return detail::parse_all(text, "the topology", [](detail::Scanner& in) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <span>
+
 #include <tessera/ir/computation.hpp>
 
 namespace tessera {
@@ -58,7 +59,9 @@ public:
   std::size_t depth() const { return open_.size() - 1; }
   std::size_t depth_of(Id id) const { return homes_[id].depth; }
   /// Whether new nodes come after the value, in its region or one inside that.
-  bool in_scope(Id id) const { return homes_[id].depth <= current_ && open_[homes_[id].depth].serial == homes_[id].serial; }
+  bool in_scope(Id id) const {
+    return homes_[id].depth <= current_ && open_[homes_[id].depth].serial == homes_[id].serial;
+  }
 
   Value parameter(const TensorType& type) {
     open_[0].region.parameters.push_back(define(type, 0));
@@ -71,7 +74,8 @@ public:
     const Types types = op.infer(signature);
     if (++nodes_ > limits::ops) throw Unsupported("the program has more than the limit of {} ops", limits::ops);
     const Ids results = mapped(types, [&](const TensorType& type) { return define(type, current_); });
-    if (const auto* constant = op.as<Constant>(); constant != nullptr && constant->type.rank() == 0) scalars_.emplace(results[0], constant->element(0));
+    if (const auto* constant = op.as<Constant>(); constant != nullptr && constant->type.rank() == 0)
+      scalars_.emplace(results[0], constant->element(0));
     open_[current_].region.nodes.push_back({op, std::move(ids), results, std::move(regions), location});
     return values(results);
   }
@@ -79,7 +83,8 @@ public:
   /// Records what `body` does with parameters of `types`. Only an open region may use the values around it.
   enum class Scope : std::uint8_t { open, closed };
   Region region(const Types& types, const Body& body, Scope scope) {
-    if (std::ssize(open_) > limits::nesting) throw Unsupported("regions are nested deeper than the limit of {}", limits::nesting);
+    if (std::ssize(open_) > limits::nesting)
+      throw Unsupported("regions are nested deeper than the limit of {}", limits::nesting);
     open_.push_back({.serial = ++serials_, .scope = scope, .parent = current_});
     const std::size_t mine = current_ = depth();
     const auto close = [&] {
@@ -125,7 +130,9 @@ public:
   }
 
   Value value(Id id) { return {shared_from_this(), id}; }
-  Values values(const Ids& ids) { return mapped(ids, [&](Id id) { return value(id); }); }
+  Values values(const Ids& ids) {
+    return mapped(ids, [&](Id id) { return value(id); });
+  }
 
 private:
   struct Open {
@@ -151,7 +158,9 @@ private:
       require(in_scope(used.id()), "a value of {} is used outside the region that made it", type(used.id()));
       if (depth_of(used.id()) == current_ || open_[current_].scope == Scope::open) return used.id();
       const std::optional<Bits> bits = scalar(used.id());
-      if (!bits) throw Unsupported("a combiner or comparator uses a value of {} from outside; pass it as an operand", used.type());
+      if (!bits)
+        throw Unsupported("a combiner or comparator uses a value of {} from outside; pass it as an operand",
+                          used.type());
       return add(Constant::scalar(used.dtype(), *bits), {})[0].id();
     });
   }
@@ -187,15 +196,19 @@ struct Result {
   Placement placement;
 
   Result(Value value) : value(std::move(value)) {}
-  Result(std::string name, Value value, Placement placement = {}) : value(std::move(value)), name(std::move(name)), placement(std::move(placement)) {}
-  Result(std::string name, Value value, const Sharding& sharding) : Result(std::move(name), std::move(value), Placement{.sharding = sharding}) {}
+  Result(std::string name, Value value, Placement placement = {})
+      : value(std::move(value)), name(std::move(name)), placement(std::move(placement)) {}
+  Result(std::string name, Value value, const Sharding& sharding)
+      : Result(std::move(name), std::move(value), Placement{.sharding = sharding}) {}
 };
 
 /// Builds a Computation. A mistake throws at the call that makes it, and the builder stays usable. Copies of a builder
 /// are the same builder; different builders share nothing.
 class Builder {
 public:
-  explicit Builder(std::string name = "main") : draft_(std::make_shared<detail::Draft>()) { draft_->program.name = std::move(name); }
+  explicit Builder(std::string name = "main") : draft_(std::make_shared<detail::Draft>()) {
+    draft_->program.name = std::move(name);
+  }
   explicit Builder(detail::Draft& draft) : draft_(draft.shared_from_this()) {}
 
   Value parameter(std::string name, const TensorType& type, Placement placement = {}) const {
@@ -206,11 +219,15 @@ public:
     return parameter(std::move(name), type, Placement{.sharding = sharding});
   }
   /// Takes the arrays of `spec`, which may come from another executable.
-  Value parameter(std::string name, const ArraySpec& spec) const { return parameter(std::move(name), spec.type(), Placement::of(spec)); }
+  Value parameter(std::string name, const ArraySpec& spec) const {
+    return parameter(std::move(name), spec.type(), Placement::of(spec));
+  }
 
   /// An array of `type` with `value` everywhere.
   template <Element T>
-  Value full(const TensorType& type, T value) const { return full_of_bits(type, detail::from_number(type.dtype(), value)); }
+  Value full(const TensorType& type, T value) const {
+    return full_of_bits(type, detail::from_number(type.dtype(), value));
+  }
 
   /// An array of `type` from its row-major bytes, which are copied.
   Value constant(const TensorType& type, std::span<const std::byte> bytes) const {
@@ -230,7 +247,8 @@ public:
   void locate(Location location) const { draft_->location = std::move(location); }
 
   Computation build(const std::vector<Result>& results) const {
-    detail::Program program{.name = draft_->program.name, .graph = draft_->graph(detail::mapped(results, &Result::value), detail::Draft::Keep::yes),
+    detail::Program program{.name = draft_->program.name,
+                            .graph = draft_->graph(detail::mapped(results, &Result::value), detail::Draft::Keep::yes),
                             .parameters = draft_->program.parameters};
     for (const Result& result : results) {
       const std::string name = result.name.empty() ? fmt::format("result{}", program.results.size()) : result.name;
@@ -254,7 +272,9 @@ private:
 inline TensorType Value::type() const { return draft().type(id_); }
 inline DType Value::dtype() const { return draft().type(id_).dtype(); }
 inline std::int64_t Value::rank() const { return draft().type(id_).rank(); }
-inline std::int64_t Value::extent(std::int64_t dim) const { return draft().type(id_).extent(detail::wrapped(dim, *this)); }
+inline std::int64_t Value::extent(std::int64_t dim) const {
+  return draft().type(id_).extent(detail::wrapped(dim, *this));
+}
 inline Builder Value::builder() const { return Builder(draft()); }
 
 }  // namespace tessera

@@ -10,7 +10,8 @@ class Computation {
 public:
   using tessera_value = void;
 
-  explicit Computation(detail::Program program) : program_(std::make_shared<const detail::Program>(std::move(program))) {}
+  explicit Computation(detail::Program program)
+      : program_(std::make_shared<const detail::Program>(std::move(program))) {}
 
   const std::string& name() const { return program_->name; }
   const std::vector<Port>& parameters() const { return program_->parameters; }
@@ -25,9 +26,13 @@ public:
 
   // Templates, so that only the files that print pay for compiling the printer.
   template <class Deferred = void>
-  std::string to_string() const { return detail::Printer<Deferred>(*program_, {}).text(); }
+  std::string to_string() const {
+    return detail::Printer<Deferred>(*program_, {}).text();
+  }
   template <std::same_as<Computation> Other>
-  bool operator==(const Other& other) const { return to_string<Other>() == other.template to_string<Other>(); }
+  bool operator==(const Other& other) const {
+    return to_string<Other>() == other.template to_string<Other>();
+  }
 
 private:
   std::shared_ptr<const detail::Program> program_;

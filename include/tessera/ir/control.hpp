@@ -12,17 +12,20 @@ inline Values while_loop(const Values& state, const std::function<Value(const Va
   detail::Draft& draft = state[0].draft();
   const detail::Types types = detail::types_of(state);
   std::vector<detail::Region> regions;
-  regions.push_back(draft.region(types, [&](const Values& now) { return Values{condition(now)}; }, detail::Draft::Scope::open));
+  regions.push_back(
+      draft.region(types, [&](const Values& now) { return Values{condition(now)}; }, detail::Draft::Scope::open));
   regions.push_back(draft.region(types, body, detail::Draft::Scope::open));
   return draft.add(detail::While{}, state, std::move(regions));
 }
 
 /// Replaces `state` by `body(i, state)` for the i32 scalars `i` from 0 up to `count`.
-inline Values for_loop(const Operand& count, const Values& state, const std::function<Values(const Value&, const Values&)>& body) {
+inline Values for_loop(const Operand& count, const Values& state,
+                       const std::function<Values(const Value&, const Values&)>& body) {
   detail::require(!state.empty(), "a loop needs a state");
   const auto rest = [](const Values& all) { return Values(all.begin() + 1, all.end()); };
-  return rest(while_loop(detail::joined({state[0].builder().full(i32, 0)}, state), [&](const Values& now) { return now[0] < count; },
-                         [&](const Values& now) { return detail::joined({now[0] + 1}, body(now[0], rest(now))); }));
+  return rest(while_loop(
+      detail::joined({state[0].builder().full(i32, 0)}, state), [&](const Values& now) { return now[0] < count; },
+      [&](const Values& now) { return detail::joined({now[0] + 1}, body(now[0], rest(now))); }));
 }
 
 using Branch = std::function<Values()>;
@@ -30,7 +33,9 @@ using Branch = std::function<Values()>;
 /// Runs the branch that the i32 scalar `index` numbers, or the last if it is out of range.
 inline Values switch_case(const Value& index, const std::vector<Branch>& branches) {
   detail::Draft& draft = index.draft();
-  const auto record = [&](const Branch& branch) { return draft.region({}, [&](const Values&) { return branch(); }, detail::Draft::Scope::open); };
+  const auto record = [&](const Branch& branch) {
+    return draft.region({}, [&](const Values&) { return branch(); }, detail::Draft::Scope::open);
+  };
   return draft.add(detail::Case{}, {index}, detail::mapped(branches, record));
 }
 
@@ -40,10 +45,13 @@ inline Values if_else(const Value& condition, const Branch& if_true, const Branc
 }
 
 /// Returns `values`. The compiler shares no work and no resharded copy between what comes before and after.
-inline Values optimization_barrier(const Values& values) { return values.empty() ? values : values[0].draft().add(detail::Barrier{}, values); }
+inline Values optimization_barrier(const Values& values) {
+  return values.empty() ? values : values[0].draft().add(detail::Barrier{}, values);
+}
 
 /// Calls the kernel that is given under `name` when the executable is loaded.
-inline Values custom_call(const Builder& builder, std::string name, const Values& operands, std::vector<TensorType> results, CustomCallOptions options = {}) {
+inline Values custom_call(const Builder& builder, std::string name, const Values& operands,
+                          std::vector<TensorType> results, CustomCallOptions options = {}) {
   return builder.draft().add(detail::CustomCall{std::move(name), std::move(results), std::move(options)}, operands);
 }
 

@@ -7,7 +7,9 @@
 namespace tessera {
 
 /// `x`, sharded as asked. The sharding spreads to the values around it.
-inline Value constrain(const Value& x, const ShardingConstraint& sharding) { return detail::emit(detail::Constrain{sharding.fitted(x.type())}, {x}); }
+inline Value constrain(const Value& x, const ShardingConstraint& sharding) {
+  return detail::emit(detail::Constrain{sharding.fitted(x.type())}, {x});
+}
 
 /// `x`, sharded as `other` turns out to be. Both have one shape.
 inline Value shard_like(const Value& x, const Value& other) {
@@ -29,12 +31,16 @@ struct ManualOptions {
 };
 
 /// Runs `body` on each device's tiles of `operands`. Inside, the collectives below communicate along the manual axes.
-inline Values manual(const Builder& builder, const Mesh& mesh, const Values& operands, const ManualOptions& options, const Body& body) {
+inline Values manual(const Builder& builder, const Mesh& mesh, const Values& operands, const ManualOptions& options,
+                     const Body& body) {
   detail::Draft& draft = builder.draft();
-  detail::Manual op{mesh, detail::as_set(options.axes ? options.axes->on(mesh) : Axes{{1, mesh.size()}}), options.in, options.out};
-  detail::require(op.in.size() == operands.size(), "manual_computation has {} operands but {} shardings for them", operands.size(), op.in.size());
+  detail::Manual op{mesh, detail::as_set(options.axes ? options.axes->on(mesh) : Axes{{1, mesh.size()}}), options.in,
+                    options.out};
+  detail::require(op.in.size() == operands.size(), "manual_computation has {} operands but {} shardings for them",
+                  operands.size(), op.in.size());
   for (const detail::Manual* outer : draft.manuals) {
-    detail::require(outer->mesh.same_devices(mesh) && detail::independent(op.axes, outer->axes), "a nested manual_computation needs the same mesh and other axes than {}",
+    detail::require(outer->mesh.same_devices(mesh) && detail::independent(op.axes, outer->axes),
+                    "a nested manual_computation needs the same mesh and other axes than {}",
                     detail::braced_names(outer->mesh, outer->axes));
   }
   detail::Types tiles;
@@ -87,7 +93,8 @@ inline std::vector<Dims> device_groups(std::string_view op, const Value& x, cons
   const auto [mesh, axes] = manual_axes(op, x.draft(), names);
   const Axes others = spare_axes(mesh, axes);
   std::vector<Dims> groups(parts(others), Dims(parts(axes)));
-  for (int64_t position = 0; position < mesh.size(); ++position) groups[coordinate(others, position)][coordinate(axes, position)] = mesh.device(position);
+  for (int64_t position = 0; position < mesh.size(); ++position)
+    groups[coordinate(others, position)][coordinate(axes, position)] = mesh.device(position);
   return groups;
 }
 
@@ -110,28 +117,38 @@ inline Value all_reduce(const Value& x, const Split& axes, Reduction kind = Redu
 
 /// Concatenates the devices' arrays along `dim`.
 inline Value all_gather(const Value& x, const Split& axes, std::int64_t dim) {
-  return detail::collective({.kind = detail::Collective::Kind::all_gather, .concat_dim = detail::wrapped(dim, x)}, x, axes);
+  return detail::collective({.kind = detail::Collective::Kind::all_gather, .concat_dim = detail::wrapped(dim, x)}, x,
+                            axes);
 }
 
 /// Reduces the devices' arrays, and leaves each device its part along `dim`.
 inline Value reduce_scatter(const Value& x, const Split& axes, std::int64_t dim, Reduction kind = Reduction::sum) {
-  return detail::collective({.kind = detail::Collective::Kind::reduce_scatter, .split_dim = detail::wrapped(dim, x), .reduction = kind}, x, axes);
+  return detail::collective(
+      {.kind = detail::Collective::Kind::reduce_scatter, .split_dim = detail::wrapped(dim, x), .reduction = kind}, x,
+      axes);
 }
 
 /// Sends a part along `split_dim` to each device, and concatenates what arrives along `concat_dim`.
 inline Value all_to_all(const Value& x, const Split& axes, std::int64_t split_dim, std::int64_t concat_dim) {
-  return detail::collective({.kind = detail::Collective::Kind::all_to_all, .split_dim = detail::wrapped(split_dim, x), .concat_dim = detail::wrapped(concat_dim, x)}, x, axes);
+  return detail::collective({.kind = detail::Collective::Kind::all_to_all,
+                             .split_dim = detail::wrapped(split_dim, x),
+                             .concat_dim = detail::wrapped(concat_dim, x)},
+                            x, axes);
 }
 
 /// Every device gets the array of the one at coordinate 0 along `axes`.
-inline Value collective_broadcast(const Value& x, const Split& axes) { return detail::collective({.kind = detail::Collective::Kind::collective_broadcast}, x, axes); }
+inline Value collective_broadcast(const Value& x, const Split& axes) {
+  return detail::collective({.kind = detail::Collective::Kind::collective_broadcast}, x, axes);
+}
 
 /// Sends `x` from the first coordinate of each pair to the second. A device that is sent nothing gets zeros.
-inline Value collective_permute(const Value& x, const Split& axes, const std::vector<std::pair<std::int64_t, std::int64_t>>& pairs) {
+inline Value collective_permute(const Value& x, const Split& axes,
+                                const std::vector<std::pair<std::int64_t, std::int64_t>>& pairs) {
   detail::Collective op{.kind = detail::Collective::Kind::collective_permute};
   for (const Dims& group : detail::device_groups(op.label(), x, axes)) {
     for (const auto& [from, to] : pairs) {
-      detail::require(std::min(from, to) >= 0 && std::max(from, to) < std::ssize(group), "collective_permute from {} to {} among {} devices", from, to, group.size());
+      detail::require(std::min(from, to) >= 0 && std::max(from, to) < std::ssize(group),
+                      "collective_permute from {} to {} among {} devices", from, to, group.size());
       op.groups.push_back({group[from], group[to]});
     }
   }

@@ -13,13 +13,16 @@ template <Operation... Ops>
 class OneOf {
 public:
   template <Operation T>
-  OneOf(T op) : index_(number<T>()), infer_(&infer_as<T>), op_(static_cast<const void*>(new T(std::move(op))), &destroy<T>) {}
+  OneOf(T op)
+      : index_(number<T>()), infer_(&infer_as<T>), op_(static_cast<const void*>(new T(std::move(op))), &destroy<T>) {}
 
   Types infer(const Signature& signature) const { return infer_(op_.get(), signature); }
   std::size_t index() const { return index_; }
 
   template <class T>
-  const T* as() const { return index_ == number<T>() ? static_cast<const T*>(op_.get()) : nullptr; }
+  const T* as() const {
+    return index_ == number<T>() ? static_cast<const T*>(op_.get()) : nullptr;
+  }
 
   template <class Visitor>
   auto visit(const Visitor& visitor) const {
@@ -29,7 +32,9 @@ public:
 
   /// Calls `visitor` with a null pointer to each kind of op.
   template <class Visitor>
-  static void for_each_kind(const Visitor& visitor) { (visitor(static_cast<const Ops*>(nullptr)), ...); }
+  static void for_each_kind(const Visitor& visitor) {
+    (visitor(static_cast<const Ops*>(nullptr)), ...);
+  }
 
 private:
   template <class T>
@@ -41,21 +46,27 @@ private:
   }
 
   template <class Result, class T, class Visitor>
-  static Result call(const Visitor& visitor, const void* op) { return visitor(*static_cast<const T*>(op)); }
+  static Result call(const Visitor& visitor, const void* op) {
+    return visitor(*static_cast<const T*>(op));
+  }
 
   template <class T>
-  static Types infer_as(const void* op, const Signature& signature) { return static_cast<const T*>(op)->infer(signature); }
+  static Types infer_as(const void* op, const Signature& signature) {
+    return static_cast<const T*>(op)->infer(signature);
+  }
   template <class T>
-  static void destroy(const void* op) { delete static_cast<const T*>(op); }
+  static void destroy(const void* op) {
+    delete static_cast<const T*>(op);
+  }
 
   std::size_t index_;
   Types (*infer_)(const void*, const Signature&);
   std::shared_ptr<const void> op_;
 };
 
-using Op = OneOf<Constant, Iota, Elementwise, View, Pad, Reshape, Concatenate, Gather, Scatter, Dot, Convolution, Reduce, ReduceWindow,
-                 SelectAndScatter, Scan, Sort, While, Case, Barrier, CustomCall, Constrain, ShardingGroup, Relocate, Manual, Collective,
-                 DeviceIndex, Communicate>;
+using Op = OneOf<Constant, Iota, Elementwise, View, Pad, Reshape, Concatenate, Gather, Scatter, Dot, Convolution,
+                 Reduce, ReduceWindow, SelectAndScatter, Scan, Sort, While, Case, Barrier, CustomCall, Constrain,
+                 ShardingGroup, Relocate, Manual, Collective, DeviceIndex, Communicate>;
 
 /// The number of a value in its Graph.
 using Id = std::int32_t;
@@ -79,9 +90,13 @@ struct Node {
   Location location;
 
   template <class T>
-  const T* as() const { return op.as<T>(); }
+  const T* as() const {
+    return op.as<T>();
+  }
   template <class... Ts>
-  bool is() const { return ((op.as<Ts>() != nullptr) || ...); }
+  bool is() const {
+    return ((op.as<Ts>() != nullptr) || ...);
+  }
   bool has_control_flow() const { return is<While, Case, Manual>(); }
 };
 
@@ -89,16 +104,21 @@ struct Graph {
   Types types;  ///< Of each value.
   Region body;
 
-  Types types_of(const Ids& ids) const { return mapped(ids, [&](Id id) { return types[id]; }); }
+  Types types_of(const Ids& ids) const {
+    return mapped(ids, [&](Id id) { return types[id]; });
+  }
 
   /// The Reduction that a combiner is, if it is a plain one.
   std::optional<Reduction> reduction_of(const Region& region) const {
     if (region.nodes.size() != 1 || region.parameters.size() != 2) return std::nullopt;
     const Node& node = region.nodes[0];
     const auto* op = node.as<Elementwise>();
-    if (op == nullptr || node.results != region.results || !std::is_permutation(node.operands.begin(), node.operands.end(), region.parameters.begin(), region.parameters.end()))
+    if (op == nullptr || node.results != region.results ||
+        !std::is_permutation(node.operands.begin(), node.operands.end(), region.parameters.begin(),
+                             region.parameters.end()))
       return std::nullopt;
-    if (types[node.results[0]].dtype() == i1 && (op->fn == Fn::bit_or || op->fn == Fn::bit_and)) return op->fn == Fn::bit_or ? Reduction::max : Reduction::min;
+    if (types[node.results[0]].dtype() == i1 && (op->fn == Fn::bit_or || op->fn == Fn::bit_and))
+      return op->fn == Fn::bit_or ? Reduction::max : Reduction::min;
     for (const Reduction kind : {Reduction::sum, Reduction::max, Reduction::min, Reduction::product}) {
       if (op->fn == combiner(kind)) return kind;
     }
@@ -106,7 +126,9 @@ struct Graph {
   }
 
   Signature signature(const Ids& operands, const std::vector<Region>& regions, const Ids& results = {}) const {
-    const auto type = [&](const Region& region) { return RegionType{types_of(region.parameters), types_of(region.results), reduction_of(region)}; };
+    const auto type = [&](const Region& region) {
+      return RegionType{types_of(region.parameters), types_of(region.results), reduction_of(region)};
+    };
     return {types_of(operands), mapped(regions, type), types_of(results)};
   }
   Signature signature(const Node& node) const { return signature(node.operands, node.regions, node.results); }

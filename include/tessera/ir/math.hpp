@@ -3,6 +3,7 @@
 // Functions of single elements. Operands broadcast as in NumPy, and a C++ number takes the type of the Value beside it.
 
 #include <numbers>
+
 #include <tessera/ir/shapes.hpp>
 
 namespace tessera {
@@ -22,13 +23,16 @@ public:
     if (dtype_ == u64) return peer.builder().full(dtype, bits_);
     if (dtype_ == i64) return peer.builder().full(dtype, static_cast<std::int64_t>(bits_));
     const double number = detail::to_double(f64, bits_);
-    detail::require(is_float(dtype) || number == std::trunc(number), "{} is not a value of {}; convert {} first", number, dtype, peer.type());
+    detail::require(is_float(dtype) || number == std::trunc(number), "{} is not a value of {}; convert {} first",
+                    number, dtype, peer.type());
     return peer.builder().full(dtype, number);
   }
 
 private:
   template <class T>
-  static constexpr DType wide = std::floating_point<T> ? f64 : std::is_signed_v<T> ? i64 : u64;
+  static constexpr DType wide = std::floating_point<T> ? f64
+                                : std::is_signed_v<T>  ? i64
+                                                       : u64;
 
   std::optional<Value> value_;
   detail::Bits bits_ = 0;
@@ -44,11 +48,13 @@ inline Value broadcast_and_apply(Fn fn, Values operands) {
     for (int64_t d = -operand.rank(); d < 0; ++d) {
       int64_t& extent = shape.end()[d];
       if (extent == 1) extent = operand.extent(d);
-      if (operand.extent(d) != extent && operand.extent(d) != 1) throw ProgramError("{} of {}: the shapes do not broadcast", short_name(fn), list(types_of(operands)));
+      if (operand.extent(d) != extent && operand.extent(d) != 1)
+        throw ProgramError("{} of {}: the shapes do not broadcast", short_name(fn), list(types_of(operands)));
     }
   }
   const bool mixed = operands.end()[-2].dtype() != operands.back().dtype();
-  if (mixed) throw ProgramError("{} of {}: the element types differ; convert one", short_name(fn), list(types_of(operands)));
+  if (mixed)
+    throw ProgramError("{} of {}: the element types differ; convert one", short_name(fn), list(types_of(operands)));
   for (Value& operand : operands) operand = broadcast(operand, shape);
   return emit(Elementwise{fn}, operands);
 }
@@ -64,7 +70,9 @@ inline Value apply(Fn fn, const Operand& a, const Operand& b) {
 }  // namespace detail
 
 /// Integers wrap, and floats saturate when they become integers.
-inline Value convert(const Value& x, DType to) { return x.dtype() == to ? x : detail::emit(detail::Elementwise{detail::Fn::convert, to}, {x}); }
+inline Value convert(const Value& x, DType to) {
+  return x.dtype() == to ? x : detail::emit(detail::Elementwise{detail::Fn::convert, to}, {x});
+}
 
 // clang-format off
 #define TESSERA_UNARY(name, fn) inline Value name(const Value& x) { return detail::apply(detail::Fn::fn, x); }
@@ -100,19 +108,24 @@ TESSERA_OPERATOR(>=, ge)
 #undef TESSERA_UNARY
 #undef TESSERA_BINARY
 #undef TESSERA_OPERATOR
-// clang-format on
+    // clang-format on
 
-/// Arithmetic on signed integers, logical on unsigned ones.
-inline Value operator>>(const Value& x, const Operand& count) { return is_signed(x.dtype()) ? shift_right_arithmetic(x, count) : shift_right_logical(x, count); }
+    /// Arithmetic on signed integers, logical on unsigned ones.
+    inline Value operator>>(const Value& x, const Operand& count) {
+  return is_signed(x.dtype()) ? shift_right_arithmetic(x, count) : shift_right_logical(x, count);
+}
 
 /// If both choices are numbers, the result is f32.
 inline Value select(const Value& condition, const Operand& if_true, const Operand& if_false) {
   const std::optional<Value>& peer = if_true.value() ? if_true.value() : if_false.value();
   const DType dtype = peer ? peer->dtype() : f32;
-  return detail::broadcast_and_apply(detail::Fn::select, {condition, if_true.beside(condition, dtype), if_false.beside(condition, dtype)});
+  return detail::broadcast_and_apply(detail::Fn::select,
+                                     {condition, if_true.beside(condition, dtype), if_false.beside(condition, dtype)});
 }
 
-inline Value clamp(const Value& x, const Operand& least, const Operand& most) { return minimum(maximum(x, least), most); }
+inline Value clamp(const Value& x, const Operand& least, const Operand& most) {
+  return minimum(maximum(x, least), most);
+}
 inline Value square(const Value& x) { return x * x; }
 inline Value is_nan(const Value& x) { return not_equal(x, x); }
 inline Value is_finite(const Value& x) { return abs(x) < HUGE_VAL; }
@@ -121,16 +134,19 @@ inline Value is_finite(const Value& x) { return abs(x) < HUGE_VAL; }
 inline Value bitcast(const Value& x, DType to) {
   const int from_bits = bit_width(x.dtype());
   const int to_bits = bit_width(to);
-  if (from_bits == to_bits) return x.dtype() == to ? x : detail::emit(detail::Elementwise{detail::Fn::bitcast, to}, {x});
+  if (from_bits == to_bits)
+    return x.dtype() == to ? x : detail::emit(detail::Elementwise{detail::Fn::bitcast, to}, {x});
   const auto raw = [](int bits) { return bits == 1 ? i1 : detail::unsigned_of_width(bits); };
   const Value bits = bitcast(x, raw(from_bits));
   if (from_bits > to_bits) {
     const Value shifts = x.builder().iota({bits.dtype(), {from_bits / to_bits}}) * to_bits;
     return bitcast(convert((expand_dims(bits, -1) >> shifts) & detail::all_ones(raw(to_bits)), raw(to_bits)), to);
   }
-  detail::require(x.rank() > 0 && x.extent(-1) * from_bits == to_bits, "bitcast_convert of {} to {} needs a last extent of {}", x.type(), to, to_bits / from_bits);
+  detail::require(x.rank() > 0 && x.extent(-1) * from_bits == to_bits,
+                  "bitcast_convert of {} to {} needs a last extent of {}", x.type(), to, to_bits / from_bits);
   Value word = convert(slice_in_dim(bits, -1, 0, 1), raw(to_bits));
-  for (std::int64_t n = 1; n < x.extent(-1); ++n) word = word | (convert(slice_in_dim(bits, -1, n, n + 1), raw(to_bits)) << (n * from_bits));
+  for (std::int64_t n = 1; n < x.extent(-1); ++n)
+    word = word | (convert(slice_in_dim(bits, -1, n, n + 1), raw(to_bits)) << (n * from_bits));
   return bitcast(reshape(word, detail::pick(x.shape(), detail::sequence(x.rank() - 1))), to);
 }
 
@@ -145,7 +161,9 @@ inline Value relu(const Value& x) { return maximum(x, 0); }
 inline Value silu(const Value& x) { return x * sigmoid(x); }
 inline Value softplus(const Value& x) { return relu(x) + log1p(exp(-abs(x))); }
 /// The tanh approximation.
-inline Value gelu(const Value& x) { return x * (0.5 + 0.5 * tanh(x * (0.7978845608028654 + 0.035677408136300125 * square(x)))); }
+inline Value gelu(const Value& x) {
+  return x * (0.5 + 0.5 * tanh(x * (0.7978845608028654 + 0.035677408136300125 * square(x))));
+}
 inline Value gelu_exact(const Value& x) { return 0.5 * x * erfc(x * -(std::numbers::sqrt2 / 2)); }
 
 }  // namespace tessera

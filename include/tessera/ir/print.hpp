@@ -6,7 +6,8 @@
 namespace tessera::detail {
 
 struct PrintOptions {
-  int64_t largest_constant = limits::elements;  ///< In bytes. Larger ones are left out, so the text cannot be read back.
+  int64_t largest_constant =
+      limits::elements;  ///< In bytes. Larger ones are left out, so the text cannot be read back.
   bool locations = false;
   std::function<std::string(Id)> comment;  ///< About a node's first result.
 };
@@ -15,7 +16,8 @@ struct PrintOptions {
 template <class Deferred = void>
 class Printer {
 public:
-  Printer(const Program& program, PrintOptions options) : program_(program), options_(std::move(options)), names_(program.graph.types.size()) {}
+  Printer(const Program& program, PrintOptions options)
+      : program_(program), options_(std::move(options)), names_(program.graph.types.size()) {}
 
   std::string text() && {
     const Region& body = program_.graph.body;
@@ -25,11 +27,14 @@ public:
     for (std::size_t n = 0; n < body.parameters.size(); ++n)
       parameters.push_back(fmt::format("{} {{{}}}", parameter(body.parameters[n]), attributes(program_.parameters[n])));
     for (std::size_t n = 0; n < body.results.size(); ++n)
-      results.push_back(fmt::format("{} {{{}}}", mlir_type(program_.graph.types[body.results[n]]), attributes(program_.results[n])));
-    out_ = fmt::format("  func.func public @main({}) -> ({}) {{\n", fmt::join(parameters, ",\n      "), fmt::join(results, ",\n      "));
+      results.push_back(
+          fmt::format("{} {{{}}}", mlir_type(program_.graph.types[body.results[n]]), attributes(program_.results[n])));
+    out_ = fmt::format("  func.func public @main({}) -> ({}) {{\n", fmt::join(parameters, ",\n      "),
+                       fmt::join(results, ",\n      "));
     block(body, "func.return", "    ");
-    return fmt::format("module @{} attributes {{mhlo.num_partitions = {} : i32{}}} {{\n{}{}  }}\n}}\n", quote(program_.name), program_.mesh.size(),
-                       program_.per_device ? ", tessera.per_device" : "", meshes_.declarations(), out_);
+    return fmt::format("module @{} attributes {{mhlo.num_partitions = {} : i32{}}} {{\n{}{}  }}\n}}\n",
+                       quote(program_.name), program_.mesh.size(), program_.per_device ? ", tessera.per_device" : "",
+                       meshes_.declarations(), out_);
   }
 
 private:
@@ -38,16 +43,22 @@ private:
     return fmt::format("{}: {}", names_[id], mlir_type(program_.graph.types[id]));
   }
 
-  std::string names(const Ids& ids) const { return fmt::format("{}", fmt::join(mapped(ids, [&](Id id) { return names_[id]; }), ", ")); }
-  std::string types(const Ids& ids) const { return fmt::format("({})", fmt::join(mapped(program_.graph.types_of(ids), mlir_type), ", ")); }
+  std::string names(const Ids& ids) const {
+    return fmt::format("{}", fmt::join(mapped(ids, [&](Id id) { return names_[id]; }), ", "));
+  }
+  std::string types(const Ids& ids) const {
+    return fmt::format("({})", fmt::join(mapped(program_.graph.types_of(ids), mlir_type), ", "));
+  }
 
   std::string attributes(const Port& port) {
     const Placement& placement = port.placement;
     std::string text = "tessera.name = " + quote(port.name);
     if (program_.per_device) text += ", tessera.whole = " + quote(port.type.to_string());
     if (placement.sharding) text += ", " + meshes_.attribute("sdy.sharding", *placement.sharding);
-    if (placement.layout || placement.auto_layout) text += ", mhlo.layout_mode = " + quote(placement.layout ? placement.layout->to_string() : "auto");
-    if (placement.memory_kind != MemoryKind::device) text += ", mhlo.memory_kind = " + quote(to_string(placement.memory_kind));
+    if (placement.layout || placement.auto_layout)
+      text += ", mhlo.layout_mode = " + quote(placement.layout ? placement.layout->to_string() : "auto");
+    if (placement.memory_kind != MemoryKind::device)
+      text += ", mhlo.memory_kind = " + quote(to_string(placement.memory_kind));
     if (placement.aliases) text += fmt::format(", tf.aliasing_output = {} : i32", *placement.aliases);
     else if (placement.donated) text += ", jax.buffer_donor = true";
     return text;
@@ -59,9 +70,11 @@ private:
       return {"stablehlo.constant", "value = dense_resource<__elided__> : " + mlir_type(constant->type)};
     const auto visitor = [&]<class T>(const T& op) -> Spelling {
       if constexpr (std::is_same_v<T, CustomCall>) {
-        return {"stablehlo.custom_call", fmt::format("call_target_name = {}, tessera.encoded = {}", quote(op.target), quote(encoded(op)))};
+        return {"stablehlo.custom_call",
+                fmt::format("call_target_name = {}, tessera.encoded = {}", quote(op.target), quote(encoded(op)))};
       } else {
-        if (std::optional<Spelling> standard = spell(op, program_.graph.signature(node), meshes_)) return *std::move(standard);
+        if (std::optional<Spelling> standard = spell(op, program_.graph.signature(node), meshes_))
+          return *std::move(standard);
         return {fmt::format("tessera.{}", T::name), "tessera.encoded = " + quote(encoded(op))};
       }
     };
@@ -72,17 +85,20 @@ private:
     for (const Node& node : region.nodes) {
       for (const Id result : node.results) names_[result] = fmt::format("%{}", count_++);
       const Spelling op = spelling(node);
-      out_ += fmt::format("{}{}{}\"{}\"({}){}", indent, names(node.results), node.results.empty() ? "" : " = ", op.name, names(node.operands), op.region);
+      out_ += fmt::format("{}{}{}\"{}\"({}){}", indent, names(node.results), node.results.empty() ? "" : " = ", op.name,
+                          names(node.operands), op.region);
       for (const Region& inner : node.regions) {
         out_ += &inner == node.regions.data() ? " ({\n" : ", {\n";
-        out_ += fmt::format("{}^bb0({}):\n", indent, fmt::join(mapped(inner.parameters, [&](Id id) { return parameter(id); }), ", "));
+        out_ += fmt::format("{}^bb0({}):\n", indent,
+                            fmt::join(mapped(inner.parameters, [&](Id id) { return parameter(id); }), ", "));
         block(inner, node.is<Manual>() ? "sdy.return" : "stablehlo.return", indent + "  ");
         out_ += indent + (&inner == &node.regions.back() ? "})" : "}");
       }
       if (!op.attributes.empty()) out_ += " {" + op.attributes + "}";
       out_ += fmt::format(" : {} -> {}", types(node.operands), types(node.results));
       const Location& where = node.location;
-      if (options_.locations && where.file) out_ += fmt::format(" loc({}:{}:{})", quote(*where.file), where.line, where.column);
+      if (options_.locations && where.file)
+        out_ += fmt::format(" loc({}:{}:{})", quote(*where.file), where.line, where.column);
       if (options_.comment && !node.results.empty()) out_ += "  // " + options_.comment(node.results[0]);
       out_ += '\n';
     }

@@ -18,10 +18,15 @@ inline Value dot_general(const Value& lhs, const Value& rhs, const DotDims& dims
   const Dims right = detail::joined(dims.rhs_batch, dims.rhs_contracting);
   detail::require_dims("dot_general", left, lhs.type());
   detail::require_dims("dot_general", right, rhs.type());
-  detail::require(left.size() == right.size() && dims.lhs_batch.size() == dims.rhs_batch.size(), "dot_general of {} and {} must batch and contract as many dimensions of each",
-                  lhs.type(), rhs.type());
-  detail::require(dtype || lhs.dtype() == rhs.dtype(), "dot_general of {} and {}: the element types differ; convert one", lhs.type(), rhs.type());
-  detail::Dot dot{detail::sequence(lhs.rank()), {}, detail::joined(dims.lhs_batch, detail::other_dims(lhs.rank(), left)), dtype.value_or(lhs.dtype())};
+  detail::require(left.size() == right.size() && dims.lhs_batch.size() == dims.rhs_batch.size(),
+                  "dot_general of {} and {} must batch and contract as many dimensions of each", lhs.type(),
+                  rhs.type());
+  detail::require(dtype || lhs.dtype() == rhs.dtype(),
+                  "dot_general of {} and {}: the element types differ; convert one", lhs.type(), rhs.type());
+  detail::Dot dot{detail::sequence(lhs.rank()),
+                  {},
+                  detail::joined(dims.lhs_batch, detail::other_dims(lhs.rank(), left)),
+                  dtype.value_or(lhs.dtype())};
   for (std::int64_t d = 0, next = lhs.rank(); d < rhs.rank(); ++d) {
     const std::int64_t pair = detail::index_of(right, d);
     dot.rhs.push_back(pair >= 0 ? left[pair] : next++);
@@ -33,7 +38,8 @@ inline Value dot_general(const Value& lhs, const Value& rhs, const DotDims& dims
 /// As NumPy's: the last two dimensions are matrices, and the others broadcast.
 inline Value matmul(const Value& a, const Value& b, std::optional<DType> dtype = {}) {
   detail::require(a.rank() > 0 && b.rank() > 0, "matmul of {} and {}: a scalar is not a matrix", a.type(), b.type());
-  if (a.rank() == 1 || b.rank() <= 2) return dot_general(a, b, {{a.rank() - 1}, {std::max<std::int64_t>(b.rank() - 2, 0)}}, dtype);
+  if (a.rank() == 1 || b.rank() <= 2)
+    return dot_general(a, b, {{a.rank() - 1}, {std::max<std::int64_t>(b.rank() - 2, 0)}}, dtype);
   const std::int64_t batch = std::max(a.rank(), b.rank()) - 2;
   const auto widened = [&](const Value& x, const Value& other) {
     Dims shape = x.shape();
@@ -43,7 +49,8 @@ inline Value matmul(const Value& a, const Value& b, std::optional<DType> dtype =
     }
     return broadcast(x, shape);
   };
-  return dot_general(widened(a, b), widened(b, a), {{batch + 1}, {batch}, detail::sequence(batch), detail::sequence(batch)}, dtype);
+  return dot_general(widened(a, b), widened(b, a),
+                     {{batch + 1}, {batch}, detail::sequence(batch), detail::sequence(batch)}, dtype);
 }
 
 namespace detail {
@@ -53,11 +60,14 @@ struct Lettered {
   Value value;
   std::string letters;
 
-  Dims dims_of(const std::string& some) const { return mapped(some, [&](char letter) { return index_of(letters, letter); }); }
+  Dims dims_of(const std::string& some) const {
+    return mapped(some, [&](char letter) { return index_of(letters, letter); });
+  }
   /// Its letters that `others` has, or with `wanted` false those that it lacks.
   std::string among(const std::string& others, bool wanted = true) const {
     std::string found;
-    std::copy_if(letters.begin(), letters.end(), std::back_inserter(found), [&](char letter) { return contains(others, letter) == wanted; });
+    std::copy_if(letters.begin(), letters.end(), std::back_inserter(found),
+                 [&](char letter) { return contains(others, letter) == wanted; });
     return found;
   }
   Lettered summed_to(const std::string& kept) const {
@@ -79,14 +89,18 @@ inline Value einsum(std::string equation, const Values& operands) {
     if (c == ',') terms.emplace_back();
     else terms.back().letters += c;
   }
-  detail::require(terms.size() == operands.size(), "einsum '{}' has {} terms for {} operands", equation, terms.size(), operands.size());
-  const auto distinct = [](const std::string& letters) { return std::set(letters.begin(), letters.end()).size() == letters.size(); };
+  detail::require(terms.size() == operands.size(), "einsum '{}' has {} terms for {} operands", equation, terms.size(),
+                  operands.size());
+  const auto distinct = [](const std::string& letters) {
+    return std::set(letters.begin(), letters.end()).size() == letters.size();
+  };
   for (std::size_t n = 0; n < terms.size(); ++n) {
     terms[n].value = operands[n];
-    detail::require(std::ssize(terms[n].letters) == operands[n].rank() && distinct(terms[n].letters), "einsum '{}': {} needs one letter for each dimension, all different",
-                    equation, operands[n].type());
+    detail::require(std::ssize(terms[n].letters) == operands[n].rank() && distinct(terms[n].letters),
+                    "einsum '{}': {} needs one letter for each dimension, all different", equation, operands[n].type());
   }
-  detail::require(distinct(output) && output.find_first_not_of(equation.substr(0, arrow)) == std::string::npos && !detail::contains(output, ','),
+  detail::require(distinct(output) && output.find_first_not_of(equation.substr(0, arrow)) == std::string::npos &&
+                      !detail::contains(output, ','),
                   "einsum '{}': each letter of the result must come once, and from an operand", equation);
   detail::Lettered total = terms[0];
   for (std::size_t n = 1; n < terms.size(); ++n) {
@@ -104,7 +118,9 @@ inline Value einsum(std::string equation, const Values& operands) {
   return transpose(total.value, total.dims_of(output));
 }
 template <std::same_as<Value>... More>
-Value einsum(std::string equation, const Value& first, const More&... more) { return einsum(std::move(equation), Values{first, more...}); }
+Value einsum(std::string equation, const Value& first, const More&... more) {
+  return einsum(std::move(equation), Values{first, more...});
+}
 
 struct ConvolutionOptions {
   Window window;  ///< Over the spatial dimensions.
@@ -120,8 +136,10 @@ inline Value convolution(const Value& input, const Value& filter, ConvolutionOpt
   if (dims.input.empty()) dims.input = detail::joined({0, spatial + 1}, detail::sequence(spatial, 1));
   if (dims.filter.empty()) dims.filter = detail::joined({spatial + 1, spatial}, detail::sequence(spatial));
   if (dims.output.empty()) dims.output = dims.input;
-  detail::require(options.dtype || input.dtype() == filter.dtype(), "convolution of {} with {}: the element types differ; convert one", input.type(), filter.type());
-  return detail::emit(detail::Convolution{dims, detail::with_defaults(options.window, spatial), options.feature_groups, options.batch_groups, options.dtype.value_or(input.dtype())},
+  detail::require(options.dtype || input.dtype() == filter.dtype(),
+                  "convolution of {} with {}: the element types differ; convert one", input.type(), filter.type());
+  return detail::emit(detail::Convolution{dims, detail::with_defaults(options.window, spatial), options.feature_groups,
+                                          options.batch_groups, options.dtype.value_or(input.dtype())},
                       {input, filter});
 }
 

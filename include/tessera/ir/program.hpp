@@ -1,6 +1,7 @@
 #pragma once
 
 #include <set>
+
 #include <tessera/ir/graph.hpp>
 
 namespace tessera {
@@ -11,10 +12,12 @@ struct Placement {
   std::optional<Layout> layout;
   bool auto_layout = false;  ///< The compiler chooses the layout.
   MemoryKind memory_kind = MemoryKind::device;
-  bool donated = false;  ///< The call consumes this argument, and may write a result in its place.
+  bool donated = false;                 ///< The call consumes this argument, and may write a result in its place.
   std::optional<std::int64_t> aliases;  ///< The number of that result. If not given, the compiler finds one.
 
-  static Placement of(const ArraySpec& spec) { return {.sharding = spec.sharding(), .layout = spec.layout(), .memory_kind = spec.memory_kind()}; }
+  static Placement of(const ArraySpec& spec) {
+    return {.sharding = spec.sharding(), .layout = spec.layout(), .memory_kind = spec.memory_kind()};
+  }
 };
 
 /// A parameter or result of a Computation.
@@ -38,7 +41,9 @@ struct Program {
 inline Port checked_port(Port port) {
   Placement& placement = port.placement;
   if (placement.sharding) placement.sharding = placement.sharding->fitted(port.type);
-  if (placement.layout) require(placement.layout->rank() == port.type.rank(), "the layout {} does not fit {}", *placement.layout, port.type);
+  if (placement.layout)
+    require(placement.layout->rank() == port.type.rank(), "the layout {} does not fit {}", *placement.layout,
+            port.type);
   placement.donated = placement.donated || placement.aliases;
   return port;
 }
@@ -46,7 +51,8 @@ inline Port checked_port(Port port) {
 /// Whether it leaves everything to propagation, even the mesh.
 inline bool asks_nothing(const ShardingConstraint& constraint) {
   const std::vector<DimFreedom>& freedom = constraint.freedom();
-  return constraint.sharding().mesh() == Mesh{} && std::all_of(freedom.begin(), freedom.end(), std::mem_fn(&DimFreedom::open));
+  return constraint.sharding().mesh() == Mesh{} &&
+         std::all_of(freedom.begin(), freedom.end(), std::mem_fn(&DimFreedom::open));
 }
 
 /// The different meshes that a program's annotations use, those of manual regions first.

@@ -18,7 +18,9 @@ namespace detail {
 
 inline Value low_word(const Value& x) { return convert(x, u32); }
 inline Value high_word(const Value& x) { return convert(x >> 32, u32); }
-inline Value joined_words(const Value& low, const Value& high) { return convert(low, u64) | (convert(high, u64) << 32); }
+inline Value joined_words(const Value& low, const Value& high) {
+  return convert(low, u64) | (convert(high, u64) << 32);
+}
 
 /// The row-major number of each index of `shape`, after halving it along `halved`.
 inline Value linear_index(const Builder& builder, const Dims& shape, int64_t halved = -1) {
@@ -89,12 +91,14 @@ inline RandomBits philox_bits(const Values& state, const Dims& shape, bool wide)
 }  // namespace detail
 
 /// Uniform bits of `type`. `state` is a key and a counter: two u64, or for Philox also three.
-inline RandomBits random_bits(const Value& state, const TensorType& type, RandomAlgorithm algorithm = RandomAlgorithm::philox) {
+inline RandomBits random_bits(const Value& state, const TensorType& type,
+                              RandomAlgorithm algorithm = RandomAlgorithm::philox) {
   const bool philox = algorithm == RandomAlgorithm::philox;
   detail::require(state.type() == TensorType(u64, {2}) || (philox && state.type() == TensorType(u64, {3})),
                   "rng_bit_generator needs a state of u64[2], or for Philox u64[3], not {}", state.type());
   detail::require(type.dtype() != i1, "rng_bit_generator cannot make {}", type);
-  const Values words = detail::mapped(detail::sequence(state.extent(0)), [&](std::int64_t n) { return reshape(slice_in_dim(state, 0, n, n + 1), {}); });
+  const Values words = detail::mapped(detail::sequence(state.extent(0)),
+                                      [&](std::int64_t n) { return reshape(slice_in_dim(state, 0, n, n + 1), {}); });
   const int width = bit_width(type.dtype());
   const auto [next, bits] = (philox ? detail::philox_bits : detail::threefry_bits)(words, type.shape(), width == 64);
   return {next, bitcast(convert(bits, detail::unsigned_of_width(width)), type.dtype())};

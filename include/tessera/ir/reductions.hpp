@@ -16,7 +16,9 @@ inline Body combining(Reduction kind) {
   return [kind](const Values& pair) { return Values{apply(combiner(kind), pair[0], pair[1])}; };
 }
 
-inline Value identity_of(Reduction kind, const Value& x) { return x.builder().full_of_bits(x.dtype(), identity(kind, x.dtype())); }
+inline Value identity_of(Reduction kind, const Value& x) {
+  return x.builder().full_of_bits(x.dtype(), identity(kind, x.dtype()));
+}
 
 }  // namespace detail
 
@@ -24,7 +26,8 @@ inline Value identity_of(Reduction kind, const Value& x) { return x.builder().fu
 /// and order. Each initial value counts once.
 inline Values reduce_with(const Values& inputs, const Values& initial, const Dims& dims, const Body& combine) {
   detail::Region body = detail::combiner_region(inputs, combine);
-  return inputs[0].draft().add(detail::Reduce{detail::wrapped(dims, inputs[0])}, detail::joined(inputs, initial), {std::move(body)});
+  return inputs[0].draft().add(detail::Reduce{detail::wrapped(dims, inputs[0])}, detail::joined(inputs, initial),
+                               {std::move(body)});
 }
 
 /// Whether reduced dimensions stay, with extent 1.
@@ -38,9 +41,15 @@ inline Value reduce(const Value& x, Reduction kind, const Dims& dims, KeepDims k
   return keep == keep_dims ? reshape(reduced, shape) : reduced;
 }
 
-inline Value sum(const Value& x, const Dims& dims, KeepDims keep = KeepDims::no) { return reduce(x, Reduction::sum, dims, keep); }
-inline Value max(const Value& x, const Dims& dims, KeepDims keep = KeepDims::no) { return reduce(x, Reduction::max, dims, keep); }
-inline Value min(const Value& x, const Dims& dims, KeepDims keep = KeepDims::no) { return reduce(x, Reduction::min, dims, keep); }
+inline Value sum(const Value& x, const Dims& dims, KeepDims keep = KeepDims::no) {
+  return reduce(x, Reduction::sum, dims, keep);
+}
+inline Value max(const Value& x, const Dims& dims, KeepDims keep = KeepDims::no) {
+  return reduce(x, Reduction::max, dims, keep);
+}
+inline Value min(const Value& x, const Dims& dims, KeepDims keep = KeepDims::no) {
+  return reduce(x, Reduction::min, dims, keep);
+}
 inline Value mean(const Value& x, const Dims& dims, KeepDims keep = KeepDims::no) {
   return sum(x, dims, keep) / detail::product(detail::pick(x.shape(), detail::wrapped(dims, x)));
 }
@@ -51,7 +60,8 @@ inline Value mean(const Value& x) { return mean(x, detail::sequence(x.rank())); 
 /// The i32 index of the first largest element along `dim`. NaN counts as the largest.
 inline Value argmax(const Value& x, std::int64_t dim) {
   const Builder builder = x.builder();
-  const Values initial{detail::identity_of(Reduction::max, x), builder.full(i32, std::numeric_limits<std::int32_t>::max())};
+  const Values initial{detail::identity_of(Reduction::max, x),
+                       builder.full(i32, std::numeric_limits<std::int32_t>::max())};
   return reduce_with({x, builder.iota({i32, x.shape()}, detail::wrapped(dim, x))}, initial, {dim}, [](const Values& v) {
     const Value tie = equal(v[0], v[2]) | (is_nan(v[0]) & is_nan(v[2]));
     const Value left = select(tie, v[1] < v[3], (v[0] > v[2]) | is_nan(v[0]));
@@ -76,9 +86,11 @@ inline Value layer_norm(const Value& x, double epsilon = 1e-5) {
 }
 
 /// Reduces every window of `sizes`. Padding takes no part.
-inline Values reduce_window(const Values& inputs, const Values& initial, const Dims& sizes, const Window& window, const Body& combine) {
+inline Values reduce_window(const Values& inputs, const Values& initial, const Dims& sizes, const Window& window,
+                            const Body& combine) {
   detail::Region body = detail::combiner_region(inputs, combine);
-  return inputs[0].draft().add(detail::ReduceWindow{sizes, detail::with_defaults(window, sizes.size())}, detail::joined(inputs, initial), {std::move(body)});
+  return inputs[0].draft().add(detail::ReduceWindow{sizes, detail::with_defaults(window, sizes.size())},
+                               detail::joined(inputs, initial), {std::move(body)});
 }
 inline Value reduce_window(const Value& x, Reduction kind, const Dims& sizes, const Window& window = {}) {
   return reduce_window({x}, {detail::identity_of(kind, x)}, sizes, window, detail::combining(kind))[0];
@@ -100,10 +112,12 @@ inline Value cumulative(const Value& x, Reduction kind, std::int64_t dim, From f
 
 /// In each window of `x`, `prefer_first` picks an element; the window's element of `source` is combined into that place
 /// of the result, which starts as `initial`. With "greater or equal" and a sum it is the gradient of max pooling.
-inline Value select_and_scatter(const Value& x, const Value& source, const Value& initial, const Dims& sizes, const Window& window,
-                                const Body& prefer_first, const Body& combine) {
-  std::vector<detail::Region> regions{detail::combiner_region({x}, prefer_first), detail::combiner_region({x}, combine)};
-  return x.draft().add(detail::SelectAndScatter{sizes, detail::with_defaults(window, sizes.size())}, {x, source, initial}, std::move(regions))[0];
+inline Value select_and_scatter(const Value& x, const Value& source, const Value& initial, const Dims& sizes,
+                                const Window& window, const Body& prefer_first, const Body& combine) {
+  std::vector<detail::Region> regions{detail::combiner_region({x}, prefer_first),
+                                      detail::combiner_region({x}, combine)};
+  return x.draft().add(detail::SelectAndScatter{sizes, detail::with_defaults(window, sizes.size())},
+                       {x, source, initial}, std::move(regions))[0];
 }
 
 /// Sorts several arrays together, stably. `before` is given two scalars of each array in turn.
@@ -112,7 +126,8 @@ inline Values sort(const Values& inputs, std::int64_t dim, const Body& before) {
   detail::Types pairs;
   for (const Value& input : inputs) pairs.insert(pairs.end(), 2, input.dtype());
   detail::Draft& draft = inputs[0].draft();
-  return draft.add(detail::Sort{detail::wrapped(dim, inputs[0])}, inputs, {draft.region(pairs, before, detail::Draft::Scope::closed)});
+  return draft.add(detail::Sort{detail::wrapped(dim, inputs[0])}, inputs,
+                   {draft.region(pairs, before, detail::Draft::Scope::closed)});
 }
 
 /// Ascending, in the total order of floats.
@@ -128,7 +143,8 @@ struct TopK {
 /// The `k` largest along the last dimension, in descending order, with their i32 indices. Ties go to the lower index.
 inline TopK top_k(const Value& x, std::int64_t k) {
   detail::require(k >= 0 && k <= x.extent(-1), "top_k cannot take {} of {}", k, x.type());
-  const Values sorted = sort({x, x.builder().iota({i32, x.shape()}, x.rank() - 1)}, -1, [](const Values& v) { return Values{total_order_key(v[0]) > total_order_key(v[1])}; });
+  const Values sorted = sort({x, x.builder().iota({i32, x.shape()}, x.rank() - 1)}, -1,
+                             [](const Values& v) { return Values{total_order_key(v[0]) > total_order_key(v[1])}; });
   return {slice_in_dim(sorted[0], -1, 0, k), slice_in_dim(sorted[1], -1, 0, k)};
 }
 

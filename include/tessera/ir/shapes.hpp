@@ -19,14 +19,16 @@ inline Value reshape(const Value& x, Dims shape) {
 inline Value broadcast_in_dim(const Value& x, const Dims& shape, const Dims& dims) {
   const TensorType result = x.type().with_shape(shape);
   detail::require_dims("broadcast_in_dim", dims, result);
-  detail::require(std::ssize(dims) == x.rank(), "broadcast_in_dim of {} needs {} dimensions, not {}", x.type(), x.rank(), detail::list(dims));
+  detail::require(std::ssize(dims) == x.rank(), "broadcast_in_dim of {} needs {} dimensions, not {}", x.type(),
+                  x.rank(), detail::list(dims));
   Dims kept;
   for (std::int64_t d = 0; d < x.rank(); ++d) {
     if (x.extent(d) == shape[dims[d]]) kept.push_back(d);
     else detail::require(x.extent(d) == 1, "cannot broadcast {} to {}", x.type(), result);
   }
   if (shape == x.shape() && std::is_sorted(dims.begin(), dims.end())) return x;
-  return detail::emit(detail::View{detail::IndexMap::along(shape, detail::pick(dims, kept))}, {reshape(x, detail::pick(x.shape(), kept))});
+  return detail::emit(detail::View{detail::IndexMap::along(shape, detail::pick(dims, kept))},
+                      {reshape(x, detail::pick(x.shape(), kept))});
 }
 
 /// Broadcasts as NumPy does, with the last dimensions aligned.
@@ -37,9 +39,11 @@ inline Value broadcast(const Value& x, const Dims& shape) {
 
 /// Dimension `d` of the result is dimension `permutation[d]` of `x`.
 inline Value transpose(const Value& x, const Dims& permutation) {
-  detail::require(std::ssize(permutation) == x.rank() && detail::are_distinct_dims(permutation, x.rank()), "transpose: {} is not a permutation of the dimensions of {}",
-                  detail::list(permutation), x.type());
-  return broadcast_in_dim(x, detail::pick(x.shape(), permutation), detail::mapped(detail::sequence(x.rank()), [&](std::int64_t d) { return detail::index_of(permutation, d); }));
+  detail::require(std::ssize(permutation) == x.rank() && detail::are_distinct_dims(permutation, x.rank()),
+                  "transpose: {} is not a permutation of the dimensions of {}", detail::list(permutation), x.type());
+  return broadcast_in_dim(
+      x, detail::pick(x.shape(), permutation),
+      detail::mapped(detail::sequence(x.rank()), [&](std::int64_t d) { return detail::index_of(permutation, d); }));
 }
 
 /// Swaps the last two dimensions.
@@ -64,7 +68,8 @@ inline Value slice(const Value& x, const Dims& start, const Dims& limit, Dims st
   detail::require_within("slice", "strides", strides, x.rank(), 1);
   detail::IndexMap map = detail::IndexMap::identity(x.shape());
   for (std::int64_t d = 0; d < x.rank(); ++d) {
-    detail::require(start[d] <= limit[d] && limit[d] <= x.extent(d), "slice {}:{} is outside dimension {} of {}", start[d], limit[d], d, x.type());
+    detail::require(start[d] <= limit[d] && limit[d] <= x.extent(d), "slice {}:{} is outside dimension {} of {}",
+                    start[d], limit[d], d, x.type());
     map.shape[d] = detail::ceil_div(limit[d] - start[d], strides[d]);
     map.reads[d] = {{{d, strides[d]}}, start[d]};
   }

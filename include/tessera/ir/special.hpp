@@ -10,11 +10,14 @@ namespace detail {
 /// `coefficients` go from the highest power down.
 inline Value polynomial(const Value& x, std::initializer_list<double> coefficients) {
   Value total = x.builder().full(x.dtype(), *coefficients.begin());
-  std::for_each(coefficients.begin() + 1, coefficients.end(), [&](double coefficient) { total = total * x + coefficient; });
+  std::for_each(coefficients.begin() + 1, coefficients.end(),
+                [&](double coefficient) { total = total * x + coefficient; });
   return total;
 }
 
-inline void require_float(std::string_view op, const Value& x) { require(is_float(x.dtype()), "{} is not defined for {}", op, x.type()); }
+inline void require_float(std::string_view op, const Value& x) {
+  require(is_float(x.dtype()), "{} is not defined for {}", op, x.type());
+}
 
 inline constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
 
@@ -35,7 +38,8 @@ inline Value next_after(const Value& x, const Value& towards) {
 /// Rounds to a float format with fewer bits, ties to even, and keeps the type.
 inline Value reduce_precision(const Value& x, std::int64_t exponent_bits, std::int64_t mantissa_bits) {
   detail::require_float("reduce_precision", x);
-  detail::require(exponent_bits >= 1 && mantissa_bits >= 0, "reduce_precision cannot keep {} exponent bits and {} mantissa bits", exponent_bits, mantissa_bits);
+  detail::require(exponent_bits >= 1 && mantissa_bits >= 0,
+                  "reduce_precision cannot keep {} exponent bits and {} mantissa bits", exponent_bits, mantissa_bits);
   const DType word = detail::unsigned_of_width(bit_width(x.dtype()));
   const int mantissa = detail::mantissa_bits(x.dtype());
   const int exponent = bit_width(word) - 1 - mantissa;
@@ -48,7 +52,8 @@ inline Value reduce_precision(const Value& x, std::int64_t exponent_bits, std::i
     const detail::Bits bias = (one << (exponent - 1)) - 1;
     const detail::Bits new_bias = (one << (exponent_bits - 1)) - 1;
     const Value zero = bits & detail::sign_bit(word);
-    bits = select((bits & field) > ((bias + new_bias) << mantissa), zero | field, select((bits & field) <= ((bias - new_bias) << mantissa), zero, bits));
+    bits = select((bits & field) > ((bias + new_bias) << mantissa), zero | field,
+                  select((bits & field) <= ((bias - new_bias) << mantissa), zero, bits));
   }
   return select(is_nan(x), x, bitcast(bits, x.dtype()));
 }
@@ -62,10 +67,12 @@ inline Value digamma(const Value& x) {
   Value steps = 1 / z;
   for (int n = 1; n < 12; ++n) steps = steps + 1 / (z + n);
   const Value inverse = 1 / (z + 12);
-  const Value series = detail::polynomial(square(inverse), {1.0 / 12, -691.0 / 32760, 1.0 / 132, -1.0 / 240, 1.0 / 252, -1.0 / 120, 1.0 / 12, 0});
+  const Value series = detail::polynomial(
+      square(inverse), {1.0 / 12, -691.0 / 32760, 1.0 / 132, -1.0 / 240, 1.0 / 252, -1.0 / 120, 1.0 / 12, 0});
   const Value right = log(z + 12) - 0.5 * inverse - series - steps;
   const Value left = right - std::numbers::pi / tan(std::numbers::pi * (wide - round_even(wide)));
-  return convert(select((wide <= 0) & equal(wide, floor(wide)), detail::not_a_number, select(reflect, left, right)), x.dtype());
+  return convert(select((wide <= 0) & equal(wide, floor(wide)), detail::not_a_number, select(reflect, left, right)),
+                 x.dtype());
 }
 
 /// The Hurwitz zeta function: the sum of `(q + n)^-s` over all natural `n`.
@@ -82,7 +89,8 @@ inline Value zeta(const Value& s, const Value& q) {
   total = total + last * (rest / (power - 1) + 0.5);
   Value term = last * power / rest;
   int order = 1;
-  for (const double divisor : {12.0, -720.0, 30240.0, -1209600.0, 47900160.0, -1307674368000.0 / 691, 74724249600.0, -10670622842880000.0 / 3617}) {
+  for (const double divisor : {12.0, -720.0, 30240.0, -1209600.0, 47900160.0, -1307674368000.0 / 691, 74724249600.0,
+                               -10670622842880000.0 / 3617}) {
     total = total + term / divisor;
     term = term * (power + order) * (power + (order + 1)) / square(rest);
     order += 2;
@@ -107,8 +115,12 @@ inline Value erf_inv(const Value& x) {
   detail::require_float("erf_inv", x);
   const Value y = convert(x, x.dtype() == f64 ? f64 : f32);
   const Value w = -log1p(y * -y);
-  const Value central = detail::polynomial(w - 2.5, {2.81022636e-08, 3.43273939e-07, -3.5233877e-06, -4.39150654e-06, 0.00021858087, -0.00125372503, -0.00417768164, 0.246640727, 1.50140941});
-  const Value tail = detail::polynomial(sqrt(w) - 3, {-0.000200214257, 0.000100950558, 0.00134934322, -0.00367342844, 0.00573950773, -0.0076224613, 0.00943887047, 1.00167406, 2.83297682});
+  const Value central =
+      detail::polynomial(w - 2.5, {2.81022636e-08, 3.43273939e-07, -3.5233877e-06, -4.39150654e-06, 0.00021858087,
+                                   -0.00125372503, -0.00417768164, 0.246640727, 1.50140941});
+  const Value tail =
+      detail::polynomial(sqrt(w) - 3, {-0.000200214257, 0.000100950558, 0.00134934322, -0.00367342844, 0.00573950773,
+                                       -0.0076224613, 0.00943887047, 1.00167406, 2.83297682});
   Value root = select(w < 5, central, tail) * y;
   if (x.dtype() == f64) {
     // Past the range of f32 start from the asymptote. Then take Halley steps, on erfc where erf has lost its digits.
@@ -116,7 +128,8 @@ inline Value erf_inv(const Value& x) {
     const Value far = -log(1 - size);
     root = select(w > 16, sqrt(far - 0.5 * log(std::numbers::pi * far)), abs(root));
     for (int step = 0; step < 3; ++step) {
-      const Value ratio = select(size < 0.5, erf(root) - size, (1 - size) - erfc(root)) * exp(square(root)) * (0.5 / std::numbers::inv_sqrtpi);
+      const Value ratio = select(size < 0.5, erf(root) - size, (1 - size) - erfc(root)) * exp(square(root)) *
+                          (0.5 / std::numbers::inv_sqrtpi);
       root = root - ratio / (1 + root * ratio);
     }
     root = root * sign(y);
@@ -136,8 +149,10 @@ inline Value bessel_i1e(const Value& x) {
   const Value quarter_square = square(size) / 4;
   const Value inverse = 1 / size;
   for (int k = precise ? 40 : 22; k > 0; --k) power = 1 + power * quarter_square * (1.0 / (k * (k + 1)));
-  for (int k = precise ? 24 : 12; k > 0; --k) asymptotic = 1 + asymptotic * inverse * (((2 * k - 1) * (2 * k - 1) - 4) / (8.0 * k));
-  const Value result = select(size < (precise ? 20 : 10), power * size / 2 * exp(-size), asymptotic * rsqrt(2 * std::numbers::pi * size));
+  for (int k = precise ? 24 : 12; k > 0; --k)
+    asymptotic = 1 + asymptotic * inverse * (((2 * k - 1) * (2 * k - 1) - 4) / (8.0 * k));
+  const Value result = select(size < (precise ? 20 : 10), power * size / 2 * exp(-size),
+                              asymptotic * rsqrt(2 * std::numbers::pi * size));
   return convert(result * sign(wide), x.dtype());
 }
 

@@ -21,7 +21,9 @@ public:
     return fmt::format("@mesh{}", index_of(meshes_, mesh));
   }
 
-  std::string sharding(const ShardingConstraint& constraint) { return fmt::format("<{}, {}>", name(constraint.sharding().mesh()), constraint.spec()); }
+  std::string sharding(const ShardingConstraint& constraint) {
+    return fmt::format("<{}, {}>", name(constraint.sharding().mesh()), constraint.spec());
+  }
 
   /// Shardy's attribute, or Tessera's where that cannot say it.
   std::string attribute(std::string_view key, const ShardingConstraint& constraint) {
@@ -46,15 +48,19 @@ inline std::string mlir_type(const TensorType& type) {
   return fmt::format("tensor<{}{}{}>", fmt::join(type.shape(), "x"), type.rank() == 0 ? "" : "x", element);
 }
 
-inline std::string array_text(const Dims& values) { return fmt::format("array<i64{}{}>", values.empty() ? "" : ": ", fmt::join(values, ", ")); }
+inline std::string array_text(const Dims& values) {
+  return fmt::format("array<i64{}{}>", values.empty() ? "" : ": ", fmt::join(values, ", "));
+}
 
 inline std::string table_text(const std::vector<Dims>& rows, std::size_t columns) {
   const auto texts = mapped(rows, [](const Dims& row) { return list(row); });
-  return fmt::format("dense<{}> : tensor<{}x{}xi64>", rows.empty() ? "" : fmt::format("[{}]", fmt::join(texts, ", ")), rows.size(), columns);
+  return fmt::format("dense<{}> : tensor<{}x{}xi64>", rows.empty() ? "" : fmt::format("[{}]", fmt::join(texts, ", ")),
+                     rows.size(), columns);
 }
 
 inline std::string window_text(const Window& window) {
-  const auto pairs = mapped(sequence(std::ssize(window.low)), [&](int64_t d) { return Dims{window.low[d], window.high[d]}; });
+  const auto pairs =
+      mapped(sequence(std::ssize(window.low)), [&](int64_t d) { return Dims{window.low[d], window.high[d]}; });
   return fmt::format("window_strides = {}, padding = {}", array_text(window.strides), table_text(pairs, 2));
 }
 
@@ -83,7 +89,9 @@ inline MaybeSpelling spell(const Constant& op, const Signature& /*signature*/, M
     const double value = to_double(op.type.dtype(), bits);
     if (is_signed(op.type.dtype())) elements = fmt::to_string(sign_extended(op.type.dtype(), bits));
     else if (is_unsigned(op.type.dtype())) elements = fmt::to_string(bits);
-    else elements = std::isfinite(value) ? fmt::format("{:.{}e}", value, op.type.dtype() == f64 ? 16 : 8) : fmt::format("0x{:X}", bits);
+    else
+      elements = std::isfinite(value) ? fmt::format("{:.{}e}", value, op.type.dtype() == f64 ? 16 : 8)
+                                      : fmt::format("0x{:X}", bits);
   } else if (op.type.elements() > 0) {
     elements = "\"0x";
     for (const char byte : *op.bytes) (elements += "0123456789ABCDEF"[byte >> 4 & 15]) += "0123456789ABCDEF"[byte & 15];
@@ -98,7 +106,8 @@ inline MaybeSpelling spell(const Iota& op, const Signature& /*signature*/, MeshN
 
 inline MaybeSpelling spell(const Elementwise& op, const Signature& /*signature*/, MeshNames& /*meshes*/) {
   if (!is_comparison(op.fn)) return Spelling{std::string(info(op.fn).name)};
-  return Spelling{"stablehlo.compare", fmt::format("comparison_direction = #stablehlo<comparison_direction {}>", info(op.fn).name)};
+  return Spelling{"stablehlo.compare",
+                  fmt::format("comparison_direction = #stablehlo<comparison_direction {}>", info(op.fn).name)};
 }
 
 inline MaybeSpelling spell(const View& op, const Signature& signature, MeshNames& /*meshes*/) {
@@ -115,7 +124,8 @@ inline MaybeSpelling spell(const View& op, const Signature& signature, MeshNames
   for (const DimRead& read : op.map.reads) {
     const int64_t d = std::ssize(dims);
     const bool empty = product(shape) == 0;
-    if (read.terms.size() != 1 || read.divisor != 1 || (!empty && source[d] != 1 && read.may_miss(shape, source[d]))) return std::nullopt;
+    if (read.terms.size() != 1 || read.divisor != 1 || (!empty && source[d] != 1 && read.may_miss(shape, source[d])))
+      return std::nullopt;
     const auto [dim, scale] = read.terms[0];
     dims.push_back(dim);
     broadcast = broadcast && read.is_plain(shape, source[d]);
@@ -127,15 +137,19 @@ inline MaybeSpelling spell(const View& op, const Signature& signature, MeshNames
     limit.push_back(shape[dim] == 0 ? read.offset : read.range(shape).end);
   }
   if (broadcast && source.size() == shape.size())
-    return Spelling{"stablehlo.transpose", "permutation = " + array_text(mapped(sequence(std::ssize(dims)), [&](int64_t d) { return index_of(dims, d); }))};
+    return Spelling{"stablehlo.transpose",
+                    "permutation = " +
+                        array_text(mapped(sequence(std::ssize(dims)), [&](int64_t d) { return index_of(dims, d); }))};
   if (broadcast) return Spelling{"stablehlo.broadcast_in_dim", "broadcast_dimensions = " + array_text(dims)};
   if (in_order && reversal) return Spelling{"stablehlo.reverse", "dimensions = " + array_text(reversed)};
   if (!in_order || *std::min_element(strides.begin(), strides.end()) < 1) return std::nullopt;
-  return Spelling{"stablehlo.slice", fmt::format("start_indices = {}, limit_indices = {}, strides = {}", array_text(start), array_text(limit), array_text(strides))};
+  return Spelling{"stablehlo.slice", fmt::format("start_indices = {}, limit_indices = {}, strides = {}",
+                                                 array_text(start), array_text(limit), array_text(strides))};
 }
 
 inline MaybeSpelling spell(const Pad& op, const Signature& /*signature*/, MeshNames& /*meshes*/) {
-  return Spelling{"stablehlo.pad", fmt::format("edge_padding_low = {}, edge_padding_high = {}, interior_padding = {}", array_text(op.low), array_text(op.high), array_text(op.interior))};
+  return Spelling{"stablehlo.pad", fmt::format("edge_padding_low = {}, edge_padding_high = {}, interior_padding = {}",
+                                               array_text(op.low), array_text(op.high), array_text(op.interior))};
 }
 
 inline MaybeSpelling spell(const Concatenate& op, const Signature& /*signature*/, MeshNames& /*meshes*/) {
@@ -161,18 +175,25 @@ inline std::string addressing_text(const Addressing& addressing, const std::arra
   return fmt::format("{}index_vector_dim = {}", text, addressing.batch.size());
 }
 
-inline constexpr std::array<std::string_view, 5> gather_keys{"offset_dims", "collapsed_slice_dims", "operand_batching_dims", "start_indices_batching_dims", "start_index_map"};
-inline constexpr std::array<std::string_view, 5> scatter_keys{"update_window_dims", "inserted_window_dims", "input_batching_dims", "scatter_indices_batching_dims", "scatter_dims_to_operand_dims"};
+inline constexpr std::array<std::string_view, 5> gather_keys{
+    "offset_dims", "collapsed_slice_dims", "operand_batching_dims", "start_indices_batching_dims", "start_index_map"};
+inline constexpr std::array<std::string_view, 5> scatter_keys{"update_window_dims", "inserted_window_dims",
+                                                              "input_batching_dims", "scatter_indices_batching_dims",
+                                                              "scatter_dims_to_operand_dims"};
 
 inline MaybeSpelling spell(const Gather& op, const Signature& /*signature*/, MeshNames& /*meshes*/) {
   if (op.fill) return std::nullopt;
-  const Dims sizes = mapped(op.addressing.along, [&](int64_t along) { return along < 0 || contains(op.addressing.batch, along) ? 1 : op.shape[along]; });
-  return Spelling{"stablehlo.gather", fmt::format("dimension_numbers = #stablehlo.gather<{}>, slice_sizes = {}", addressing_text(op.addressing, gather_keys), array_text(sizes))};
+  const Dims sizes = mapped(op.addressing.along, [&](int64_t along) {
+    return along < 0 || contains(op.addressing.batch, along) ? 1 : op.shape[along];
+  });
+  return Spelling{"stablehlo.gather", fmt::format("dimension_numbers = #stablehlo.gather<{}>, slice_sizes = {}",
+                                                  addressing_text(op.addressing, gather_keys), array_text(sizes))};
 }
 
 inline MaybeSpelling spell(const Scatter& op, const Signature& /*signature*/, MeshNames& /*meshes*/) {
   if (op.overhangs) return std::nullopt;
-  return Spelling{"stablehlo.scatter", fmt::format("scatter_dimension_numbers = #stablehlo.scatter<{}>", addressing_text(op.addressing, scatter_keys))};
+  return Spelling{"stablehlo.scatter", fmt::format("scatter_dimension_numbers = #stablehlo.scatter<{}>",
+                                                   addressing_text(op.addressing, scatter_keys))};
 }
 
 inline MaybeSpelling spell(const Dot& op, const Signature& /*signature*/, MeshNames& /*meshes*/) {
@@ -183,25 +204,33 @@ inline MaybeSpelling spell(const Dot& op, const Signature& /*signature*/, MeshNa
     if (contains(op.lhs, label) && contains(op.rhs, label)) batch.push_back(label);
   }
   for (const int64_t label : joined(op.lhs, op.rhs)) {
-    if (!contains(batch, label) && !contains(summed, label)) (contains(op.result, label) ? free : summed).push_back(label);
+    if (!contains(batch, label) && !contains(summed, label))
+      (contains(op.result, label) ? free : summed).push_back(label);
   }
   if (op.result != joined(batch, free)) return std::nullopt;
-  const auto in = [](const Dims& operand, const Dims& labels) { return list(mapped(labels, [&](int64_t label) { return index_of(operand, label); })); };
-  return Spelling{"stablehlo.dot_general", fmt::format("dot_dimension_numbers = #stablehlo.dot<lhs_batching_dimensions = {}, rhs_batching_dimensions = {}, "
-                                                       "lhs_contracting_dimensions = {}, rhs_contracting_dimensions = {}>",
-                                                       in(op.lhs, batch), in(op.rhs, batch), in(op.lhs, summed), in(op.rhs, summed))};
+  const auto in = [](const Dims& operand, const Dims& labels) {
+    return list(mapped(labels, [&](int64_t label) { return index_of(operand, label); }));
+  };
+  return Spelling{
+      "stablehlo.dot_general",
+      fmt::format("dot_dimension_numbers = #stablehlo.dot<lhs_batching_dimensions = {}, rhs_batching_dimensions = {}, "
+                  "lhs_contracting_dimensions = {}, rhs_contracting_dimensions = {}>",
+                  in(op.lhs, batch), in(op.rhs, batch), in(op.lhs, summed), in(op.rhs, summed))};
 }
 
 inline MaybeSpelling spell(const Convolution& op, const Signature& /*signature*/, MeshNames& /*meshes*/) {
   const auto roles = [](const Dims& order, std::string_view letters) {
     std::vector<std::string> names(order.size());
-    for (std::size_t n = 0; n < order.size(); ++n) names[order[n]] = n < 2 ? std::string(1, letters[n]) : fmt::to_string(n - 2);
+    for (std::size_t n = 0; n < order.size(); ++n)
+      names[order[n]] = n < 2 ? std::string(1, letters[n]) : fmt::to_string(n - 2);
     return fmt::format("[{}]", fmt::join(names, ", "));
   };
   return Spelling{"stablehlo.convolution",
-                  fmt::format("dimension_numbers = #stablehlo.conv<{}x{}->{}>, {}, lhs_dilation = {}, rhs_dilation = {}, feature_group_count = {} : i64, batch_group_count = {} : i64",
-                              roles(op.dims.input, "bf"), roles(op.dims.filter, "oi"), roles(op.dims.output, "bf"), window_text(op.window),
-                              array_text(op.window.base_dilation), array_text(op.window.window_dilation), op.feature_groups, op.batch_groups)};
+                  fmt::format("dimension_numbers = #stablehlo.conv<{}x{}->{}>, {}, lhs_dilation = {}, rhs_dilation = "
+                              "{}, feature_group_count = {} : i64, batch_group_count = {} : i64",
+                              roles(op.dims.input, "bf"), roles(op.dims.filter, "oi"), roles(op.dims.output, "bf"),
+                              window_text(op.window), array_text(op.window.base_dilation),
+                              array_text(op.window.window_dilation), op.feature_groups, op.batch_groups)};
 }
 
 inline MaybeSpelling spell(const Reduce& op, const Signature& /*signature*/, MeshNames& /*meshes*/) {
@@ -209,12 +238,15 @@ inline MaybeSpelling spell(const Reduce& op, const Signature& /*signature*/, Mes
 }
 
 inline MaybeSpelling spell(const ReduceWindow& op, const Signature& /*signature*/, MeshNames& /*meshes*/) {
-  return Spelling{"stablehlo.reduce_window", fmt::format("window_dimensions = {}, {}, base_dilations = {}, window_dilations = {}", array_text(op.sizes),
-                                                         window_text(op.window), array_text(op.window.base_dilation), array_text(op.window.window_dilation))};
+  return Spelling{
+      "stablehlo.reduce_window",
+      fmt::format("window_dimensions = {}, {}, base_dilations = {}, window_dilations = {}", array_text(op.sizes),
+                  window_text(op.window), array_text(op.window.base_dilation), array_text(op.window.window_dilation))};
 }
 
 inline MaybeSpelling spell(const SelectAndScatter& op, const Signature& /*signature*/, MeshNames& /*meshes*/) {
-  return Spelling{"stablehlo.select_and_scatter", fmt::format("window_dimensions = {}, {}", array_text(op.sizes), window_text(op.window))};
+  return Spelling{"stablehlo.select_and_scatter",
+                  fmt::format("window_dimensions = {}, {}", array_text(op.sizes), window_text(op.window))};
 }
 
 inline MaybeSpelling spell(const Sort& op, const Signature& /*signature*/, MeshNames& /*meshes*/) {
@@ -231,31 +263,43 @@ inline MaybeSpelling spell(const ShardingGroup& op, const Signature& /*signature
 }
 
 inline MaybeSpelling spell(const Relocate& op, const Signature& /*signature*/, MeshNames& /*meshes*/) {
-  return Spelling{"stablehlo.custom_call", fmt::format(R"(call_target_name = "annotate_device_placement", has_side_effect = true, mhlo.frontend_attributes = {{_xla_buffer_placement = "{}"}})", op.kind)};
+  return Spelling{
+      "stablehlo.custom_call",
+      fmt::format(
+          R"(call_target_name = "annotate_device_placement", has_side_effect = true, mhlo.frontend_attributes = {{_xla_buffer_placement = "{}"}})",
+          op.kind)};
 }
 
 inline MaybeSpelling spell(const Manual& op, const Signature& /*signature*/, MeshNames& meshes) {
   if (op.in.empty() && op.out.empty()) return std::nullopt;
   const auto each = [&](const std::vector<ShardingConstraint>& all) {
-    return fmt::format("#sdy.sharding_per_value<[{}]>", fmt::join(mapped(all, [&](const ShardingConstraint& one) { return meshes.sharding(one); }), ", "));
+    return fmt::format(
+        "#sdy.sharding_per_value<[{}]>",
+        fmt::join(mapped(all, [&](const ShardingConstraint& one) { return meshes.sharding(one); }), ", "));
   };
   const std::string in = each(op.in);
-  return Spelling{"sdy.manual_computation", fmt::format("in_shardings = {}, out_shardings = {}, manual_axes = #sdy<manual_axes{}>", in, each(op.out), braced_names(op.mesh, op.axes))};
+  return Spelling{"sdy.manual_computation",
+                  fmt::format("in_shardings = {}, out_shardings = {}, manual_axes = #sdy<manual_axes{}>", in,
+                              each(op.out), braced_names(op.mesh, op.axes))};
 }
 
 inline MaybeSpelling spell(const Collective& op, const Signature& signature, MeshNames& /*meshes*/) {
   using enum Collective::Kind;
   Spelling spelling{fmt::format("stablehlo.{}", op.label()),
-                    fmt::format("channel_handle = #stablehlo.channel_handle<handle = 1, type = 1>, {} = {}", op.kind == collective_permute ? "source_target_pairs" : "replica_groups",
+                    fmt::format("channel_handle = #stablehlo.channel_handle<handle = 1, type = 1>, {} = {}",
+                                op.kind == collective_permute ? "source_target_pairs" : "replica_groups",
                                 table_text(op.groups, op.groups.empty() ? 2 : op.groups[0].size()))};
   if (op.reduces() || op.kind == all_gather) spelling.attributes += ", use_global_device_ids";
   if (op.kind == all_gather) spelling.attributes += fmt::format(", all_gather_dim = {} : i64", op.concat_dim);
   if (op.kind == reduce_scatter) spelling.attributes += fmt::format(", scatter_dimension = {} : i64", op.split_dim);
   if (op.kind == all_to_all)
-    spelling.attributes += fmt::format(", split_dimension = {} : i64, concat_dimension = {} : i64, split_count = {} : i64", op.split_dim, op.concat_dim, op.groups[0].size());
+    spelling.attributes +=
+        fmt::format(", split_dimension = {} : i64, concat_dimension = {} : i64, split_count = {} : i64", op.split_dim,
+                    op.concat_dim, op.groups[0].size());
   if (op.reduces()) {
-    spelling.region = fmt::format(R"( ({{ ^bb0(%a: {0}, %b: {0}): %c = "{1}"(%a, %b) : ({0}, {0}) -> {0} "stablehlo.return"(%c) : ({0}) -> () }}))",
-                                  mlir_type(signature.operands[0].dtype()), info(combiner(op.reduction)).name);
+    spelling.region = fmt::format(
+        R"( ({{ ^bb0(%a: {0}, %b: {0}): %c = "{1}"(%a, %b) : ({0}, {0}) -> {0} "stablehlo.return"(%c) : ({0}) -> () }}))",
+        mlir_type(signature.operands[0].dtype()), info(combiner(op.reduction)).name);
   }
   return spelling;
 }

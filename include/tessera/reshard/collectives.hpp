@@ -3,9 +3,11 @@
 // The search for a short chain of group collectives, after Rink et al., "Memory-efficient array redistribution
 // through portable collective communication" (arXiv 2112.01075).
 
-#include <queue>
 #include <range/v3/view/cartesian_product.hpp>
 #include <range/v3/view/indices.hpp>
+
+#include <queue>
+
 #include <tessera/reshard/route.hpp>
 
 namespace tessera::detail {
@@ -15,7 +17,9 @@ class CollectiveSearch {
 public:
   /// Both shardings are on the same devices, in regular tiles, and agree on unreduced axes.
   CollectiveSearch(Dims shape, const Sharding& from, const Sharding& to, const Axes& manual)
-      : shape_(std::move(shape)), from_(from), to_(to),
+      : shape_(std::move(shape)),
+        from_(from),
+        to_(to),
         limit_(std::max(product(from.tile_shape(shape_)), product(to.tile_shape(shape_)))) {
     const Axes used = joined(from.used_axes(), to.used_axes());
     const Axes named = mapped(from.mesh().axes(), [&](const MeshAxis& axis) { return from.mesh().axis(axis.name); });
@@ -64,7 +68,9 @@ private:
     return primes;
   }
 
-  Axes axes_of(const std::string& atoms) const { return mapped(atoms, [&](char atom) { return atoms_[atom]; }); }
+  Axes axes_of(const std::string& atoms) const {
+    return mapped(atoms, [&](char atom) { return atoms_[atom]; });
+  }
 
   int64_t size_of(const std::string& atoms) const {
     int64_t size = 1;
@@ -136,25 +142,27 @@ private:
 
   void expand(const State& state, double cost) {
     const std::string used = std::accumulate(state.begin(), state.end(), std::string{});
-    for (const auto [atom, dim] : ranges::views::cartesian_product(ranges::views::indices(atoms_.size()), ranges::views::indices(state.size()))) {
+    for (const auto [atom, dim] : ranges::views::cartesian_product(ranges::views::indices(atoms_.size()),
+                                                                   ranges::views::indices(state.size()))) {
       if (contains(used, static_cast<char>(atom))) continue;
       State next = state;
       next[dim] += static_cast<char>(atom);
       reach(next, state, Kind::slice, cost);
     }
-    for_each_index(mapped(state, [](const std::string& atoms) { return std::ssize(atoms) + 1; }), [&](const Dims& popped) {
-      State next = state;
-      std::string group;
-      Dims untouched;
-      for (int64_t d = 0; d < std::ssize(state); ++d) {
-        group += state[d].substr(state[d].size() - popped[d]);
-        next[d].resize(state[d].size() - popped[d]);
-        if (popped[d] == 0 && shape_[d] > 1) untouched.push_back(d);
-      }
-      if (group.empty()) return;
-      reach(next, state, Kind::all_gather, cost);
-      distribute(next, group, untouched, [&] { reach(next, state, Kind::all_to_all, cost); });
-    });
+    for_each_index(mapped(state, [](const std::string& atoms) { return std::ssize(atoms) + 1; }),
+                   [&](const Dims& popped) {
+                     State next = state;
+                     std::string group;
+                     Dims untouched;
+                     for (int64_t d = 0; d < std::ssize(state); ++d) {
+                       group += state[d].substr(state[d].size() - popped[d]);
+                       next[d].resize(state[d].size() - popped[d]);
+                       if (popped[d] == 0 && shape_[d] > 1) untouched.push_back(d);
+                     }
+                     if (group.empty()) return;
+                     reach(next, state, Kind::all_gather, cost);
+                     distribute(next, group, untouched, [&] { reach(next, state, Kind::all_to_all, cost); });
+                   });
     permute(state, cost);
   }
 
@@ -199,7 +207,8 @@ private:
     if (kind == Kind::slice) return "slice";
     std::string group;
     for (std::size_t d = 0; d < from.size(); ++d) group += from[d].substr(std::min(from[d].size(), to[d].size()));
-    return (kind == Kind::all_gather ? "all-gather over " : "all-to-all over ") + braced_names(from_.mesh(), as_set(axes_of(group)));
+    return (kind == Kind::all_gather ? "all-gather over " : "all-to-all over ") +
+           braced_names(from_.mesh(), as_set(axes_of(group)));
   }
 
   std::vector<Waypoint> route(const State& start) const {
@@ -207,9 +216,11 @@ private:
     for (State state = goal_; state != start;) {
       const Kind kind = visits_.at(state).kind;
       State previous = visits_.at(state).previous;
-      while (kind == Kind::slice && previous != start && visits_.at(previous).kind == Kind::slice) previous = visits_.at(previous).previous;
-      const Sharding sharding(to_.mesh(), mapped(state, [&](const std::string& atoms) { return DimSharding{.axes = axes_of(atoms)}; }),
-                              to_.unreduced(), to_.reduction());
+      while (kind == Kind::slice && previous != start && visits_.at(previous).kind == Kind::slice)
+        previous = visits_.at(previous).previous;
+      const Sharding sharding(
+          to_.mesh(), mapped(state, [&](const std::string& atoms) { return DimSharding{.axes = axes_of(atoms)}; }),
+          to_.unreduced(), to_.reduction());
       waypoints.insert(waypoints.begin(), {sharding, label(previous, state, kind) + " to " + sharding.spec()});
       state = previous;
     }
@@ -232,7 +243,8 @@ inline std::vector<Waypoint> collective_route(const ReshardProblem& problem) {
   const Sharding& to = problem.to().sharding();
   const Exchange whole = one_exchange(problem.type(), from, to, problem.options());
   const auto irregular = [](const Sharding& sharding) { return sharding.has_halos() || sharding.has_offsets(); };
-  if (irregular(from) || irregular(to) || !whole.fresh.empty() || !from.mesh().same_devices(to.mesh())) return {{to, "exchange"}};
+  if (irregular(from) || irregular(to) || !whole.fresh.empty() || !from.mesh().same_devices(to.mesh()))
+    return {{to, "exchange"}};
 
   std::vector<Waypoint> route;
   const Dims& shape = problem.type().shape();

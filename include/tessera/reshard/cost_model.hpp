@@ -41,7 +41,8 @@ struct CostModel {
         if (name != key) return;
         known = true;
         field = in.number<T>();
-        if (!(field > 0) && !(field == 0 && (name.ends_with("latency") || name.ends_with("seconds")))) in.fail(key + " must be positive");
+        if (!(field > 0) && !(field == 0 && (name.ends_with("latency") || name.ends_with("seconds"))))
+          in.fail(key + " must be positive");
       });
       if (!known) in.fail(fmt::format("unknown key '{}' (the defaults are {})", key, CostModel{}.to_string()));
     }
@@ -50,7 +51,8 @@ struct CostModel {
 
   std::string to_string() const {
     std::vector<std::string> pairs;
-    for_each_field(*this, [&](std::string_view name, auto field) { pairs.push_back(fmt::format("{}={}", name, field)); });
+    for_each_field(*this,
+                   [&](std::string_view name, auto field) { pairs.push_back(fmt::format("{}={}", name, field)); });
     return fmt::format("{}", fmt::join(pairs, " "));
   }
   bool operator==(const CostModel&) const = default;

@@ -67,7 +67,8 @@ inline std::vector<Segment> segments(const Span& need, const DimMap& map, const 
       };
       Interval inside{0, extent};
       if (inside.contains(at)) {
-        const auto tile = std::partition_point(source.spans.begin(), source.spans.end(), [&](const Span& span) { return span.range.end <= at; });
+        const auto tile = std::partition_point(source.spans.begin(), source.spans.end(),
+                                               [&](const Span& span) { return span.range.end <= at; });
         inside = tile->range;
         segment.tile = tile - source.spans.begin();
         segment.from = {at - tile->origin, step};
@@ -127,7 +128,8 @@ inline std::vector<Piece> expand(const Exchange& exchange, int64_t receiver, Hos
   std::vector<std::vector<Segment>> cuts;
   cuts.reserve(from.dims.size());
   for (std::size_t d = 0; d < from.dims.size(); ++d)
-    cuts.push_back(segments(exchange.to.span(d, *position), exchange.maps[d], from.dims[d], own ? &from.span(d, *own) : nullptr));
+    cuts.push_back(
+        segments(exchange.to.span(d, *position), exchange.maps[d], from.dims[d], own ? &from.span(d, *own) : nullptr));
   const Axes replicas = spare_axes(from.mesh, joined(joined(from.used_axes(), exchange.pinned), exchange.reduced));
 
   std::vector<Piece> pieces;
@@ -155,7 +157,8 @@ inline std::vector<Piece> expand(const Exchange& exchange, int64_t receiver, Hos
       for (std::size_t d = 0; d < cuts.size(); ++d) piece.from[d].start = cuts[d][choice[d]].held.value_or(0);
     } else {
       for (int64_t part = 0; part < parts(exchange.reduced); ++part)
-        piece.senders.push_back(choose_sender(from.mesh, holder + position_of(exchange.reduced, part), replicas, receiver, hosts));
+        piece.senders.push_back(
+            choose_sender(from.mesh, holder + position_of(exchange.reduced, part), replicas, receiver, hosts));
     }
     pieces.push_back(std::move(piece));
   });

@@ -20,15 +20,17 @@ inline std::string picture(const TensorType& type, const Sharding& sharding) {
   std::vector<std::size_t> widths(columns + 1);
   detail::for_each_index({rows, columns}, [&](const Dims& cell) {
     const std::int64_t position = detail::position_of(down, cell[0]) + detail::position_of(across, cell[1]);
-    const Dims devices = detail::mapped(detail::sequence(std::min(detail::parts(spare), most)),
-                                        [&](std::int64_t n) { return fitted.mesh().device(position + detail::position_of(spare, n)); });
+    const Dims devices = detail::mapped(detail::sequence(std::min(detail::parts(spare), most)), [&](std::int64_t n) {
+      return fitted.mesh().device(position + detail::position_of(spare, n));
+    });
     Box box = fitted.box(type.shape(), devices[0]);
     if (type.rank() > 0) {
       grid[0][cell[1] + 1] = fmt::format("{}:{}", box.dims.back().begin, box.dims.back().end);
       box.dims.pop_back();
     }
     if (type.rank() > 1) grid[cell[0] + 1][0] = box.to_string();
-    grid[cell[0] + 1][cell[1] + 1] = fmt::format("{}{}", fmt::join(devices, ","), detail::parts(spare) > most ? ",..." : "");
+    grid[cell[0] + 1][cell[1] + 1] =
+        fmt::format("{}{}", fmt::join(devices, ","), detail::parts(spare) > most ? ",..." : "");
   });
   for (const std::vector<std::string>& row : grid) {
     for (std::size_t n = 0; n < row.size(); ++n) widths[n] = std::max(widths[n], row[n].size());
@@ -38,7 +40,8 @@ inline std::string picture(const TensorType& type, const Sharding& sharding) {
   std::string text;
   for (const std::vector<std::string>& row : grid) {
     const bool heading = &row == grid.data();
-    for (std::size_t n = 0; n < row.size(); ++n) text += fmt::format("{:<{}} {} ", row[n], widths[n], heading ? ' ' : '|');
+    for (std::size_t n = 0; n < row.size(); ++n)
+      text += fmt::format("{:<{}} {} ", row[n], widths[n], heading ? ' ' : '|');
     text.erase(text.find_last_not_of(' ') + 1);
     text += fmt::format("{}\n{}+\n", detail::parts(across) > columns ? " ..." : "", rule);
   }

@@ -24,8 +24,10 @@ public:
     if (from_.type() != to_.type()) throw ProgramError("a reshard cannot turn {} into {}", from_.type(), to_.type());
     if (options_.manual_axes.empty()) return;
     if (!from_.sharding().mesh().same_devices(to_.sharding().mesh()) ||
-        !detail::independent(options_.manual_axes, detail::joined(from_.sharding().used_axes(), to_.sharding().used_axes())))
-      throw ProgramError("a reshard with manual axes stays on one mesh and off those axes, unlike {} to {}", from_.sharding(), to_.sharding());
+        !detail::independent(options_.manual_axes,
+                             detail::joined(from_.sharding().used_axes(), to_.sharding().used_axes())))
+      throw ProgramError("a reshard with manual axes stays on one mesh and off those axes, unlike {} to {}",
+                         from_.sharding(), to_.sharding());
   }
   ReshardProblem(const TensorType& type, const Sharding& from, const Sharding& to, ProblemOptions options = {})
       : ReshardProblem({type, from}, {type, to}, std::move(options)) {}
@@ -38,7 +40,8 @@ public:
   std::string to_string() const {
     const Sharding& source = from_.sharding();
     const Sharding& target = to_.sharding();
-    return fmt::format("{} from {} to {}", type(), source, source.mesh() == target.mesh() ? target.spec() : target.to_string());
+    return fmt::format("{} from {} to {}", type(), source,
+                       source.mesh() == target.mesh() ? target.spec() : target.to_string());
   }
   bool operator==(const ReshardProblem&) const = default;
 
@@ -72,16 +75,21 @@ public:
   const std::vector<ReshardStep>& steps() const { return steps_; }
   const Traffic& traffic() const { return traffic_; }
   /// What each device needs beyond the source and the target.
-  std::int64_t scratch_bytes() const { return schedule_.scratch_elements() * detail::element_bytes(problem_.type().dtype()); }
+  std::int64_t scratch_bytes() const {
+    return schedule_.scratch_elements() * detail::element_bytes(problem_.type().dtype());
+  }
   /// For the runtime; not part of the stable interface.
   const detail::Schedule& schedule() const { return schedule_; }
 
   std::string to_string() const {
     std::string text = fmt::format("{}, by {}\n", problem_, strategy_);
     for (std::size_t n = 0; n < steps_.size(); ++n)
-      text += fmt::format("  {}. {}: {} bytes in {} messages\n", n + 1, steps_[n].description, steps_[n].traffic.bytes, steps_[n].traffic.messages);
-    return text + fmt::format("  {} bytes moved, {} by the busiest device, {} between hosts; {} of scratch; about {:.3g} s", traffic_.bytes,
-                              traffic_.busiest_device_bytes, traffic_.bytes_between_hosts, scratch_bytes(), traffic_.seconds);
+      text += fmt::format("  {}. {}: {} bytes in {} messages\n", n + 1, steps_[n].description, steps_[n].traffic.bytes,
+                          steps_[n].traffic.messages);
+    return text +
+           fmt::format("  {} bytes moved, {} by the busiest device, {} between hosts; {} of scratch; about {:.3g} s",
+                       traffic_.bytes, traffic_.busiest_device_bytes, traffic_.bytes_between_hosts, scratch_bytes(),
+                       traffic_.seconds);
   }
   bool operator==(const ReshardPlan&) const = default;
 

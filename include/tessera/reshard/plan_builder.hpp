@@ -15,18 +15,25 @@ public:
   };
   using Steps = std::vector<Step>;
 
-  PlanBuilder(ReshardProblem problem, std::string strategy) : problem_(std::move(problem)), strategy_(std::move(strategy)) {}
+  PlanBuilder(ReshardProblem problem, std::string strategy)
+      : problem_(std::move(problem)), strategy_(std::move(strategy)) {}
 
   static Slot source() { return detail::source_slot(); }
   static Slot target() { return detail::target_slot(); }
 
   /// A row-major buffer of `shape` on every device.
-  Slot scratch(const Dims& shape) { return schedule_.scratch_slot(std::ssize(schedule_.scratch), problem_.type().with_shape(shape).shape()); }
+  Slot scratch(const Dims& shape) {
+    return schedule_.scratch_slot(std::ssize(schedule_.scratch), problem_.type().with_shape(shape).shape());
+  }
 
   /// Where the array's element `index` lies in the source of `device`.
-  Place in_source(std::int64_t device, const Dims& index) const { return place(source(), problem_.from(), device, index); }
+  Place in_source(std::int64_t device, const Dims& index) const {
+    return place(source(), problem_.from(), device, index);
+  }
   /// Where the array's element `index` belongs in the target of `device`.
-  Place in_target(std::int64_t device, const Dims& index) const { return place(target(), problem_.to(), device, index); }
+  Place in_target(std::int64_t device, const Dims& index) const {
+    return place(target(), problem_.to(), device, index);
+  }
 
   Step copy(Place from, Place to, Dims shape, const Steps& after = {}) {
     return add({std::move(from), std::move(to), std::move(shape), std::nullopt}, after);
@@ -39,11 +46,14 @@ public:
 
   /// The collective that turns `from`, sharded as `before`, into `to`, sharded as `then`: an all-gather, all-to-all,
   /// slice, permute or reduce-scatter, whichever lies between the two. A scratch slot has the sharding's tile shape.
-  Step collective(const Slot& from, const Sharding& before, const Slot& to, const Sharding& then, const Steps& after = {}) {
+  Step collective(const Slot& from, const Sharding& before, const Slot& to, const Sharding& then,
+                  const Steps& after = {}) {
     const TensorType& type = problem_.type();
     const ReshardProblem leg(type, before, then, problem_.options());
     const Step step = next(after);
-    levels_[step.level].push_back({"collective to " + then.spec(), detail::one_exchange(type, leg.from().sharding(), leg.to().sharding(), leg.options()), from, to});
+    levels_[step.level].push_back(
+        {"collective to " + then.spec(),
+         detail::one_exchange(type, leg.from().sharding(), leg.to().sharding(), leg.options()), from, to});
     return step;
   }
 
@@ -61,7 +71,8 @@ public:
 
 private:
   static Place place(Slot slot, const ArraySpec& spec, std::int64_t device, Dims index) {
-    if (std::ssize(index) != spec.type().rank()) throw ProgramError("{} is not an index of {}", detail::list(index), spec.type());
+    if (std::ssize(index) != spec.type().rank())
+      throw ProgramError("{} is not an index of {}", detail::list(index), spec.type());
     const Box box = spec.shard(device).box;
     for (std::size_t d = 0; d < index.size(); ++d) index[d] += spec.sharding().dims()[d].halo.low - box.dims[d].begin;
     return {device, std::move(slot), std::move(index)};

@@ -10,20 +10,22 @@ namespace tessera::detail {
 inline constexpr int64_t small_reduction_bytes = 256;
 
 /// The single exchange from `from` to `to`, in which receivers do any reducing themselves.
-inline Exchange one_exchange(const TensorType& type, const Sharding& from, const Sharding& to, const ProblemOptions& options) {
+inline Exchange one_exchange(const TensorType& type, const Sharding& from, const Sharding& to,
+                             const ProblemOptions& options) {
   const bool comparable = from.mesh().same_devices(to.mesh()) && from.reduction() == to.reduction();
   Axes kept = comparable ? shared(from.unreduced(), to.unreduced()) : Axes{};
   if (parts(kept) * parts(without(from.unreduced(), kept)) != parts(from.unreduced()) ||
       parts(kept) * parts(without(to.unreduced(), kept)) != parts(to.unreduced()))
     kept.clear();
-  Exchange exchange{.from = options.refresh_halos ? owned_tiles(from, type.shape()) : held_tiles(from, type.shape()),
-                    .to = needed_tiles(to, type.shape()),
-                    .maps = mapped(to.dims(), [](const DimSharding& dim) { return DimMap{.periodic = dim.halo.periodic}; }),
-                    .pinned = joined(options.manual_axes, kept),
-                    .reduced = without(from.unreduced(), kept),
-                    .fresh = without(to.unreduced(), kept),
-                    .reduction = from.reduction(),
-                    .identity = identity(to.reduction(), type.dtype())};
+  Exchange exchange{
+      .from = options.refresh_halos ? owned_tiles(from, type.shape()) : held_tiles(from, type.shape()),
+      .to = needed_tiles(to, type.shape()),
+      .maps = mapped(to.dims(), [](const DimSharding& dim) { return DimMap{.periodic = dim.halo.periodic}; }),
+      .pinned = joined(options.manual_axes, kept),
+      .reduced = without(from.unreduced(), kept),
+      .fresh = without(to.unreduced(), kept),
+      .reduction = from.reduction(),
+      .identity = identity(to.reduction(), type.dtype())};
   if (to.has_halos()) exchange.fill = from_double(type.dtype(), to.fill());
   return exchange;
 }
@@ -31,7 +33,8 @@ inline Exchange one_exchange(const TensorType& type, const Sharding& from, const
 /// Appends the rounds of one leg of a route. `spare` is the number of a scratch buffer that it may use.
 class Leg {
 public:
-  Leg(const TensorType& type, Exchange whole, Slot from, Slot to) : type_(type), whole_(std::move(whole)), from_(std::move(from)), to_(std::move(to)) {}
+  Leg(const TensorType& type, Exchange whole, Slot from, Slot to)
+      : type_(type), whole_(std::move(whole)), from_(std::move(from)), to_(std::move(to)) {}
 
   /// Adds the way that moves the fewest bytes.
   void append(Schedule& schedule, const std::string& label, int64_t spare, const CostModel& costs) const {
@@ -39,7 +42,8 @@ public:
     if (!whole_.reduced.empty() && type_.rank() > 0) {
       int64_t fewest = traffic(best, type_.dtype(), costs).bytes;
       std::vector<Schedule> others;
-      if (fewest > small_reduction_bytes) others = {reduce_at_target(best.scratch), reduce_at_source(best.scratch, spare)};
+      if (fewest > small_reduction_bytes)
+        others = {reduce_at_target(best.scratch), reduce_at_source(best.scratch, spare)};
       for (Schedule& other : others) {
         if (other.rounds.empty()) continue;
         const int64_t bytes = traffic(other, type_.dtype(), costs).bytes;
@@ -59,7 +63,8 @@ private:
 
   /// The holders of each source tile reduce a piece of it each, and then send the pieces on.
   Schedule reduce_at_source(const Dims& scratch, int64_t spare) const {
-    const Tiling pieces = compacted(subdivided(whole_.from, spare_axes(whole_.from.mesh, joined(whole_.from.used_axes(), whole_.pinned))));
+    const Tiling pieces = compacted(
+        subdivided(whole_.from, spare_axes(whole_.from.mesh, joined(whole_.from.used_axes(), whole_.pinned))));
     Tiling owned = pieces;
     for (DimTiling& dim : owned.dims) {
       for (Span& span : dim.spans) span.held = span.range;
@@ -73,7 +78,8 @@ private:
     Exchange second = whole_;
     second.from = pieces;
     second.reduced.clear();
-    const Exchange first{whole_.from, pieces, std::vector<DimMap>(type_.rank()), whole_.pinned, whole_.reduced, {}, whole_.reduction};
+    const Exchange first{whole_.from, pieces,          std::vector<DimMap>(type_.rank()), whole_.pinned, whole_.reduced,
+                         {},          whole_.reduction};
     schedule.rounds = {{"reduce-scatter over " + braced_names(whole_.from.mesh, whole_.reduced), first, from_, slot},
                        {second_label, std::move(second), slot, to_}};
     return schedule;
@@ -92,7 +98,8 @@ struct Waypoint {
 };
 
 /// The plan that passes through `route`, whose last sharding is the problem's target. Two scratch buffers take turns.
-inline ReshardPlan follow(const ReshardProblem& problem, const std::vector<Waypoint>& route, std::string strategy, const CostModel& costs) {
+inline ReshardPlan follow(const ReshardProblem& problem, const std::vector<Waypoint>& route, std::string strategy,
+                          const CostModel& costs) {
   const TensorType& type = problem.type();
   Schedule schedule;
   const Sharding* at = &problem.from().sharding();
@@ -102,7 +109,8 @@ inline ReshardPlan follow(const ReshardProblem& problem, const std::vector<Waypo
     const bool last = n + 1 == std::ssize(route);
     const Slot to = last ? target_slot() : schedule.scratch_slot(n % 2, next.tile_shape(type.shape()));
     const int64_t spare = n == 0 ? (last ? 0 : 1) : (last ? n % 2 : 2);
-    Leg(type, one_exchange(type, *at, next, problem.options()), from, to).append(schedule, route[n].label, spare, costs);
+    Leg(type, one_exchange(type, *at, next, problem.options()), from, to)
+        .append(schedule, route[n].label, spare, costs);
     at = &next;
     from = to;
   }

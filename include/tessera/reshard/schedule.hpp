@@ -81,8 +81,12 @@ inline std::vector<Transfer> transfers(const Round& round, Hosts hosts = {}) {
   }
   const auto runs = [](const Dims& start) { return mapped(start, [](int64_t at) { return Run{at, 1}; }); };
   for (const BoxCopy& copy : round.copies) {
-    found.push_back({copy.to.device, copy.from.slot, copy.to.slot, {{copy.from.device}, copy.shape, runs(copy.to.start), runs(copy.from.start)},
-                     copy.combine, copy.combine.value_or(Reduction::sum)});
+    found.push_back({copy.to.device,
+                     copy.from.slot,
+                     copy.to.slot,
+                     {{copy.from.device}, copy.shape, runs(copy.to.start), runs(copy.from.start)},
+                     copy.combine,
+                     copy.combine.value_or(Reduction::sum)});
   }
   return found;
 }

@@ -24,7 +24,9 @@ struct Tiling {
   Mesh mesh;
   std::vector<DimTiling> dims;
 
-  const Span& span(std::size_t dim, int64_t position) const { return dims[dim].spans[coordinate(dims[dim].axes, position)]; }
+  const Span& span(std::size_t dim, int64_t position) const {
+    return dims[dim].spans[coordinate(dims[dim].axes, position)];
+  }
 
   Axes used_axes() const {
     Axes used;
@@ -36,7 +38,8 @@ struct Tiling {
   Dims tile_shape() const {
     return mapped(dims, [](const DimTiling& dim) {
       int64_t longest = 0;
-      for (const Span& span : dim.spans) longest = std::max(longest, span.range.size() == 0 ? 0 : span.range.end - span.origin);
+      for (const Span& span : dim.spans)
+        longest = std::max(longest, span.range.size() == 0 ? 0 : span.range.end - span.origin);
       return longest;
     });
   }
@@ -57,7 +60,9 @@ inline Tiling owned_tiles(const Sharding& sharding, const Dims& shape) {
   return tiling;
 }
 
-inline Interval with_halo(Interval tile, Halo halo) { return tile.size() == 0 ? tile : Interval{tile.begin - halo.low, tile.end + halo.high}; }
+inline Interval with_halo(Interval tile, Halo halo) {
+  return tile.size() == 0 ? tile : Interval{tile.begin - halo.low, tile.end + halo.high};
+}
 
 /// The boxes that devices need under `sharding`, halos included.
 inline Tiling needed_tiles(const Sharding& sharding, const Dims& shape) {
@@ -87,12 +92,15 @@ inline Tiling subdivided(Tiling tiling, const Axes& axes) {
   for (const Axis axis : axes) {
     const Dims lengths = mapped(tiling.dims, [](const DimTiling& dim) { return dim.spans.front().range.size(); });
     // The outermost dimension that divides well keeps the pieces contiguous.
-    auto chosen = std::find_if(lengths.begin(), lengths.end(), [&](int64_t n) { return n % axis.size == 0 || n >= 8 * axis.size; });
+    auto chosen = std::find_if(lengths.begin(), lengths.end(),
+                               [&](int64_t n) { return n % axis.size == 0 || n >= 8 * axis.size; });
     if (chosen == lengths.end()) chosen = std::max_element(lengths.begin(), lengths.end());
     DimTiling& dim = tiling.dims[chosen - lengths.begin()];
     std::vector<Span> pieces;
     for (const Span& span : dim.spans) {
-      const auto cut = [&](int64_t index) { return span.range.begin + std::min(span.range.size(), ceil_div(span.range.size(), axis.size) * index); };
+      const auto cut = [&](int64_t index) {
+        return span.range.begin + std::min(span.range.size(), ceil_div(span.range.size(), axis.size) * index);
+      };
       for (int64_t index = 0; index < axis.size; ++index) {
         const Interval piece{cut(index), cut(index + 1)};
         pieces.push_back({span.origin, piece, piece});

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+
 #include <tessera/reshard/cost_model.hpp>
 #include <tessera/reshard/schedule.hpp>
 
@@ -8,11 +9,11 @@ namespace tessera {
 
 /// What a plan, or one step of it, moves between devices.
 struct Traffic {
-  std::int64_t bytes = 0;                ///< That all devices together receive from others.
-  std::int64_t busiest_device_bytes = 0; ///< The most that one device receives in a step, summed over the steps.
+  std::int64_t bytes = 0;                 ///< That all devices together receive from others.
+  std::int64_t busiest_device_bytes = 0;  ///< The most that one device receives in a step, summed over the steps.
   std::int64_t bytes_between_hosts = 0;
-  std::int64_t messages = 0;             ///< Blocks that pass from one device to another.
-  double seconds = 0;                    ///< The cost model's estimate.
+  std::int64_t messages = 0;  ///< Blocks that pass from one device to another.
+  double seconds = 0;         ///< The cost model's estimate.
 
   Traffic& operator+=(const Traffic& other) {
     bytes += other.bytes;
@@ -62,7 +63,8 @@ public:
     Traffic traffic = traffic_;
     const double sending = time(costs_->between_hosts, traffic.bytes_between_hosts, 0) +
                            time(costs_->inside_host, traffic.bytes - traffic.bytes_between_hosts, 0);
-    traffic.seconds = costs_->step_seconds + std::max(slowest_, sending / static_cast<double>(std::max<int64_t>(senders, 1)));
+    traffic.seconds =
+        costs_->step_seconds + std::max(slowest_, sending / static_cast<double>(std::max<int64_t>(senders, 1)));
     return traffic;
   }
 
@@ -128,7 +130,8 @@ inline Traffic multiply_traffic(const Exchange& exchange, bool in_place, DType d
   for (int64_t position = 0; hosts.devices_per_host < limits::devices && position < from.mesh.size(); ++position) {
     std::vector<Holder>& mates = on_host[hosts.of(from.mesh.device(position))];
     Holder found = holder(position);
-    if (std::none_of(mates.begin(), mates.end(), [&](const Holder& mate) { return mate.content == found.content && mate.pinned == found.pinned; }))
+    if (std::none_of(mates.begin(), mates.end(),
+                     [&](const Holder& mate) { return mate.content == found.content && mate.pinned == found.pinned; }))
       mates.push_back(std::move(found));
   }
 
@@ -147,7 +150,8 @@ inline Traffic multiply_traffic(const Exchange& exchange, bool in_place, DType d
       return Volume{elements, elements > 0 ? 1 : 0};
     };
     const int64_t device = exchange.to.mesh.device(position);
-    if (const auto own = from.mesh.position(device)) in.self = overlap([&](std::size_t d) { return from.span(d, *own).range; });
+    if (const auto own = from.mesh.position(device))
+      in.self = overlap([&](std::size_t d) { return from.span(d, *own).range; });
     if (on_host.empty()) in.host = in.all;
     if (const auto mates = on_host.find(hosts.of(device)); mates != on_host.end()) {
       const int64_t pinned = coordinate(exchange.pinned, position);
@@ -162,7 +166,8 @@ inline Traffic multiply_traffic(const Exchange& exchange, bool in_place, DType d
   }
   int64_t senders = from.mesh.size();
   for (const DimTiling& dim : from.dims) {
-    const auto filled = std::count_if(dim.spans.begin(), dim.spans.end(), [](const Span& span) { return span.range.size() > 0; });
+    const auto filled =
+        std::count_if(dim.spans.begin(), dim.spans.end(), [](const Span& span) { return span.range.size() > 0; });
     senders = senders / std::ssize(dim.spans) * filled;
   }
   return tally.finish(senders);
@@ -173,7 +178,8 @@ inline Traffic traffic(const Round& round, DType dtype, const CostModel& costs) 
   const Exchange& exchange = *round.exchange;
   for (std::size_t d = 0; d < exchange.maps.size(); ++d) {
     const std::vector<Span>& spans = exchange.from.dims[d].spans;
-    if (exchange.maps[d] != DimMap{} || std::any_of(spans.begin(), spans.end(), [](const Span& span) { return span.held != span.range; }))
+    if (exchange.maps[d] != DimMap{} ||
+        std::any_of(spans.begin(), spans.end(), [](const Span& span) { return span.held != span.range; }))
       return count_traffic(round, dtype, costs);
   }
   return multiply_traffic(exchange, round.from == round.to, dtype, costs);

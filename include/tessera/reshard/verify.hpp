@@ -29,7 +29,8 @@ public:
     std::erase_if(all, [](const Transfer& transfer) { return product(transfer.piece.counts) == 0; });
     std::map<Key, std::vector<Box>> written;
     for (const Transfer& transfer : all) {
-      if (transfer.to.kind == Slot::Kind::source) throw ProgramError("the plan writes to the source of device {}", transfer.receiver);
+      if (transfer.to.kind == Slot::Kind::source)
+        throw ProgramError("the plan writes to the source of device {}", transfer.receiver);
       const Box box = checked_box(transfer.receiver, transfer.to, transfer.piece.to, transfer.piece.counts);
       std::vector<Box>& others = written[key(transfer.receiver, transfer.to)];
       check_no_race(others, box, transfer.receiver, transfer.to);
@@ -53,8 +54,8 @@ public:
           if (!same_elements(got.content, expected.content))
             throw ProgramError("the plan leaves the wrong elements in {} of the target of device {}", got.box, device);
           if (got.content.parts != expected.content.parts) {
-            throw ProgramError("the plan leaves the partial values {} in {} of the target of device {}, not {}", list(got.content.parts), got.box,
-                               device, list(expected.content.parts));
+            throw ProgramError("the plan leaves the partial values {} in {} of the target of device {}, not {}",
+                               list(got.content.parts), got.box, device, list(expected.content.parts));
           }
         }
       }
@@ -76,11 +77,15 @@ private:
 
   static Key key(int64_t device, const Slot& slot) { return {device, slot.kind, slot.index}; }
   static std::string name(int64_t device, const Slot& slot) {
-    const std::string buffer = slot.kind == Slot::Kind::source ? "the source" : slot.kind == Slot::Kind::target ? "the target" : fmt::format("scratch {}", slot.index);
+    const std::string buffer = slot.kind == Slot::Kind::source   ? "the source"
+                               : slot.kind == Slot::Kind::target ? "the target"
+                                                                 : fmt::format("scratch {}", slot.index);
     return fmt::format("{} of device {}", buffer, device);
   }
 
-  Exchange whole() const { return one_exchange(problem_.type(), problem_.from().sharding(), problem_.to().sharding(), problem_.options()); }
+  Exchange whole() const {
+    return one_exchange(problem_.type(), problem_.from().sharding(), problem_.to().sharding(), problem_.options());
+  }
 
   bool same_elements(const Content& a, const Content& b) const {
     if (a.parts.empty() || b.parts.empty()) return a.parts == b.parts && a.fill == b.fill;
@@ -94,20 +99,27 @@ private:
     const bool in_from = problem_.from().sharding().mesh().position(device).has_value();
     const bool in_to = problem_.to().sharding().mesh().position(device).has_value();
     const bool is_scratch = slot.kind == Slot::Kind::scratch;
-    const bool exists = is_scratch ? (in_from || in_to) && slot.index >= 0 && slot.index < std::ssize(scratch_) && product(slot.shape) == scratch_[slot.index]
+    const bool exists = is_scratch ? (in_from || in_to) && slot.index >= 0 && slot.index < std::ssize(scratch_) &&
+                                         product(slot.shape) == scratch_[slot.index]
                                    : slot.index == 0 && (slot.kind == Slot::Kind::source ? in_from : in_to);
     if (!exists) throw ProgramError("the plan uses {}, which does not exist", name(device, slot));
-    const Dims shape = is_scratch ? slot.shape : (slot.kind == Slot::Kind::source ? problem_.from() : problem_.to()).tile_type().shape();
+    const Dims shape = is_scratch
+                           ? slot.shape
+                           : (slot.kind == Slot::Kind::source ? problem_.from() : problem_.to()).tile_type().shape();
     const auto rank = static_cast<std::size_t>(problem_.type().rank());
-    if (runs.size() != rank || counts.size() != rank || shape.size() != rank) throw ProgramError("the plan has a box or a buffer whose rank is not {}", rank);
+    if (runs.size() != rank || counts.size() != rank || shape.size() != rank)
+      throw ProgramError("the plan has a box or a buffer whose rank is not {}", rank);
     Box box = Box::at(mapped(runs, &Run::start), counts);
-    if (intersect(box, Box::of(shape)) != box) throw ProgramError("the plan uses {} of {}, whose shape is {}", box, name(device, slot), list(shape));
+    if (intersect(box, Box::of(shape)) != box)
+      throw ProgramError("the plan uses {} of {}, whose shape is {}", box, name(device, slot), list(shape));
     return box;
   }
 
   static void check_no_race(const std::vector<Box>& written, const Box& box, int64_t device, const Slot& slot) {
-    if (std::any_of(written.begin(), written.end(), [&](const Box& other) { return intersect(other, box).volume() > 0; }))
-      throw ProgramError("two steps with no order between them use {} of {}; name one in the other's `after`", box, name(device, slot));
+    if (std::any_of(written.begin(), written.end(),
+                    [&](const Box& other) { return intersect(other, box).volume() > 0; }))
+      throw ProgramError("two steps with no order between them use {} of {}; name one in the other's `after`", box,
+                         name(device, slot));
   }
 
   std::vector<Patch> read(int64_t device, const Slot& slot, const Box& box) const {
@@ -120,7 +132,8 @@ private:
         if (common.volume() > 0) found.push_back({common, patch.content});
       }
     }
-    if (covered != box.volume()) throw ProgramError("the plan needs {} of {}, but does not write all of it first", box, name(device, slot));
+    if (covered != box.volume())
+      throw ProgramError("the plan needs {} of {}, but does not write all of it first", box, name(device, slot));
     return found;
   }
 
@@ -131,7 +144,8 @@ private:
       const Box common = intersect(old.box, patch.box);
       if (common.volume() == 0) kept.push_back(old);
       for (std::size_t d = 0; common.volume() > 0 && d < common.dims.size(); ++d) {
-        for (const Interval rest : {Interval{old.box.dims[d].begin, common.dims[d].begin}, Interval{common.dims[d].end, old.box.dims[d].end}}) {
+        for (const Interval rest : {Interval{old.box.dims[d].begin, common.dims[d].begin},
+                                    Interval{common.dims[d].end, old.box.dims[d].end}}) {
           if (rest.size() > 0) kept.emplace_back(old).box.dims[d] = rest;
         }
         old.box.dims[d] = common.dims[d];
@@ -142,7 +156,8 @@ private:
 
   void combine(int64_t device, const Slot& slot, const Patch& patch) {
     for (Patch old : read(device, slot, patch.box)) {
-      if (!same_elements(old.content, patch.content)) throw ProgramError("the plan combines different elements in {} of {}", old.box, name(device, slot));
+      if (!same_elements(old.content, patch.content))
+        throw ProgramError("the plan combines different elements in {} of {}", old.box, name(device, slot));
       old.content.parts = joined(old.content.parts, patch.content.parts);
       std::sort(old.content.parts.begin(), old.content.parts.end());
       write(device, slot, old);
@@ -151,7 +166,9 @@ private:
 
   void run(const Transfer& transfer) {
     const Piece& piece = transfer.piece;
-    if (piece.senders.empty()) write(transfer.receiver, transfer.to, {Box::at(mapped(piece.to, &Run::start), piece.counts), {.fill = piece.fill}});
+    if (piece.senders.empty())
+      write(transfer.receiver, transfer.to,
+            {Box::at(mapped(piece.to, &Run::start), piece.counts), {.fill = piece.fill}});
     bool combining = transfer.onto.has_value();
     for (const int64_t sender : piece.senders) {
       for (Patch patch : read(sender, transfer.from, Box::at(mapped(piece.from, &Run::start), piece.counts))) {

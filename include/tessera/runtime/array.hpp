@@ -1,6 +1,7 @@
 #pragma once
 
 #include <span>
+
 #include <tessera/core/array_spec.hpp>
 #include <tessera/runtime/event.hpp>
 
@@ -28,7 +29,8 @@ namespace detail {
 /// The elements of `range` in row-major order, as an array of the shape of `type`.
 template <class Void, class Range>
 BasicHostView<Void> view_of(Range& range, const TensorType& type) {
-  if (std::ssize(range) != type.elements()) throw ProgramError("{} has {} elements, not {}", type, type.elements(), std::size(range));
+  if (std::ssize(range) != type.elements())
+    throw ProgramError("{} has {} elements, not {}", type, type.elements(), std::size(range));
   return {std::data(range), type.with_dtype(dtype_of<std::remove_const_t<ElementOf<Range>>>), {}};
 }
 
@@ -54,7 +56,9 @@ public:
   /// Waits, and copies the whole array, reducing any unreduced axes.
   void copy_to(const MutableHostView& to) const;
   template <ElementRange Range>
-  void copy_to(Range&& elements) const { copy_to(detail::view_of<void>(elements, type())); }  // NOLINT(cppcoreguidelines-missing-std-forward)
+  void copy_to(Range&& elements) const {
+    copy_to(detail::view_of<void>(elements, type()));
+  }  // NOLINT(cppcoreguidelines-missing-std-forward)
   template <Element T>
   std::vector<T> to_vector() const {
     std::vector<T> elements(type().elements());

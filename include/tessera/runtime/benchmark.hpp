@@ -21,7 +21,8 @@ struct ReshardSamples {
 };
 
 /// Plans, runs and times a reshard. Returns nothing if `strategy` declines, and throws if any shard comes out wrong.
-TESSERA_API std::optional<ReshardSamples> benchmark_reshard(const Client& client, const ReshardProblem& problem, const ReshardStrategy& strategy,
+TESSERA_API std::optional<ReshardSamples> benchmark_reshard(const Client& client, const ReshardProblem& problem,
+                                                            const ReshardStrategy& strategy,
                                                             const BenchmarkOptions& options = {});
 
 }  // namespace tessera

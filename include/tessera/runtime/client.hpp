@@ -65,12 +65,13 @@ struct LoadOptions {
 /// An executable that is ready to run. Many threads may call it at once.
 class TESSERA_API LoadedExecutable {
 public:
-  LoadedExecutable(std::shared_ptr<detail::LoadedImage> image, Stream stream) : image_(std::move(image)), stream_(std::move(stream)) {}
+  LoadedExecutable(std::shared_ptr<detail::LoadedImage> image, Stream stream)
+      : image_(std::move(image)), stream_(std::move(stream)) {}
 
   const Executable& executable() const;
 
-  /// Starts a call. Empty elements of `results` get new arrays, and the others are overwritten, in which case nothing is
-  /// allocated. A donated argument may also stand in the place of the result that it becomes, and then stays usable.
+  /// Starts a call. Empty elements of `results` get new arrays, and the others are overwritten, in which case nothing
+  /// is allocated. A donated argument may also stand in the place of the result that it becomes, and then stays usable.
   Event execute(std::span<const Array> arguments, std::span<Array> results, const ExecuteOptions& options = {}) const;
 
   std::vector<Array> operator()(std::span<const Array> arguments) const {
@@ -79,7 +80,9 @@ public:
     return results;
   }
   template <std::same_as<Array>... Arrays>
-  std::vector<Array> operator()(const Arrays&... arguments) const { return (*this)(std::array<Array, sizeof...(Arrays)>{arguments...}); }
+  std::vector<Array> operator()(const Arrays&... arguments) const {
+    return (*this)(std::array<Array, sizeof...(Arrays)>{arguments...});
+  }
 
 private:
   std::shared_ptr<detail::LoadedImage> image_;
@@ -92,7 +95,9 @@ public:
   explicit PreparedReshard(LoadedExecutable steps) : steps_(std::move(steps)) {}
 
   /// An empty `to` gets a new array.
-  Event execute(const Array& from, Array& to, const ExecuteOptions& options = {}) const { return steps_.execute({&from, 1}, {&to, 1}, options); }
+  Event execute(const Array& from, Array& to, const ExecuteOptions& options = {}) const {
+    return steps_.execute({&from, 1}, {&to, 1}, options);
+  }
 
 private:
   LoadedExecutable steps_;
@@ -113,7 +118,9 @@ public:
   /// Copies a whole array to the devices.
   Array put(const HostView& data, const ArraySpec& spec) const;
   template <ElementRange Range>
-  Array put(const Range& elements, const ArraySpec& spec) const { return put(detail::view_of<const void>(elements, spec.type()), spec); }
+  Array put(const Range& elements, const ArraySpec& spec) const {
+    return put(detail::view_of<const void>(elements, spec.type()), spec);
+  }
   /// Calls `fill` for each shard, on this thread. Halos are then filled from the neighbours.
   Array make(const ArraySpec& spec, const FillShard& fill) const;
   Array zeros(const ArraySpec& spec) const;

@@ -2,6 +2,7 @@
 
 #include <exception>
 #include <memory>
+
 #include <tessera/core/api.hpp>
 
 namespace tessera {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+
 #include <tessera/core/array_spec.hpp>
 #include <tessera/core/topology.hpp>
 
@@ -20,10 +21,10 @@ struct NamedSpec {
 
 struct KernelInfo {
   std::string name;
-  std::int64_t tasks = 1;          ///< Independent pieces of one launch on one device.
-  std::int64_t scratch_bytes = 0;  ///< For each thread that runs it.
-  std::int64_t flops = 0;          ///< Of one launch on one device, as is `bytes`.
-  std::int64_t bytes = 0;          ///< That it reads and writes outside its scratch.
+  std::int64_t tasks = 1;                          ///< Independent pieces of one launch on one device.
+  std::int64_t scratch_bytes = 0;                  ///< For each thread that runs it.
+  std::int64_t flops = 0;                          ///< Of one launch on one device, as is `bytes`.
+  std::int64_t bytes = 0;                          ///< That it reads and writes outside its scratch.
   std::map<std::string, std::int64_t> properties;  ///< The target's own.
 };
 

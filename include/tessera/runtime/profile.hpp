@@ -1,8 +1,9 @@
 #pragma once
 
 #include <string>
-#include <tessera/core/api.hpp>
 #include <vector>
+
+#include <tessera/core/api.hpp>
 
 namespace tessera {
 

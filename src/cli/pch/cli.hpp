@@ -1,4 +1,6 @@
-#include <filesystem>
 #include <nlohmann/json.hpp>
+
+#include <filesystem>
 #include <random>
+
 #include <tessera/runtime.hpp>

@@ -1,5 +1,6 @@
 #include <set>
 #include <span>
+#include <variant>
+
 #include <tessera/compiler/target.hpp>
 #include <tessera/ir/program.hpp>
-#include <variant>

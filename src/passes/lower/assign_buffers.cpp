@@ -45,14 +45,16 @@ public:
     gaps_.erase(offset);
     if (room > bytes) gaps_.emplace(offset + bytes, room - bytes);
     size = std::max(size, offset + bytes);
-    if (size > 16 * limits::elements) throw Unsupported("the program's temporaries are too large: more than {} bytes", 16 * limits::elements);
+    if (size > 16 * limits::elements)
+      throw Unsupported("the program's temporaries are too large: more than {} bytes", 16 * limits::elements);
     return offset;
   }
 
   void give(int64_t offset, int64_t bytes) {
     if (const auto after = gaps_.extract(offset + bytes)) bytes += after.mapped();
     const auto next = gaps_.lower_bound(offset);
-    if (next != gaps_.begin() && std::prev(next)->first + std::prev(next)->second == offset) std::prev(next)->second += bytes;
+    if (next != gaps_.begin() && std::prev(next)->first + std::prev(next)->second == offset)
+      std::prev(next)->second += bytes;
     else gaps_.emplace(offset, bytes);
   }
 

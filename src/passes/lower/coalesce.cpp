@@ -5,7 +5,9 @@ namespace {
 
 class Coalescer {
 public:
-  explicit Coalescer(Plan& plan) : plan_(plan), homes_(sequence(std::ssize(plan.buffers))), uses_(plan.buffers.size()) { number(0, -1); }
+  explicit Coalescer(Plan& plan) : plan_(plan), homes_(sequence(std::ssize(plan.buffers))), uses_(plan.buffers.size()) {
+    number(0, -1);
+  }
 
   void run() {
     // Forwards first, so that a chain of updates ends up in the buffer that it started from.
@@ -63,7 +65,8 @@ private:
 
   bool written(int64_t buffer, Interval places) const {
     const Uses& uses = uses_[buffer];
-    return std::any_of(uses.lower_bound(places.begin), uses.lower_bound(std::max(places.begin, places.end)), [](const auto& use) { return use.second; });
+    return std::any_of(uses.lower_bound(places.begin), uses.lower_bound(std::max(places.begin, places.end)),
+                       [](const auto& use) { return use.second; });
   }
 
   /// The first use at or after `from`, or the end of all places.
@@ -79,19 +82,24 @@ private:
     if (!life || life->begin != at) return -1;
     if (!written(to, {at + 1, life->end}) && !written(from, {at + 1, life->end})) return from;
     const int64_t next = next_use(from, at + 1);
-    if (next == std::ssize(places_)) return span(from, block) || (block == 0 && plan_.donated.contains(from)) ? from : -1;
+    if (next == std::ssize(places_))
+      return span(from, block) || (block == 0 && plan_.donated.contains(from)) ? from : -1;
     const auto* overwrite = std::get_if<Copy>(&places_[next].item->step.action);
-    const bool replaced = overwrite != nullptr && places_[next].block == block && home(overwrite->to) == from && next >= life->end - 1;
+    const bool replaced =
+        overwrite != nullptr && places_[next].block == block && home(overwrite->to) == from && next >= life->end - 1;
     return replaced ? from : -1;
   }
 
   /// Whether the stage at `at` reads each element of `read` only to write the same element of `written`.
   bool works_in_place(int64_t at, int64_t read, int64_t written) {
     const std::vector<Stage>& stages = places_[at].item->stages;
-    if (stages.empty() || stages[0].kind != Stage::Kind::map || stages[0].stores.size() != 1 || home(stages[0].stores[0].buffer) != written) return false;
+    if (stages.empty() || stages[0].kind != Stage::Kind::map || stages[0].stores.size() != 1 ||
+        home(stages[0].stores[0].buffer) != written)
+      return false;
     const std::vector<Access> all = accesses(stages[0]);
     return std::all_of(all.begin(), all.end(), [&](const Access& access) {
-      return home(access.buffer) != read || (!access.writes && *access.address == *all.back().address && element_bytes(access.dtype) == element_bytes(all.back().dtype));
+      return home(access.buffer) != read || (!access.writes && *access.address == *all.back().address &&
+                                             element_bytes(access.dtype) == element_bytes(all.back().dtype));
     });
   }
 
@@ -100,7 +108,9 @@ private:
     const std::optional<Interval> life = span(from, places_[at].block);
     if (!life || written(from, {at + 1, life->end}) || written(to, {at + 1, life->end})) return -1;
     const int64_t first = next_use(to, life->begin);
-    return first == at || (first == life->begin && next_use(to, first + 1) == at && works_in_place(first, to, from)) ? to : -1;
+    return first == at || (first == life->begin && next_use(to, first + 1) == at && works_in_place(first, to, from))
+               ? to
+               : -1;
   }
 
   void try_copy(int64_t at, int64_t (Coalescer::*survivor)(int64_t, int64_t, int64_t)) {

@@ -24,7 +24,8 @@ Ref StageBuilder::load_from(const Stored& array, const Index& index, Ref guard) 
 }
 
 Ref StageBuilder::element(Id id, const Index& index, Ref guard) {
-  if (const std::optional<Stored>& array = sources_.stored[id]; array && sources_.fused[id] == nullptr) return load_from(*array, index, guard);
+  if (const std::optional<Stored>& array = sources_.stored[id]; array && sources_.fused[id] == nullptr)
+    return load_from(*array, index, guard);
   if (never(guard)) return constant(sources_.graph.types[id].dtype(), 0);
   const auto [entry, added] = elements_.try_emplace({id, guard, index});
   if (added) entry->second = compute(*sources_.fused[id], index, guard);
@@ -41,7 +42,8 @@ Ref StageBuilder::view(const View& op, Id source, const Index& index, Ref guard)
     for (const auto [dim, scale] : read.terms) numerator = numerator + index[dim] * scale;
     at.push_back(quotient(numerator, read.divisor));
     if (read.range(op.map.shape).begin < 0) hit = both(hit, non_negative(numerator));
-    if (read.range(op.map.shape).end > extent * read.divisor) hit = both(hit, non_negative(Affine{extent * read.divisor - 1} - numerator));
+    if (read.range(op.map.shape).end > extent * read.divisor)
+      hit = both(hit, non_negative(Affine{extent * read.divisor - 1} - numerator));
     if (read.divisor > 1) hit = both(hit, non_negative(at.back() * read.divisor - numerator));
   }
   const Ref value = element(source, at, both(guard, hit));
@@ -82,12 +84,14 @@ Index StageBuilder::unflatten(const Index& index, const Dims& shape, const Dims&
   return at;
 }
 
-Index StageBuilder::look_up(const Addressing& addressing, const Dims& table, Id indices, const Dims& slices, const Index& index, Starts starts, Ref guard) {
+Index StageBuilder::look_up(const Addressing& addressing, const Dims& table, Id indices, const Dims& slices,
+                            const Index& index, Starts starts, Ref guard) {
   Index at = mapped(addressing.along, [&](int64_t dim) { return dim < 0 ? Affine{} : index[dim]; });
   for (int64_t entry = 0; entry < std::ssize(addressing.indexed); ++entry) {
     const int64_t dim = addressing.indexed[entry];
     const int64_t window = addressing.window(dim, slices);
-    const Interval allowed = starts == Starts::fit ? Interval{0, table[dim] - window + 1} : Interval{-window, table[dim] + 1};
+    const Interval allowed =
+        starts == Starts::fit ? Interval{0, table[dim] - window + 1} : Interval{-window, table[dim] + 1};
     Ref start = element(indices, joined(pick(index, addressing.batch), {Affine{entry}}), guard);
     const DType given = exprs[start].dtype;
     const DType dtype = (given == i32 || bit_width(given) < 32) && std::max(table[dim], window) < INT32_MAX ? i32 : i64;
@@ -106,18 +110,22 @@ Ref StageBuilder::inside(const Index& index, const Dims& shape) {
 
 Ref StageBuilder::compute(const Node& node, const Index& index, Ref guard) {
   const TensorType& type = sources_.graph.types[node.results[0]];
-  if (const auto* op = node.as<Elementwise>()) return apply(op->fn, mapped(node.operands, [&](Id id) { return element(id, index, guard); }), op->to);
+  if (const auto* op = node.as<Elementwise>())
+    return apply(op->fn, mapped(node.operands, [&](Id id) { return element(id, index, guard); }), op->to);
   if (const auto* op = node.as<Constant>()) return constant(type.dtype(), op->element(0));
   if (const auto* op = node.as<View>()) return view(*op, node.operands[0], index, guard);
-  if (const auto* op = node.as<Iota>()) return convert(this->index(index[op->dim], type.extent(op->dim) < INT32_MAX ? i32 : i64), type.dtype());
+  if (const auto* op = node.as<Iota>())
+    return convert(this->index(index[op->dim], type.extent(op->dim) < INT32_MAX ? i32 : i64), type.dtype());
   if (node.is<DeviceIndex>()) return partition();
   if (node.is<Concatenate>()) return concatenation(node, index, guard);
   const Id source = node.operands[0];
   const Dims& shape = sources_.graph.types[source].shape();
   const auto* gather = node.as<Gather>();
   if (gather == nullptr) return element(source, unflatten(index, type.shape(), shape), guard);
-  const Index at = look_up(gather->addressing, shape, node.operands[1], gather->shape, index, gather->fill ? Starts::overhang : Starts::fit, guard);
-  const Ref hit = gather->fill ? inside(pick(at, gather->addressing.indexed), pick(shape, gather->addressing.indexed)) : always;
+  const Index at = look_up(gather->addressing, shape, node.operands[1], gather->shape, index,
+                           gather->fill ? Starts::overhang : Starts::fit, guard);
+  const Ref hit =
+      gather->fill ? inside(pick(at, gather->addressing.indexed), pick(shape, gather->addressing.indexed)) : always;
   const Ref value = element(source, at, both(guard, hit));
   return hit == always ? value : apply(Fn::select, {hit, value, constant(type.dtype(), gather->fill.value_or(0))});
 }
@@ -128,7 +136,8 @@ std::vector<Ref> StageBuilder::call(const Region& region, const std::vector<Ref>
   const auto lookup = [&](const Ids& ids) { return mapped(ids, [&](Id id) { return values.at(id); }); };
   for (const Node& node : region.nodes) {
     const auto* op = node.as<Elementwise>();
-    if (op == nullptr && !(node.is<Constant>() && node.as<Constant>()->type.rank() == 0)) throw Unsupported("a combiner or comparator must have elementwise ops alone");
+    if (op == nullptr && !(node.is<Constant>() && node.as<Constant>()->type.rank() == 0))
+      throw Unsupported("a combiner or comparator must have elementwise ops alone");
     values[node.results[0]] = op != nullptr ? apply(op->fn, lookup(node.operands), op->to) : compute(node, {});
   }
   return lookup(region.results);

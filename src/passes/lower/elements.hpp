@@ -19,7 +19,9 @@ public:
   explicit StageBuilder(const Sources& sources) : sources_(sources) {}
 
   Affine add_loop(int64_t extent, StageLoop::Kind kind = StageLoop::Kind::parallel);
-  Index add_loops(const Dims& shape) { return mapped(shape, [&](int64_t extent) { return add_loop(extent); }); }
+  Index add_loops(const Dims& shape) {
+    return mapped(shape, [&](int64_t extent) { return add_loop(extent); });
+  }
 
   /// The element of `id` at `index`, which is inside the array wherever `guard` holds.
   Ref element(Id id, const Index& index, Ref guard = always);
@@ -30,11 +32,14 @@ public:
 
   /// The index in a table for `index` of the slices. Starts are clamped to fit, or else to just outside the table.
   enum class Starts : std::uint8_t { fit, overhang };
-  Index look_up(const Addressing& addressing, const Dims& table, Id indices, const Dims& slices, const Index& index, Starts starts, Ref guard);
+  Index look_up(const Addressing& addressing, const Dims& table, Id indices, const Dims& slices, const Index& index,
+                Starts starts, Ref guard);
   Ref inside(const Index& index, const Dims& shape);
 
   Ref load_from(const Stored& array, const Index& index, Ref guard);
-  void store(const Stored& array, const Index& index, Ref value, Ref guard = always) { stage.stores.push_back({array.buffer, address(array, index), value, guard}); }
+  void store(const Stored& array, const Index& index, Ref value, Ref guard = always) {
+    stage.stores.push_back({array.buffer, address(array, index), value, guard});
+  }
   Stage finish();
 
   Stage stage;

@@ -14,7 +14,8 @@ Affine operator+(const Affine& a, const Affine& b) {
   sum.terms.reserve(a.terms.size() + b.terms.size());
   for (auto i = a.terms.begin(), j = b.terms.begin(); i != a.terms.end() || j != b.terms.end();) {
     const Ref atom = j == b.terms.end() || (i != a.terms.end() && i->atom < j->atom) ? i->atom : j->atom;
-    const int64_t scale = (i != a.terms.end() && i->atom == atom ? (i++)->scale : 0) + (j != b.terms.end() && j->atom == atom ? (j++)->scale : 0);
+    const int64_t scale = (i != a.terms.end() && i->atom == atom ? (i++)->scale : 0) +
+                          (j != b.terms.end() && j->atom == atom ? (j++)->scale : 0);
     if (scale != 0) sum.terms.push_back({atom, scale});
   }
   return sum;
@@ -47,7 +48,8 @@ Affine ExprBuilder::quotient(const Affine& numerator, int64_t divisor) {
   const auto split = [&](const Affine& affine, int64_t by) {
     Affine whole;
     Affine rest{affine.constant};
-    for (const auto [atom, scale] : affine.terms) (scale % by == 0 ? whole : rest).terms.push_back({atom, scale % by == 0 ? scale / by : scale});
+    for (const auto [atom, scale] : affine.terms)
+      (scale % by == 0 ? whole : rest).terms.push_back({atom, scale % by == 0 ? scale / by : scale});
     whole.constant = floor_div(range(rest).begin, by);
     rest.constant -= whole.constant * by;
     return std::pair(whole, rest);
@@ -56,9 +58,13 @@ Affine ExprBuilder::quotient(const Affine& numerator, int64_t divisor) {
   if (range(rest).end <= divisor) return whole;
   for (const Affine::Term term : rest.terms) {
     const int64_t common = std::gcd(term.scale, divisor);
-    if (const auto [coarse, fine] = split(rest, common); common > 1 && range(fine).end <= common) return whole + quotient(coarse, divisor / common);
+    if (const auto [coarse, fine] = split(rest, common); common > 1 && range(fine).end <= common)
+      return whole + quotient(coarse, divisor / common);
   }
-  return whole + atom({.kind = Expr::Kind::quotient, .number = divisor, .affine = rest, .most = (range(rest).end - 1) / divisor});
+  return whole + atom({.kind = Expr::Kind::quotient,
+                       .number = divisor,
+                       .affine = rest,
+                       .most = (range(rest).end - 1) / divisor});
 }
 
 Affine ExprBuilder::data(Ref value, Interval range) {
@@ -67,7 +73,8 @@ Affine ExprBuilder::data(Ref value, Interval range) {
 }
 
 Ref ExprBuilder::index(const Affine& affine, DType dtype) {
-  return affine.terms.empty() ? constant(dtype, from_number(dtype, affine.constant)) : add({.kind = Expr::Kind::index, .dtype = dtype, .affine = affine});
+  return affine.terms.empty() ? constant(dtype, from_number(dtype, affine.constant))
+                              : add({.kind = Expr::Kind::index, .dtype = dtype, .affine = affine});
 }
 
 Ref ExprBuilder::non_negative(const Affine& affine) {
@@ -99,9 +106,14 @@ Ref ExprBuilder::apply(Fn fn, std::vector<Ref> arguments, DType to) {
   if ((fn == Fn::select && arguments[1] == arguments[2]) || (fn >= Fn::convert && to == type)) return arguments.back();
   if (fn == Fn::bit_and && type == i1 && !constants.empty())
     return constants[0] == 0 ? constant(i1, 0) : arguments[exprs[arguments[0]].kind == Expr::Kind::constant ? 1 : 0];
-  if (fn == Fn::convert && (is_half(type) || is_half(to)) && type != f32 && to != f32) return convert(convert(arguments[0], f32), to);
-  if (fn < Fn::select && is_half(type)) return convert(apply(fn, mapped(arguments, [&](Ref argument) { return convert(argument, f32); })), result);
-  return add({.kind = Expr::Kind::apply, .dtype = result, .number = static_cast<int64_t>(fn), .arguments = std::move(arguments)});
+  if (fn == Fn::convert && (is_half(type) || is_half(to)) && type != f32 && to != f32)
+    return convert(convert(arguments[0], f32), to);
+  if (fn < Fn::select && is_half(type))
+    return convert(apply(fn, mapped(arguments, [&](Ref argument) { return convert(argument, f32); })), result);
+  return add({.kind = Expr::Kind::apply,
+              .dtype = result,
+              .number = static_cast<int64_t>(fn),
+              .arguments = std::move(arguments)});
 }
 
 }  // namespace tessera::detail

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+
 #include <tessera/core/box.hpp>
 #include <tessera/ir/ops/elementwise.hpp>
 
@@ -41,10 +42,10 @@ struct Expr {
     constant,      ///< The bits of `number`.
     index,         ///< `affine`.
     non_negative,  ///< Whether `affine` is.
-    load,          ///< Element `affine` of buffer `number`. Arbitrary, and not read, unless the guard in `arguments` holds.
-    apply,         ///< The Fn `number` of `arguments`.
-    partition,     ///< The device's number.
-    state,         ///< Accumulator `number`.
+    load,   ///< Element `affine` of buffer `number`. Arbitrary, and not read, unless the guard in `arguments` holds.
+    apply,  ///< The Fn `number` of `arguments`.
+    partition,  ///< The device's number.
+    state,      ///< Accumulator `number`.
   };
 
   Kind kind = Kind::constant;
@@ -66,8 +67,12 @@ Interval range_of(const Affine& affine, const Exprs& exprs);
 /// Makes expressions, simplified and each only once.
 class ExprBuilder {
 public:
-  Affine loop(int64_t number, int64_t extent) { return atom({.kind = Expr::Kind::loop, .number = number, .most = extent - 1}); }
-  Affine tile(int64_t number, int64_t count) { return atom({.kind = Expr::Kind::tile, .number = number, .most = count - 1}); }
+  Affine loop(int64_t number, int64_t extent) {
+    return atom({.kind = Expr::Kind::loop, .number = number, .most = extent - 1});
+  }
+  Affine tile(int64_t number, int64_t count) {
+    return atom({.kind = Expr::Kind::tile, .number = number, .most = count - 1});
+  }
   /// Rounds down.
   Affine quotient(const Affine& numerator, int64_t divisor);
   /// `value`, which lies in `range`, as an index.
@@ -86,15 +91,21 @@ public:
   /// Both guards.
   Ref both(Ref a, Ref b);
   /// The guard that `index` is from 0 up to `extent`.
-  Ref within(const Affine& index, int64_t extent) { return both(non_negative(index), non_negative(Affine{extent - 1} - index)); }
-  bool never(Ref guard) const { return guard != always && exprs[guard].kind == Expr::Kind::constant && exprs[guard].number == 0; }
+  Ref within(const Affine& index, int64_t extent) {
+    return both(non_negative(index), non_negative(Affine{extent - 1} - index));
+  }
+  bool never(Ref guard) const {
+    return guard != always && exprs[guard].kind == Expr::Kind::constant && exprs[guard].number == 0;
+  }
   Interval range(const Affine& affine) const { return range_of(affine, exprs); }
 
   Exprs exprs;
 
 private:
   Ref add(Expr expr);
-  Affine atom(Expr expr) { return expr.least == expr.most ? Affine{expr.least} : Affine{0, {{add(std::move(expr)), 1}}}; }
+  Affine atom(Expr expr) {
+    return expr.least == expr.most ? Affine{expr.least} : Affine{0, {{add(std::move(expr)), 1}}};
+  }
 
   std::map<Expr, Ref> known_;
 };

@@ -24,7 +24,8 @@ struct Facts {
 
 class Fusion {
 public:
-  Fusion(const Graph& graph, int64_t cache_bytes) : graph_(graph), cache_bytes_(cache_bytes), facts_(graph.types.size()), fused_(graph.types.size()) {}
+  Fusion(const Graph& graph, int64_t cache_bytes)
+      : graph_(graph), cache_bytes_(cache_bytes), facts_(graph.types.size()), fused_(graph.types.size()) {}
 
   std::vector<bool> run() {
     number_phases(graph_.body, 0);
@@ -48,7 +49,8 @@ private:
     for (const Node& node : region.nodes) {
       int phase = 0;
       for (const Id id : node.operands) phase = std::max(phase, facts_[id].phase);
-      for (const Id id : node.results) facts_[id] = {.phase = phase + (node.is<Communicate, CustomCall, While, Case>() ? 1 : 0), .region = serial};
+      for (const Id id : node.results)
+        facts_[id] = {.phase = phase + (node.is<Communicate, CustomCall, While, Case>() ? 1 : 0), .region = serial};
       for (const Region& inner : node.regions) number_phases(inner, ++regions_);
     }
   }
@@ -66,22 +68,28 @@ private:
     constexpr double many_times = 8;
     for (const Id id : region.results) facts_[id].required = true;
     for (auto node = region.nodes.rbegin(); node != region.nodes.rend(); ++node) {
-      for (const Region& inner : node->has_control_flow() ? std::span(node->regions) : std::span<const Region>{}) find_readings(inner);
+      for (const Region& inner : node->has_control_flow() ? std::span(node->regions) : std::span<const Region>{})
+        find_readings(inner);
       const auto own_path = static_cast<std::uint64_t>(reinterpret_cast<std::uintptr_t>(&*node));
       const Id result = node->results.empty() ? -1 : node->results[0];
       const bool fusable = can_fuse(*node, graph_);
       std::vector<Reading> readings;
-      if (fusable && (only_moves(*node) || (!facts_[result].required && !is_shared(result)))) readings = facts_[result].readings;
-      if (result >= 0 && (readings.empty() || facts_[result].required)) readings.push_back({own_path, elements(result), facts_[result].phase});
+      if (fusable && (only_moves(*node) || (!facts_[result].required && !is_shared(result))))
+        readings = facts_[result].readings;
+      if (result >= 0 && (readings.empty() || facts_[result].required))
+        readings.push_back({own_path, elements(result), facts_[result].phase});
       for (std::size_t n = 0; n < node->operands.size(); ++n) {
         const Id operand = node->operands[n];
         if (node->is<Communicate, CustomCall, Barrier, Case, Sort, Relocate>()) facts_[operand].required = true;
         for (Reading reading : readings) {
-          if (!fusable) reading = {own_path + n, elements(operand) * (node->is<Dot>() && is_reused(*node, operand) ? 2 : 1), reading.phase};
+          if (!fusable)
+            reading = {own_path + n, elements(operand) * (node->is<Dot>() && is_reused(*node, operand) ? 2 : 1),
+                       reading.phase};
           if (fusable && !node->is<Elementwise>()) reading.path = reading.path * 0x9E3779B97F4A7C15 + own_path + n;
           if (node->is<Concatenate>() && fusable) reading.elements *= elements(operand) / elements(result);
           // A pad reads no more than there is.
-          if (const auto* view = node->as<View>(); view != nullptr && is_padding(*view)) reading.elements *= std::min(1.0, elements(operand) / elements(result));
+          if (const auto* view = node->as<View>(); view != nullptr && is_padding(*view))
+            reading.elements *= std::min(1.0, elements(operand) / elements(result));
           if (result >= 0 && facts_[operand].region != facts_[result].region) reading.elements *= many_times;
           read(operand, reading);
         }
@@ -89,11 +97,15 @@ private:
     }
   }
 
-  bool is_reused(const Node& dot, Id operand) const { return static_cast<double>(product(dot.as<Dot>()->extents(graph_.types_of(dot.operands)))) > 2 * elements(operand); }
+  bool is_reused(const Node& dot, Id operand) const {
+    return static_cast<double>(product(dot.as<Dot>()->extents(graph_.types_of(dot.operands)))) > 2 * elements(operand);
+  }
 
   static bool is_padding(const View& view) {
-    const auto reads = std::count_if(view.map.reads.begin(), view.map.reads.end(), [](const DimRead& read) { return read.terms.size() == 1; });
-    return reads == std::count_if(view.map.shape.begin(), view.map.shape.end(), [](int64_t extent) { return extent > 1; });
+    const auto reads = std::count_if(view.map.reads.begin(), view.map.reads.end(),
+                                     [](const DimRead& read) { return read.terms.size() == 1; });
+    return reads ==
+           std::count_if(view.map.shape.begin(), view.map.shape.end(), [](int64_t extent) { return extent > 1; });
   }
 
   /// Whether computing a value at each reading costs less than storing it and loading it there.
@@ -103,7 +115,9 @@ private:
     if (elements(id) == 1) return facts.work + facts.loads <= longest_scalar;
     if (facts.loads == 0 && facts.work <= 4) return true;
     // A value that is used in its own phase can pass through the cache, but a large one for a later phase cannot.
-    const bool far = graph_.types[id].bytes() > cache_bytes_ && std::any_of(facts.readings.begin(), facts.readings.end(), [&](const Reading& reading) { return reading.phase != facts.phase; });
+    const bool far = graph_.types[id].bytes() > cache_bytes_ &&
+                     std::any_of(facts.readings.begin(), facts.readings.end(),
+                                 [&](const Reading& reading) { return reading.phase != facts.phase; });
     const double load = far ? 8 : 2;
     const double once = facts.work + load * facts.loads;
     return redundancy(id) * once <= once + (2 + redundancy(id)) * load;
@@ -112,7 +126,8 @@ private:
   void decide(const Region& region) {
     constexpr int deepest = 256;
     for (const Node& node : region.nodes) {
-      for (const Region& inner : node.has_control_flow() ? std::span(node.regions) : std::span<const Region>{}) decide(inner);
+      for (const Region& inner : node.has_control_flow() ? std::span(node.regions) : std::span<const Region>{})
+        decide(inner);
       if (!can_fuse(node, graph_)) continue;
       const Id id = node.results[0];
       Facts& facts = facts_[id];
@@ -127,7 +142,8 @@ private:
         if (fused_[operand]) facts.depth = std::max(facts.depth, facts_[operand].depth + 1);
       }
       if (elements(id) > 1 && facts.loads < 0.1) facts.loads = 0;
-      fused_[id] = facts.depth < deepest && (only_moves(node) || (!facts.required && (!is_shared(id) || worth_repeating(id))));
+      fused_[id] =
+          facts.depth < deepest && (only_moves(node) || (!facts.required && (!is_shared(id) || worth_repeating(id))));
     }
   }
 
@@ -143,7 +159,8 @@ private:
 bool can_fuse(const Node& node, const Graph& graph) {
   constexpr std::size_t most_pieces = 4;
   if (node.is<Concatenate>()) return node.operands.size() <= most_pieces;
-  return node.is<Elementwise, View, Reshape, Iota, Gather, DeviceIndex>() || (node.is<Constant>() && graph.types[node.results[0]].rank() == 0);
+  return node.is<Elementwise, View, Reshape, Iota, Gather, DeviceIndex>() ||
+         (node.is<Constant>() && graph.types[node.results[0]].rank() == 0);
 }
 
 std::vector<bool> choose_fused(const Graph& graph, int64_t cache_bytes) { return Fusion(graph, cache_bytes).run(); }

@@ -10,19 +10,25 @@ struct Entry {
   int64_t work = 0;
   int64_t needed_tasks = 1;
 
-  bool has_product() const { return std::any_of(item.stages.begin(), item.stages.end(), [](const Stage& stage) { return stage.kind == Stage::Kind::product; }); }
+  bool has_product() const {
+    return std::any_of(item.stages.begin(), item.stages.end(),
+                       [](const Stage& stage) { return stage.kind == Stage::Kind::product; });
+  }
 };
 
 /// The buffers that make the order of two entries matter.
 Dims conflicts(const Entry& a, const Entry& b) {
   Dims found;
   for (const auto [buffer, writes] : a.uses) {
-    if (const auto other = b.uses.find(buffer); other != b.uses.end() && (writes || other->second)) found.push_back(buffer);
+    if (const auto other = b.uses.find(buffer); other != b.uses.end() && (writes || other->second))
+      found.push_back(buffer);
   }
   return found;
 }
 
-bool commute(const Entry& a, const Entry& b) { return blocks_of(a.item.step).empty() && blocks_of(b.item.step).empty() && conflicts(a, b).empty(); }
+bool commute(const Entry& a, const Entry& b) {
+  return blocks_of(a.item.step).empty() && blocks_of(b.item.step).empty() && conflicts(a, b).empty();
+}
 
 /// For each of `buffers`, the digit of it that a dimension of the grid walks in all stages. Empty if there is none.
 Dims digits(const Item& item, const Dims& loops, const Dims& buffers) {
@@ -31,7 +37,8 @@ Dims digits(const Item& item, const Dims& loops, const Dims& buffers) {
     for (const Access& access : accesses(item.stages[n])) {
       const int64_t which = index_of(buffers, access.buffer);
       if (which < 0) continue;
-      const int64_t stride = digit_stride(item.stages[n], *access.address, loops[n]).value_or(0) * element_bytes(access.dtype);
+      const int64_t stride =
+          digit_stride(item.stages[n], *access.address, loops[n]).value_or(0) * element_bytes(access.dtype);
       if (stride == 0 || (strides[which] != 0 && strides[which] != stride)) return {};
       strides[which] = stride;
     }
@@ -48,7 +55,8 @@ public:
       Entry entry{std::move(item)};
       for (const auto& [buffer, writes] : uses_of(entry.item)) entry.uses[buffer] |= writes;
       if (!entry.item.stages.empty()) {
-        entry.item.grid = mapped(entry.item.stages[0].loops_of(StageLoop::Kind::parallel), [](int64_t loop) { return Dims{loop}; });
+        entry.item.grid =
+            mapped(entry.item.stages[0].loops_of(StageLoop::Kind::parallel), [](int64_t loop) { return Dims{loop}; });
         const TileModel model(entry.item, plan_, traits_);
         entry.work = model.work();
         entry.needed_tasks = tasks_for(entry.work, model.most_tasks());
@@ -66,7 +74,9 @@ private:
   static constexpr int64_t farthest = 48;
   static constexpr std::size_t most_stages = 24;
 
-  int64_t tasks_for(int64_t work, int64_t possible) const { return std::clamp<int64_t>(work / (3 * traits_.task_instructions), 1, std::min<int64_t>(possible, 8)); }
+  int64_t tasks_for(int64_t work, int64_t possible) const {
+    return std::clamp<int64_t>(work / (3 * traits_.task_instructions), 1, std::min<int64_t>(possible, 8));
+  }
 
   /// Joins the entry at `at` with the nearest earlier one that pays. Returns where the pair now is, or -1.
   int64_t absorb(int64_t at) {
@@ -76,8 +86,10 @@ private:
       const bool independent = commute(earlier, entries_[at]);
       const Dims common = independent ? shared_input(earlier, entries_[at]) : conflicts(earlier, entries_[at]);
       if (!common.empty() && !earlier.item.stages.empty()) {
-        const bool can_sink = std::all_of(entries_.begin() + other + 1, entries_.begin() + at, [&](const Entry& between) { return commute(earlier, between); });
-        if (std::optional<Entry> both = can_rise || (can_sink && !independent) ? join(earlier, entries_[at], common) : std::nullopt) {
+        const bool can_sink = std::all_of(entries_.begin() + other + 1, entries_.begin() + at,
+                                          [&](const Entry& between) { return commute(earlier, between); });
+        if (std::optional<Entry> both =
+                can_rise || (can_sink && !independent) ? join(earlier, entries_[at], common) : std::nullopt) {
           entries_[can_rise ? other : at] = *std::move(both);
           entries_.erase(entries_.begin() + (can_rise ? at : other));
           return can_rise ? other : at - 1;
@@ -93,7 +105,8 @@ private:
     Dims best;
     int64_t most = traits_.cache_bytes / 4;
     for (const auto [buffer, writes] : a.uses) {
-      if (b.uses.contains(buffer) && plan_.buffers[buffer].bytes > most) std::tie(best, most) = std::pair(Dims{buffer}, plan_.buffers[buffer].bytes);
+      if (b.uses.contains(buffer) && plan_.buffers[buffer].bytes > most)
+        std::tie(best, most) = std::pair(Dims{buffer}, plan_.buffers[buffer].bytes);
     }
     return a.has_product() || b.has_product() ? Dims{} : best;
   }
@@ -101,7 +114,8 @@ private:
   std::optional<Entry> join(const Entry& first, const Entry& second, const Dims& buffers) const {
     if (first.item.stages.size() + second.item.stages.size() > most_stages) return std::nullopt;
     std::vector<Dims> grid;
-    const std::vector<Dims> theirs = mapped(second.item.grid, [&](const Dims& loops) { return digits(second.item, loops, buffers); });
+    const std::vector<Dims> theirs =
+        mapped(second.item.grid, [&](const Dims& loops) { return digits(second.item, loops, buffers); });
     int64_t possible = 1;
     for (const Dims& loops : first.item.grid) {
       const Dims mine = digits(first.item, loops, buffers);
@@ -111,7 +125,11 @@ private:
     }
     const int64_t needed = std::max(first.needed_tasks, second.needed_tasks);
     if (possible < needed) return std::nullopt;
-    Entry both{{{first.item.step.label + " + " + second.item.step.label, Launch{}}, joined(first.item.stages, second.item.stages), grid}, first.uses, first.work + second.work};
+    Entry both{{{first.item.step.label + " + " + second.item.step.label, Launch{}},
+                joined(first.item.stages, second.item.stages),
+                grid},
+               first.uses,
+               first.work + second.work};
     const TileModel model(both.item, plan_, traits_);
     if (!model.fits() || model.most_tasks() < needed) return std::nullopt;
     for (const auto [buffer, writes] : second.uses) both.uses[buffer] |= writes;

@@ -17,14 +17,16 @@ private:
   Values rewrite(const Node& node, const Values& operands) override {
     const auto* dot = node.as<Dot>();
     Values results = dot != nullptr ? Values{isolate(*dot, operands)} : copy(node, operands);
-    if (node.is<View, Reshape, Gather, Barrier>() && !results.empty()) definitions_.emplace(results[0].id(), std::pair(&node, operands));
+    if (node.is<View, Reshape, Gather, Barrier>() && !results.empty())
+      definitions_.emplace(results[0].id(), std::pair(&node, operands));
     return results;
   }
 
   Value isolate(const Dot& op, Values operands) {
     constexpr int64_t least_reuse = 4;
     const Dims extents = op.extents(types_of(operands));
-    const auto rows = std::find_if(op.result.rbegin(), op.result.rend(), [&](int64_t label) { return extents[label] > 1; });
+    const auto rows =
+        std::find_if(op.result.rbegin(), op.result.rend(), [&](int64_t label) { return extents[label] > 1; });
     for (const std::size_t n : {0, 1}) {
       const Dims& labels = n == 0 ? op.lhs : op.rhs;
       const bool reused = product(pick(extents, other_dims(op.labels(), labels))) >= least_reuse;
@@ -39,12 +41,14 @@ private:
   template <class T>
   std::pair<const T*, Value> defined_by(const Value& x) const {
     const auto found = definitions_.find(x.id());
-    return found == definitions_.end() ? std::pair<const T*, Value>{} : std::pair(found->second.first->as<T>(), found->second.second[0]);
+    return found == definitions_.end() ? std::pair<const T*, Value>{}
+                                       : std::pair(found->second.first->as<T>(), found->second.second[0]);
   }
 
   Value converted(const Value& x, DType dtype) {
     const auto [view, source] = defined_by<View>(x);
-    return view != nullptr ? emit(*view, {converted(source, dtype)}) : once(x, dtype, [&] { return stored(convert(x, dtype)); });
+    return view != nullptr ? emit(*view, {converted(source, dtype)})
+                           : once(x, dtype, [&] { return stored(convert(x, dtype)); });
   }
 
   Value once(const Value& x, DType dtype, const std::function<Value()>& make) {
@@ -57,7 +61,8 @@ private:
   Value addressable(const Value& x, bool lenient) {
     const auto [view, source] = defined_by<View>(x);
     if (view == nullptr) return lenient || is_dense(x) ? x : once(x, x.dtype(), [&] { return stored(x); });
-    const bool slides = std::any_of(view->map.reads.begin(), view->map.reads.end(), [](const DimRead& read) { return read.terms.size() > 1; });
+    const bool slides = std::any_of(view->map.reads.begin(), view->map.reads.end(),
+                                    [](const DimRead& read) { return read.terms.size() > 1; });
     if (lenient && !slides) return x;
     IndexMap window = view->map;
     View padding{IndexMap::identity(source.shape()), view->fill};

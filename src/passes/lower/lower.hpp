@@ -35,7 +35,7 @@ struct Kernel {
   std::vector<Stage> stages;
   int64_t parameters = 0;
   Dims scratch_offsets;
-  Dims bytes;  ///< Of each buffer.
+  Dims bytes;             ///< Of each buffer.
   int64_t workspace = 0;  ///< The offset of what sorts and transposes use for a moment.
 };
 

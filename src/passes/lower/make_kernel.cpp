@@ -26,24 +26,30 @@ Affine within_tile(Affine address, const std::vector<Division>& divisions, ExprB
     Affine lower = address;
     std::erase_if(lower.terms, [&](Affine::Term term) { return term.scale % period == 0; });
     address.constant -= floor_div(builder.range(lower).begin, period) * (period - shrunk);
-    for (Affine::Term& term : address.terms) term.scale = term.scale % period == 0 ? term.scale / period * shrunk : term.scale;
+    for (Affine::Term& term : address.terms)
+      term.scale = term.scale % period == 0 ? term.scale / period * shrunk : term.scale;
   }
   return address;
 }
 
-void count_work(const Stage& stage, const Plan& plan, const std::set<int64_t>& private_buffers, std::map<int64_t, int64_t>& touched, KernelInfo& info) {
-  const auto arithmetic = std::count_if(stage.exprs.begin(), stage.exprs.end(), [](const Expr& expr) { return expr.kind == Expr::Kind::apply; });
-  const int64_t steps = stage.kind == Stage::Kind::sort ? stage.volume() / stage.loops.back().extent * 16 : stage.volume();
+void count_work(const Stage& stage, const Plan& plan, const std::set<int64_t>& private_buffers,
+                std::map<int64_t, int64_t>& touched, KernelInfo& info) {
+  const auto arithmetic = std::count_if(stage.exprs.begin(), stage.exprs.end(),
+                                        [](const Expr& expr) { return expr.kind == Expr::Kind::apply; });
+  const int64_t steps =
+      stage.kind == Stage::Kind::sort ? stage.volume() / stage.loops.back().extent * 16 : stage.volume();
   info.flops += steps * (stage.kind == Stage::Kind::product ? 2 : arithmetic);
   for (const Access& access : accesses(stage)) {
     int64_t& bytes = touched[access.buffer];
-    if (!private_buffers.contains(access.buffer)) bytes = std::max(bytes, std::min(plan.buffers[access.buffer].bytes, steps * element_bytes(access.dtype)));
+    if (!private_buffers.contains(access.buffer))
+      bytes = std::max(bytes, std::min(plan.buffers[access.buffer].bytes, steps * element_bytes(access.dtype)));
   }
 }
 
 }  // namespace
 
-Kernel make_kernel(const Item& item, const Plan& plan, const std::set<int64_t>& private_buffers, const ProcessorTraits& traits, Launch& launch, KernelInfo& info) {
+Kernel make_kernel(const Item& item, const Plan& plan, const std::set<int64_t>& private_buffers,
+                   const ProcessorTraits& traits, Launch& launch, KernelInfo& info) {
   const TileModel model(item, plan, traits);
   const Dims sizes = model.tile_sizes();
   Kernel kernel;
@@ -80,11 +86,13 @@ Kernel make_kernel(const Item& item, const Plan& plan, const std::set<int64_t>& 
     count_work(whole, plan, private_buffers, touched, info);
     StageRewriter rewriter(whole);
     for (int64_t loop = 0; loop < std::ssize(whole.loops); ++loop) {
-      const auto division = std::find_if(divisions.begin(), divisions.end(), [&](const Division& any) { return any.loops[n] == loop; });
+      const auto division =
+          std::find_if(divisions.begin(), divisions.end(), [&](const Division& any) { return any.loops[n] == loop; });
       StageLoop part = whole.loops[loop];
       Affine first;
       if (division != divisions.end()) {
-        first = rewriter.builder.tile(division - divisions.begin(), ceil_div(part.extent, division->size)) * division->size;
+        first =
+            rewriter.builder.tile(division - divisions.begin(), ceil_div(part.extent, division->size)) * division->size;
         if (part.extent % division->size != 0) part.limit = Affine{part.extent} - first;
         part.extent = division->size;
       }

@@ -13,8 +13,11 @@ std::set<int64_t> private_to(const Item& item, const Plan& plan, const std::vect
   }
   for (std::size_t n = 0; n < item.stages.size(); ++n) {
     for (const Access& access : accesses(item.stages[n])) {
-      const auto is_tiled = [&](const Dims& loops) { return digit_stride(item.stages[n], *access.address, loops[n]).has_value(); };
-      if (found.contains(access.buffer) && !std::all_of(item.grid.begin(), item.grid.end(), is_tiled)) found.erase(access.buffer);
+      const auto is_tiled = [&](const Dims& loops) {
+        return digit_stride(item.stages[n], *access.address, loops[n]).has_value();
+      };
+      if (found.contains(access.buffer) && !std::all_of(item.grid.begin(), item.grid.end(), is_tiled))
+        found.erase(access.buffer);
     }
   }
   return found;

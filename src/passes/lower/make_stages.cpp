@@ -18,12 +18,16 @@ Stored row_major(int64_t buffer, const TensorType& type) { return {buffer, type,
 class Lowering {
 public:
   Lowering(const Program& program, const ProcessorTraits& traits)
-      : program_(program), graph_(program.graph), fused_(choose_fused(graph_, traits.cache_bytes)),
-        sources_{graph_, std::vector<const Node*>(graph_.types.size()), std::vector<std::optional<Stored>>(graph_.types.size())} {}
+      : program_(program),
+        graph_(program.graph),
+        fused_(choose_fused(graph_, traits.cache_bytes)),
+        sources_{graph_, std::vector<const Node*>(graph_.types.size()),
+                 std::vector<std::optional<Stored>>(graph_.types.size())} {}
 
   Plan run() {
     const Region& body = graph_.body;
-    require(body.parameters.size() == program_.parameters.size() && body.results.size() == program_.results.size(), "the ports do not match the program");
+    require(body.parameters.size() == program_.parameters.size() && body.results.size() == program_.results.size(),
+            "the ports do not match the program");
     std::map<int64_t, Stored> donors;
     for (int64_t n = 0; n < std::ssize(body.parameters); ++n) {
       const Placement& placement = program_.parameters[n].placement;
@@ -34,7 +38,8 @@ public:
     }
     std::vector<Stored> targets;
     for (int64_t n = 0; n < std::ssize(body.results); ++n) {
-      targets.push_back(donors.contains(n) ? donors.at(n) : port(Buffer::Kind::result, n, program_.results[n], body.results[n]));
+      targets.push_back(donors.contains(n) ? donors.at(n)
+                                           : port(Buffer::Kind::result, n, program_.results[n], body.results[n]));
       wanted_.emplace(body.results[n], targets.back());
     }
     lower_region(body, targets);
@@ -55,16 +60,24 @@ private:
     return {add_buffer({kind, number, tile.bytes(), spec.memory_kind()}), tile, spec.layout().strides(tile.shape())};
   }
 
-  Stored temporary(const TensorType& type, MemoryKind memory = MemoryKind::device) { return row_major(add_buffer({Buffer::Kind::temporary, 0, type.bytes(), memory}), type); }
+  Stored temporary(const TensorType& type, MemoryKind memory = MemoryKind::device) {
+    return row_major(add_buffer({Buffer::Kind::temporary, 0, type.bytes(), memory}), type);
+  }
 
   /// A new buffer like `model`.
-  Stored like(const Stored& model) { return {temporary(model.type, plan_.buffers[model.buffer].memory).buffer, model.type, model.strides}; }
+  Stored like(const Stored& model) {
+    return {temporary(model.type, plan_.buffers[model.buffer].memory).buffer, model.type, model.strides};
+  }
 
   /// A buffer for a new value. One that the program returns is made in the result's layout.
-  Stored define(Id id) { return *(sources_.stored[id] = wanted_.contains(id) ? like(wanted_.at(id)) : temporary(graph_.types[id])); }
+  Stored define(Id id) {
+    return *(sources_.stored[id] = wanted_.contains(id) ? like(wanted_.at(id)) : temporary(graph_.types[id]));
+  }
 
   template <class Action>
-  void add_step(std::string label, Action action) { plan_.blocks[block_].push_back({{std::move(label), std::move(action)}}); }
+  void add_step(std::string label, Action action) {
+    plan_.blocks[block_].push_back({{std::move(label), std::move(action)}});
+  }
 
   void add_stage(const std::string& label, Stage stage) {
     if (stage.volume() > 0) plan_.blocks[block_].push_back({{label, Launch{}}, {std::move(stage)}});
@@ -126,7 +139,9 @@ private:
     const std::vector<Stored> results = mapped(node.results, [&](Id id) { return define(id); });
     if (node.is<Case>()) {
       const int64_t index = readable(node.operands[0]).buffer;
-      return add_step("case", Choice{index, mapped(node.regions, [&](const Region& branch) { return lower_region(branch, results); })});
+      return add_step(
+          "case",
+          Choice{index, mapped(node.regions, [&](const Region& branch) { return lower_region(branch, results); })});
     }
     for (std::size_t n = 0; n < results.size(); ++n) {
       write(node.operands[n], results[n]);
@@ -139,20 +154,29 @@ private:
 
   void lower_call(const Node& node, const CustomCall& op) {
     const CustomCallOptions& options = op.options;
-    require(op.whole_arrays.size() == node.operands.size() + node.results.size(), "custom call {} has not been partitioned", op.target);
+    require(op.whole_arrays.size() == node.operands.size() + node.results.size(),
+            "custom call {} has not been partitioned", op.target);
     const auto layout = [](const std::map<int64_t, Layout>& layouts, std::size_t n, const TensorType& type) {
-      return layouts.contains(static_cast<int64_t>(n)) ? layouts.at(static_cast<int64_t>(n)) : Layout::row_major(type.rank());
+      return layouts.contains(static_cast<int64_t>(n)) ? layouts.at(static_cast<int64_t>(n))
+                                                       : Layout::row_major(type.rank());
     };
-    Call call{.target = op.target, .attributes = options.attributes, .scratch = temporary({u8, {options.scratch_bytes}}).buffer, .whole_arrays = op.whole_arrays};
+    Call call{.target = op.target,
+              .attributes = options.attributes,
+              .scratch = temporary({u8, {options.scratch_bytes}}).buffer,
+              .whole_arrays = op.whole_arrays};
     call.operands.resize(node.operands.size(), {-1});
     for (const Id id : node.results) {
       const TensorType& type = graph_.types[id];
-      call.results.push_back({temporary(type).buffer, type, layout(options.result_layouts, call.results.size(), type).strides(type.shape())});
+      call.results.push_back({temporary(type).buffer, type,
+                              layout(options.result_layouts, call.results.size(), type).strides(type.shape())});
       sources_.stored[id] = call.results.back();
     }
-    for (const auto [result, operand] : options.aliases) write(node.operands[operand], call.operands[operand] = call.results[result]);
+    for (const auto [result, operand] : options.aliases)
+      write(node.operands[operand], call.operands[operand] = call.results[result]);
     for (std::size_t n = 0; n < node.operands.size(); ++n) {
-      if (call.operands[n].buffer < 0) call.operands[n] = readable(node.operands[n], layout(options.operand_layouts, n, graph_.types[node.operands[n]]));
+      if (call.operands[n].buffer < 0)
+        call.operands[n] =
+            readable(node.operands[n], layout(options.operand_layouts, n, graph_.types[node.operands[n]]));
     }
     add_step(node.location.describe("custom call " + op.target), std::move(call));
   }
@@ -163,7 +187,8 @@ private:
       return array ? *array : readable(id);
     };
     Communication step{op.schedule, mapped(node.operands, source), define(node.results[0])};
-    for (const int64_t elements : op.schedule->scratch) step.scratch.push_back(temporary(op.type.with_shape({elements})).buffer);
+    for (const int64_t elements : op.schedule->scratch)
+      step.scratch.push_back(temporary(op.type.with_shape({elements})).buffer);
     std::vector<std::string> labels = mapped(op.schedule->rounds, &Round::label);
     labels.erase(std::unique(labels.begin(), labels.end()), labels.end());
     add_step(fmt::format("{} {}", fmt::join(labels, ", "), op.type), std::move(step));
@@ -173,12 +198,15 @@ private:
     if (!node.results.empty() && fused_[node.results[0]]) {
       sources_.fused[node.results[0]] = &node;
     } else if (const auto* constant = node.as<Constant>()) {
-      sources_.stored[node.results[0]] = row_major(add_buffer({Buffer::Kind::constant, std::ssize(plan_.constants), constant->type.bytes()}), constant->type);
+      sources_.stored[node.results[0]] = row_major(
+          add_buffer({Buffer::Kind::constant, std::ssize(plan_.constants), constant->type.bytes()}), constant->type);
       plan_.constants.push_back(constant->bytes);
     } else if (node.is<Barrier>()) {
-      for (std::size_t n = 0; n < node.results.size(); ++n) sources_.stored[node.results[n]] = readable(node.operands[n]);
+      for (std::size_t n = 0; n < node.results.size(); ++n)
+        sources_.stored[node.results[n]] = readable(node.operands[n]);
     } else if (const auto* relocate = node.as<Relocate>()) {
-      write(node.operands[0], *(sources_.stored[node.results[0]] = temporary(graph_.types[node.results[0]], relocate->kind)));
+      write(node.operands[0],
+            *(sources_.stored[node.results[0]] = temporary(graph_.types[node.results[0]], relocate->kind)));
     } else if (const auto* call = node.as<CustomCall>()) {
       lower_call(node, *call);
     } else if (const auto* communicate = node.as<Communicate>()) {
@@ -188,7 +216,8 @@ private:
         if constexpr (std::is_same_v<T, Elementwise>) return short_name(op.fn);
         else return std::string(T::name);
       });
-      require(can_fuse(node, graph_) || node.is<Reduce, Scan, Dot, Scatter, Sort, Concatenate>(), "a per-device program has no {}", name);
+      require(can_fuse(node, graph_) || node.is<Reduce, Scan, Dot, Scatter, Sort, Concatenate>(),
+              "a per-device program has no {}", name);
       const std::vector<Stored> results = mapped(node.results, [&](Id id) { return define(id); });
       for (std::size_t n = 0; node.is<Scatter>() && n < results.size(); ++n) write(node.operands[n], results[n]);
       for (Stage& stage : stages_of(node, results, sources_, [&](const TensorType& type) { return temporary(type); }))

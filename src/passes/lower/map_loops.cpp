@@ -8,7 +8,8 @@ using Kind = StageLoop::Kind;
 bool changes(std::uint64_t mask, int64_t loop) { return (mask >> loop & 1) != 0; }
 
 /// The step of `address` along `loop`, unless the loop also reaches it through a quotient or through data.
-std::optional<int64_t> linear_stride(const Stage& stage, const std::vector<std::uint64_t>& masks, const Affine& address, int64_t loop) {
+std::optional<int64_t> linear_stride(const Stage& stage, const std::vector<std::uint64_t>& masks, const Affine& address,
+                                     int64_t loop) {
   int64_t stride = 0;
   for (const auto [atom, scale] : address.terms) {
     if (!changes(masks[atom], loop)) continue;
@@ -24,14 +25,18 @@ struct Candidate {
   bool gathers = false;
 };
 
-Candidate along(const Stage& stage, const std::vector<std::uint64_t>& masks, int64_t loop, int64_t across, int64_t lanes) {
+Candidate along(const Stage& stage, const std::vector<std::uint64_t>& masks, int64_t loop, int64_t across,
+                int64_t lanes) {
   const int64_t extent = stage.loops[loop].extent;
   const auto scattered = static_cast<double>(2 * lanes);
-  const int64_t summed = product(mapped(stage.loops_of(Kind::reduced), [&](int64_t n) { return stage.loops[n].extent; }));
+  const int64_t summed =
+      product(mapped(stage.loops_of(Kind::reduced), [&](int64_t n) { return stage.loops[n].extent; }));
   Candidate candidate{{.vector = loop, .lanes = lanes, .across = across}, static_cast<double>(stage.cost())};
   for (const Expr& expr : stage.exprs) {
-    if (expr.kind == Expr::Kind::apply && info(expr.fn()).cost > 100) candidate.cost += static_cast<double>(info(expr.fn()).cost * (lanes - 1));
-    if (expr.kind != Expr::Kind::load || std::abs(linear_stride(stage, masks, expr.affine, loop).value_or(2)) <= 1) continue;
+    if (expr.kind == Expr::Kind::apply && info(expr.fn()).cost > 100)
+      candidate.cost += static_cast<double>(info(expr.fn()).cost * (lanes - 1));
+    if (expr.kind != Expr::Kind::load || std::abs(linear_stride(stage, masks, expr.affine, loop).value_or(2)) <= 1)
+      continue;
     const bool transposed = across >= 0 && is_transposed_load(stage, masks, expr, loop, across);
     candidate.cost += transposed ? 4 : scattered;
     candidate.gathers = candidate.gathers || !transposed;
@@ -51,7 +56,9 @@ int64_t unrolled_lanes(const Stage& stage, const Candidate& best, const Processo
   const int64_t extent = stage.loops[mapping.vector].extent;
   if (extent < mapping.lanes) return static_cast<int64_t>(std::bit_ceil(static_cast<std::uint64_t>(extent)));
   int64_t factor = stage.kind == Stage::Kind::reduce ? (stage.cost() <= 12 ? 4 : 2) : stage.cost() <= 64 ? 2 : 1;
-  if (best.gathers || mapping.across >= 0 || stage.kind == Stage::Kind::pack || stage.volume() * stage.cost() < traits.task_instructions / 4 || stage.cost() > 200) factor = 1;
+  if (best.gathers || mapping.across >= 0 || stage.kind == Stage::Kind::pack ||
+      stage.volume() * stage.cost() < traits.task_instructions / 4 || stage.cost() > 200)
+    factor = 1;
   while (factor > 1 && extent % (factor * mapping.lanes) != 0 && extent < 16 * factor * mapping.lanes) factor /= 2;
   return factor * mapping.lanes;
 }
@@ -66,8 +73,10 @@ int64_t register_lanes(const Stage& stage, const ProcessorTraits& traits) {
   return traits.vector_bytes / widest;
 }
 
-bool is_transposed_load(const Stage& stage, const std::vector<std::uint64_t>& dependencies, const Expr& expr, int64_t vector, int64_t across) {
-  return expr.kind == Expr::Kind::load && expr.arguments.empty() && linear_stride(stage, dependencies, expr.affine, across) == 1 &&
+bool is_transposed_load(const Stage& stage, const std::vector<std::uint64_t>& dependencies, const Expr& expr,
+                        int64_t vector, int64_t across) {
+  return expr.kind == Expr::Kind::load && expr.arguments.empty() &&
+         linear_stride(stage, dependencies, expr.affine, across) == 1 &&
          std::abs(linear_stride(stage, dependencies, expr.affine, vector).value_or(0)) > 1;
 }
 
@@ -77,9 +86,12 @@ Mapping map_loops(const Stage& stage, const ProcessorTraits& traits) {
   const Dims parallel = stage.loops_of(Kind::parallel);
   const bool is_map = stage.kind == Stage::Kind::map || stage.kind == Stage::Kind::pack;
   Candidate best{.cost = static_cast<double>(stage.cost())};
-  for (const int64_t loop : stage.kind == Stage::Kind::sort ? Dims{} : stage.reduction ? joined(parallel, stage.loops_of(Kind::reduced)) : parallel) {
+  for (const int64_t loop : stage.kind == Stage::Kind::sort ? Dims{}
+                            : stage.reduction               ? joined(parallel, stage.loops_of(Kind::reduced))
+                                                            : parallel) {
     for (const int64_t across : is_map ? joined({-1}, parallel) : Dims{-1}) {
-      if (across >= 0 && (across == loop || std::min(stage.loops[across].extent, stage.loops[loop].extent) < lanes)) continue;
+      if (across >= 0 && (across == loop || std::min(stage.loops[across].extent, stage.loops[loop].extent) < lanes))
+        continue;
       const Candidate candidate = along(stage, masks, loop, across, lanes);
       if (candidate.cost < best.cost) best = candidate;
     }
@@ -92,9 +104,12 @@ Mapping map_loops(const Stage& stage, const ProcessorTraits& traits) {
   const auto rank = [&](int64_t loop) {
     const StageLoop& own = stage.loops[loop];
     int64_t reach = 0;
-    for (const Access& access : all) reach += access.writes && stage.kind == Stage::Kind::pack ? 0 : std::abs(stage.stride(*access.address, loop));
+    for (const Access& access : all)
+      reach += access.writes && stage.kind == Stage::Kind::pack ? 0 : std::abs(stage.stride(*access.address, loop));
     const bool in_order = own.kind == Kind::serial || (own.kind == Kind::reduced && !stage.reduction);
-    const int group = own.kind == Kind::serial ? (stage.kind == Stage::Kind::sort ? 2 : 0) : own.kind == Kind::reduced ? 2 : 1;
+    const int group = own.kind == Kind::serial    ? (stage.kind == Stage::Kind::sort ? 2 : 0)
+                      : own.kind == Kind::reduced ? 2
+                                                  : 1;
     return std::tuple(group, loop == mapping.vector, loop == mapping.across, in_order ? 0 : -reach, loop);
   };
   mapping.order = sequence(std::ssize(stage.loops));

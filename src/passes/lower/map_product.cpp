@@ -23,7 +23,9 @@ void choose_block(ProductShape& shape, int64_t columns, int64_t rows, int64_t la
     const int64_t height = std::min({(traits.vector_registers - vectors - 2) / vectors, rows, int64_t{12}});
     const auto sums = static_cast<double>(height * vectors);
     const double used = static_cast<double>(columns) / static_cast<double>(round_up(columns, vectors * lanes));
-    const double rate = used * sums / (std::max({sums, latency_cover, static_cast<double>(height + vectors) * 1.2}) + 0.1 * static_cast<double>(height + vectors));
+    const double rate = used * sums /
+                        (std::max({sums, latency_cover, static_cast<double>(height + vectors) * 1.2}) +
+                         0.1 * static_cast<double>(height + vectors));
     if (rate > best) std::tie(best, shape.width, shape.height) = std::tuple(rate, vectors * lanes, height);
   }
 }
@@ -33,7 +35,10 @@ const Expr* plain_load(const Stage& stage, Ref ref) {
   const Expr& expr = stage.exprs[ref];
   if (expr.kind == Expr::Kind::apply && expr.fn() == Fn::convert) return plain_load(stage, expr.arguments[0]);
   const auto is_quotient = [&](Affine::Term term) { return stage.exprs[term.atom].kind == Expr::Kind::quotient; };
-  return expr.kind == Expr::Kind::load && expr.arguments.empty() && std::none_of(expr.affine.terms.begin(), expr.affine.terms.end(), is_quotient) ? &expr : nullptr;
+  return expr.kind == Expr::Kind::load && expr.arguments.empty() &&
+                 std::none_of(expr.affine.terms.begin(), expr.affine.terms.end(), is_quotient)
+             ? &expr
+             : nullptr;
 }
 
 /// The summed loops, with those along which the operands are most nearly contiguous last.
@@ -67,15 +72,18 @@ Cut cut_loops(const Stage& stage, StageRewriter& rewriter, const ProductShape& s
     rewriter.indices[number] = major;
     return std::ssize(rewriter.loops) - 1;
   };
-  const Cut result{cut(shape.columns, shape.width), chunk < stage.loops[chunked].extent ? cut(chunked, chunk) : -1, shape.columns};
-  for (int64_t n = 0; n < std::ssize(stage.loops); ++n) rewriter.indices[n] = rewriter.indices[n] + rewriter.builder.loop(n, rewriter.loops[n].extent);
+  const Cut result{cut(shape.columns, shape.width), chunk < stage.loops[chunked].extent ? cut(chunked, chunk) : -1,
+                   shape.columns};
+  for (int64_t n = 0; n < std::ssize(stage.loops); ++n)
+    rewriter.indices[n] = rewriter.indices[n] + rewriter.builder.loop(n, rewriter.loops[n].extent);
   return result;
 }
 
 /// Where an element of the second operand lies in its pack: panel by panel, in the order of the sum.
 Affine pack_address(StageRewriter& rewriter, const Cut& cut, const Dims& summed) {
   Affine address;
-  for (const int64_t loop : joined(joined({cut.panel}, summed), {cut.lane})) address = address * rewriter.loops[loop].extent + rewriter.builder.loop(loop, rewriter.loops[loop].extent);
+  for (const int64_t loop : joined(joined({cut.panel}, summed), {cut.lane}))
+    address = address * rewriter.loops[loop].extent + rewriter.builder.loop(loop, rewriter.loops[loop].extent);
   return address;
 }
 
@@ -98,16 +106,20 @@ ProductShape shape_product(const Stage& stage, const ProcessorTraits& traits) {
   const Dims summed = summed_in_order(stage);
   for (const int64_t loop : summed) shape.depth *= stage.loops[loop].extent;
   const int64_t columns = stage.loops[shape.columns].extent;
-  choose_block(shape, columns, shape.rows < 0 ? 1 : stage.loops[shape.rows].extent, traits.vector_bytes / std::max<int64_t>(element_bytes(dtype), 4), traits);
+  choose_block(shape, columns, shape.rows < 0 ? 1 : stage.loops[shape.rows].extent,
+               traits.vector_bytes / std::max<int64_t>(element_bytes(dtype), 4), traits);
   const Expr* load = plain_load(stage, stage.next[1]);
   const bool contiguous = load != nullptr && stage.stride(load->affine, shape.columns) == 1;
   shape.thin = contiguous && all_rows <= 8;
-  const bool close = contiguous && load->dtype == dtype && (std::abs(stage.stride(load->affine, summed.back())) <= 2 * shape.width || shape.depth * columns * element_bytes(dtype) <= small_operand);
+  const bool close = contiguous && load->dtype == dtype &&
+                     (std::abs(stage.stride(load->affine, summed.back())) <= 2 * shape.width ||
+                      shape.depth * columns * element_bytes(dtype) <= small_operand);
   shape.packs = !shape.thin && !close;
   return shape;
 }
 
-std::vector<Stage> map_product(const Stage& stage, const ProductShape& whole, const ProcessorTraits& traits, int64_t pack, int64_t& pack_bytes) {
+std::vector<Stage> map_product(const Stage& stage, const ProductShape& whole, const ProcessorTraits& traits,
+                               int64_t pack, int64_t& pack_bytes) {
   constexpr int64_t thin_chunk = 16;
   ProductShape shape = shape_product(stage, traits);
   std::tie(shape.width, shape.thin, shape.packs) = std::tie(whole.width, whole.thin, whole.packs);
@@ -118,15 +130,18 @@ std::vector<Stage> map_product(const Stage& stage, const ProductShape& whole, co
   const int64_t extent = stage.loops[summed[0]].extent;
   const int64_t step_bytes = shape.depth / extent * columns * element_bytes(dtype);
   // A thin product walks a few rows of its second operand at a time, which keeps its reads in long runs.
-  int64_t chunk = shape.thin ? (columns > shape.width ? thin_chunk : extent) : std::max<int64_t>(pack_budget(traits) * 5 / 4 / step_bytes, 1);
+  int64_t chunk = shape.thin ? (columns > shape.width ? thin_chunk : extent)
+                             : std::max<int64_t>(pack_budget(traits) * 5 / 4 / step_bytes, 1);
   chunk = chunk >= extent ? extent : round_up(ceil_div(extent, ceil_div(extent, chunk)), chunk >= 64 ? 16 : 1);
 
   StageRewriter rewriter(stage);
   const Cut cut = cut_loops(stage, rewriter, shape, summed[0], chunk);
-  Mapping mapping{.vector = cut.lane, .lanes = shape.width, .rows = shape.rows, .height = shape.height, .chunk = cut.chunk};
+  Mapping mapping{
+      .vector = cut.lane, .lanes = shape.width, .rows = shape.rows, .height = shape.height, .chunk = cut.chunk};
   Dims row_loops;
   for (const int64_t loop : stage.loops_of(Kind::parallel)) {
-    if (loop != shape.columns && loop != shape.rows) ((shape.second >> loop & 1) != 0 ? mapping.order : row_loops).push_back(loop);
+    if (loop != shape.columns && loop != shape.rows)
+      ((shape.second >> loop & 1) != 0 ? mapping.order : row_loops).push_back(loop);
   }
   if (cut.chunk >= 0) mapping.order.push_back(cut.chunk);
   const Dims around_pack = mapping.order;
@@ -140,7 +155,8 @@ std::vector<Stage> map_product(const Stage& stage, const ProductShape& whole, co
     cut_loops(stage, packer, shape, summed[0], chunk);
     const Affine address = pack_address(packer, cut, summed);
     pack_bytes = packer.builder.range(address).end * element_bytes(dtype);
-    for (int64_t n = 0; n < std::ssize(packer.loops); ++n) packer.loops[n].kind = contains(around_pack, n) || contains(row_loops, n) ? Kind::outer : Kind::parallel;
+    for (int64_t n = 0; n < std::ssize(packer.loops); ++n)
+      packer.loops[n].kind = contains(around_pack, n) || contains(row_loops, n) ? Kind::outer : Kind::parallel;
     const Ref value = packer.copy(stage.next[1]);
     stages.push_back(packer.finish(Stage::Kind::pack, {{pack, address, value}}));
     stages[0].mapping = map_loops(stages[0], traits);

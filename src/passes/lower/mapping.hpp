@@ -15,12 +15,17 @@ int64_t register_lanes(const Stage& stage, const ProcessorTraits& traits);
 Mapping map_loops(const Stage& stage, const ProcessorTraits& traits);
 
 /// Whether a load is contiguous along `across` and not along `vector`, so that blocks of it are transposed.
-bool is_transposed_load(const Stage& stage, const std::vector<std::uint64_t>& dependencies, const Expr& expr, int64_t vector, int64_t across);
+bool is_transposed_load(const Stage& stage, const std::vector<std::uint64_t>& dependencies, const Expr& expr,
+                        int64_t vector, int64_t across);
 
 /// How many elements a sort stage keeps, and whether so few that it inserts each into a short list instead of merging.
 inline int64_t sort_keeps(const Stage& stage) { return stage.exprs[stage.initial[0]].number; }
-inline bool sorts_by_insertion(const Stage& stage) { return sort_keeps(stage) <= 24 || sort_keeps(stage) * sort_keeps(stage) <= stage.loops.back().extent; }
-inline int64_t sort_workspace(const Stage& stage) { return 4 * (sorts_by_insertion(stage) ? sort_keeps(stage) + 1 : 2 * stage.loops.back().extent); }
+inline bool sorts_by_insertion(const Stage& stage) {
+  return sort_keeps(stage) <= 24 || sort_keeps(stage) * sort_keeps(stage) <= stage.loops.back().extent;
+}
+inline int64_t sort_workspace(const Stage& stage) {
+  return 4 * (sorts_by_insertion(stage) ? sort_keeps(stage) + 1 : 2 * stage.loops.back().extent);
+}
 
 /// The block of results that a product keeps in registers, and how it reads its second operand.
 struct ProductShape {
@@ -28,8 +33,8 @@ struct ProductShape {
   int64_t rows = -1;     ///< The longest loop along which the second operand does not change, if there is one.
   int64_t width = 1;
   int64_t height = 1;
-  int64_t depth = 1;   ///< The length of the sum.
-  bool thin = false;   ///< So few rows that the second operand is read once, where it is.
+  int64_t depth = 1;  ///< The length of the sum.
+  bool thin = false;  ///< So few rows that the second operand is read once, where it is.
   bool packs = false;
   std::uint64_t second = 0;  ///< The loops that the second operand changes along.
 };
@@ -39,6 +44,7 @@ ProductShape shape_product(const Stage& stage, const ProcessorTraits& traits);
 inline int64_t pack_budget(const ProcessorTraits& traits) { return traits.cache_bytes / 2; }
 
 /// The stage for a tile of a product, after its pack if it has one, which writes `pack_bytes` to the buffer `pack`.
-std::vector<Stage> map_product(const Stage& stage, const ProductShape& whole, const ProcessorTraits& traits, int64_t pack, int64_t& pack_bytes);
+std::vector<Stage> map_product(const Stage& stage, const ProductShape& whole, const ProcessorTraits& traits,
+                               int64_t pack, int64_t& pack_bytes);
 
 }  // namespace tessera::detail

@@ -17,7 +17,8 @@ struct Root {
   }
   /// The elements of as many operands as there are results, from `first` on.
   std::vector<Ref> elements(StageBuilder& builder, int64_t first, const Index& index) const {
-    return mapped(sequence(std::ssize(results), first), [&](int64_t n) { return builder.element(node.operands[n], index); });
+    return mapped(sequence(std::ssize(results), first),
+                  [&](int64_t n) { return builder.element(node.operands[n], index); });
   }
   Stage finish(StageBuilder& builder, const Index& index, const std::vector<Ref>& values, Ref guard = always) const {
     for (std::size_t n = 0; n < results.size(); ++n) builder.store(results[n], index, values[n], guard);
@@ -27,7 +28,8 @@ struct Root {
 
 /// Loops over `shape`, of which those along `dims` are of `kind`.
 Index loops_with(StageBuilder& builder, const Dims& shape, const Dims& dims, Kind kind) {
-  return mapped(sequence(std::ssize(shape)), [&](int64_t d) { return builder.add_loop(shape[d], contains(dims, d) ? kind : Kind::parallel); });
+  return mapped(sequence(std::ssize(shape)),
+                [&](int64_t d) { return builder.add_loop(shape[d], contains(dims, d) ? kind : Kind::parallel); });
 }
 
 Stage reduce_stage(const Root& root, const Reduce& op) {
@@ -35,9 +37,12 @@ Stage reduce_stage(const Root& root, const Reduce& op) {
   const Index index = loops_with(builder, root.shape_of(0), op.dims, Kind::reduced);
   builder.stage.kind = Stage::Kind::reduce;
   builder.stage.initial = root.elements(builder, std::ssize(root.results), {});
-  builder.stage.next = builder.call(root.node.regions[0], joined(root.states(builder), root.elements(builder, 0, index)));
+  builder.stage.next =
+      builder.call(root.node.regions[0], joined(root.states(builder), root.elements(builder, 0, index)));
   const std::optional<Reduction> kind = root.sources.graph.reduction_of(root.node.regions[0]);
-  if (kind && builder.stage.initial[0] == builder.constant(root.results[0].type.dtype(), identity(*kind, root.results[0].type.dtype()))) builder.stage.reduction = kind;
+  if (kind && builder.stage.initial[0] ==
+                  builder.constant(root.results[0].type.dtype(), identity(*kind, root.results[0].type.dtype())))
+    builder.stage.reduction = kind;
   return root.finish(builder, pick(index, other_dims(std::ssize(index), op.dims)), root.states(builder));
 }
 
@@ -64,14 +69,16 @@ bool suits_registers(const Stage& stage, Ref across_rows, Ref along_rows) {
   int64_t width = 0;
   int64_t height = 1;
   for (const int64_t loop : stage.loops_of(Kind::parallel)) {
-    if (stage.stride(stage.stores[0].address, loop) == 1 && (masks[across_rows] >> loop & 1) == 0) width = stage.loops[loop].extent;
+    if (stage.stride(stage.stores[0].address, loop) == 1 && (masks[across_rows] >> loop & 1) == 0)
+      width = stage.loops[loop].extent;
     if ((masks[along_rows] >> loop & 1) == 0) height *= stage.loops[loop].extent;
   }
   const Dims summed = stage.loops_of(Kind::reduced);
   // One row times a matrix whose rows run along the sum is a plain reduction.
   const bool along_sum = std::any_of(stage.exprs.begin(), stage.exprs.end(), [&](const Expr& expr) {
     const bool large = expr.kind == Expr::Kind::load && masks[&expr - stage.exprs.data()] == masks[along_rows];
-    return large && std::any_of(summed.begin(), summed.end(), [&](int64_t loop) { return stage.stride(expr.affine, loop) == 1; });
+    return large && std::any_of(summed.begin(), summed.end(),
+                                [&](int64_t loop) { return stage.stride(expr.affine, loop) == 1; });
   });
   return width >= 4 && !summed.empty() && !(height == 1 && along_sum);
 }
@@ -80,7 +87,8 @@ Stage dot_stage(const Root& root, const Dot& op) {
   StageBuilder builder(root.sources);
   const Dims extents = op.extents(root.sources.graph.types_of(root.node.operands));
   Index index(extents.size());
-  for (const int64_t label : joined(op.result, other_dims(op.labels(), op.result))) index[label] = builder.add_loop(extents[label], contains(op.result, label) ? Kind::parallel : Kind::reduced);
+  for (const int64_t label : joined(op.result, other_dims(op.labels(), op.result)))
+    index[label] = builder.add_loop(extents[label], contains(op.result, label) ? Kind::parallel : Kind::reduced);
   builder.stage.kind = Stage::Kind::product;
   builder.stage.initial = {builder.constant(op.dtype, 0)};
   builder.stage.next = {builder.convert(builder.element(root.node.operands[0], pick(index, op.lhs)), op.dtype),
@@ -95,7 +103,8 @@ Stage dot_stage(const Root& root, const Dot& op) {
   const Ref term = rewriter.builder.apply(Fn::multiply, {rewriter.copy(stage.next[0]), rewriter.copy(stage.next[1])});
   const Ref next = rewriter.builder.apply(Fn::add, {rewriter.builder.state(0, op.dtype), term});
   Stage plain = rewriter.finish();
-  std::tie(plain.kind, plain.next, plain.reduction) = std::tuple(Stage::Kind::reduce, std::vector{next}, Reduction::sum);
+  std::tie(plain.kind, plain.next, plain.reduction) =
+      std::tuple(Stage::Kind::reduce, std::vector{next}, Reduction::sum);
   return plain;
 }
 
@@ -109,14 +118,18 @@ Stage scatter_stage(const Root& root, const Scatter& op) {
   if (!serial.empty()) serial = joined(serial, pick(addressing.along, addressing.indexed));
   StageBuilder builder(root.sources);
   const Index index = loops_with(builder, slices, serial, Kind::serial);
-  const Index at = builder.look_up(addressing, root.shape_of(0), root.node.operands[count], slices, index, StageBuilder::Starts::overhang, always);
+  const Index at = builder.look_up(addressing, root.shape_of(0), root.node.operands[count], slices, index,
+                                   StageBuilder::Starts::overhang, always);
   const Ref hit = builder.inside(at, root.shape_of(0));
-  const std::vector<Ref> old = mapped(root.results, [&](const Stored& table) { return builder.load_from(table, at, hit); });
-  return root.finish(builder, at, builder.call(root.node.regions[0], joined(old, root.elements(builder, count + 1, index))), hit);
+  const std::vector<Ref> old =
+      mapped(root.results, [&](const Stored& table) { return builder.load_from(table, at, hit); });
+  return root.finish(builder, at,
+                     builder.call(root.node.regions[0], joined(old, root.elements(builder, count + 1, index))), hit);
 }
 
 /// One stage finds the order, and another reads the operands in it.
-std::vector<Stage> sort_stages(const Root& root, const Sort& op, const std::function<Stored(const TensorType&)>& temporary) {
+std::vector<Stage> sort_stages(const Root& root, const Sort& op,
+                               const std::function<Stored(const TensorType&)>& temporary) {
   const Dims& shape = root.results[0].type.shape();
   const int64_t extent = root.shape_of(0)[op.dim];
   if (extent > INT32_MAX) throw Unsupported("sort along {} elements is over the limit of {}", extent, INT32_MAX);
@@ -134,7 +147,8 @@ std::vector<Stage> sort_stages(const Root& root, const Sort& op, const std::func
     builder.store(order, pick(pair[0], order_dims), builder.state(0, i32));
     for (Index& side : pair) side[op.dim] = builder.add_loop(extent, Kind::serial);
     std::vector<Ref> arguments;
-    for (const Id id : root.node.operands) arguments.insert(arguments.end(), {builder.element(id, pair[0]), builder.element(id, pair[1])});
+    for (const Id id : root.node.operands)
+      arguments.insert(arguments.end(), {builder.element(id, pair[0]), builder.element(id, pair[1])});
     builder.stage.next = builder.call(root.node.regions[0], arguments);
     stages.push_back(builder.finish());
   }
@@ -159,7 +173,8 @@ std::vector<Stage> piece_stages(const Root& root, const Concatenate& op) {
 
 }  // namespace
 
-std::vector<Stage> stages_of(const Node& node, const std::vector<Stored>& results, const Sources& sources, const std::function<Stored(const TensorType&)>& temporary) {
+std::vector<Stage> stages_of(const Node& node, const std::vector<Stored>& results, const Sources& sources,
+                             const std::function<Stored(const TensorType&)>& temporary) {
   const Root root{node, results, sources};
   if (const auto* op = node.as<Reduce>()) return {reduce_stage(root, *op)};
   if (const auto* op = node.as<Scan>()) return {scan_stage(root, *op)};

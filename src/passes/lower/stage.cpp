@@ -7,12 +7,14 @@ namespace {
 bool can_merge(const Stage& stage, int64_t outer, int64_t inner) {
   const StageLoop& a = stage.loops[outer];
   const StageLoop& b = stage.loops[inner];
-  const bool keeps_order = a.kind == StageLoop::Kind::parallel || ((stage.reduction || stage.kind == Stage::Kind::product) && stage.kind != Stage::Kind::scan);
+  const bool keeps_order = a.kind == StageLoop::Kind::parallel ||
+                           ((stage.reduction || stage.kind == Stage::Kind::product) && stage.kind != Stage::Kind::scan);
   if (outer == inner || a.kind != b.kind || b.limit || !keeps_order) return false;
   const Ref i = stage.atom_of(outer);
   const Ref j = stage.atom_of(inner);
   const auto fits = [&](const Affine& affine) { return affine.scale_of(i) == affine.scale_of(j) * b.extent; };
-  return std::all_of(stage.stores.begin(), stage.stores.end(), [&](const Store& store) { return fits(store.address); }) &&
+  return std::all_of(stage.stores.begin(), stage.stores.end(),
+                     [&](const Store& store) { return fits(store.address); }) &&
          std::all_of(stage.exprs.begin(), stage.exprs.end(), [&](const Expr& expr) { return fits(expr.affine); });
 }
 
@@ -34,7 +36,9 @@ Stage merged_pair(const Stage& stage, int64_t outer, int64_t inner) {
 }  // namespace
 
 Ref Stage::atom_of(int64_t loop) const {
-  const auto found = std::find_if(exprs.begin(), exprs.end(), [&](const Expr& expr) { return expr.kind == Expr::Kind::loop && expr.number == loop; });
+  const auto found = std::find_if(exprs.begin(), exprs.end(), [&](const Expr& expr) {
+    return expr.kind == Expr::Kind::loop && expr.number == loop;
+  });
   return found == exprs.end() ? always : static_cast<Ref>(found - exprs.begin());
 }
 
@@ -47,10 +51,14 @@ Dims Stage::loops_of(StageLoop::Kind wanted) const {
 std::vector<std::uint64_t> Stage::dependencies() const {
   std::vector<std::uint64_t> masks;
   for (const Expr& expr : exprs) {
-    const auto rewritten = [&](const Store& store) { return expr.kind == Expr::Kind::load && store.buffer == expr.number; };
+    const auto rewritten = [&](const Store& store) {
+      return expr.kind == Expr::Kind::load && store.buffer == expr.number;
+    };
     std::uint64_t mask = expr.kind == Expr::Kind::loop ? std::uint64_t{1} << expr.number : 0;
     // What a scatter reads of its own result changes with every serial step.
-    for (const int64_t loop : std::any_of(stores.begin(), stores.end(), rewritten) ? loops_of(StageLoop::Kind::serial) : Dims{}) mask |= std::uint64_t{1} << loop;
+    for (const int64_t loop :
+         std::any_of(stores.begin(), stores.end(), rewritten) ? loops_of(StageLoop::Kind::serial) : Dims{})
+      mask |= std::uint64_t{1} << loop;
     if (expr.kind == Expr::Kind::state) mask = ~mask;
     for (const Affine::Term term : expr.affine.terms) mask |= masks[term.atom];
     for (const Ref argument : expr.arguments) mask |= masks[argument];
@@ -61,7 +69,8 @@ std::vector<std::uint64_t> Stage::dependencies() const {
 
 int64_t Stage::cost() const {
   int64_t total = std::ssize(stores);
-  for (const Expr& expr : exprs) total += expr.kind == Expr::Kind::apply ? info(expr.fn()).cost : expr.kind == Expr::Kind::load ? 1 : 0;
+  for (const Expr& expr : exprs)
+    total += expr.kind == Expr::Kind::apply ? info(expr.fn()).cost : expr.kind == Expr::Kind::load ? 1 : 0;
   return total;
 }
 
@@ -70,7 +79,8 @@ std::vector<Access> accesses(const Stage& stage) {
   for (const Expr& expr : stage.exprs) {
     if (expr.kind == Expr::Kind::load) found.push_back({expr.number, expr.dtype, &expr.affine, false});
   }
-  for (const Store& store : stage.stores) found.push_back({store.buffer, stage.exprs[store.value].dtype, &store.address, true});
+  for (const Store& store : stage.stores)
+    found.push_back({store.buffer, stage.exprs[store.value].dtype, &store.address, true});
   return found;
 }
 
@@ -112,17 +122,20 @@ Ref StageRewriter::copy(Ref ref) {
   }
 }
 
-Stage StageRewriter::finish(Stage::Kind kind, std::vector<Store> stores) { return {kind, loops, std::move(builder.exprs), std::move(stores)}; }
+Stage StageRewriter::finish(Stage::Kind kind, std::vector<Store> stores) {
+  return {kind, loops, std::move(builder.exprs), std::move(stores)};
+}
 
 Stage StageRewriter::finish() {
   const auto all = [&](const std::vector<Ref>& refs) { return mapped(refs, [&](Ref ref) { return copy(ref); }); };
   std::vector<Ref> initial = all(source_.initial);
   std::vector<Ref> next = all(source_.next);
-  Stage stage = finish(source_.kind, mapped(source_.stores, [&](const Store& old) {
-    Store store{old.buffer, copy(old.address), copy(old.value), builder.both(copy(old.guard), always)};
-    if (readdress) readdress(store.buffer, store.address);
-    return store;
-  }));
+  Stage stage =
+      finish(source_.kind, mapped(source_.stores, [&](const Store& old) {
+               Store store{old.buffer, copy(old.address), copy(old.value), builder.both(copy(old.guard), always)};
+               if (readdress) readdress(store.buffer, store.address);
+               return store;
+             }));
   std::tie(stage.initial, stage.next, stage.reduction) = std::tie(initial, next, source_.reduction);
   return stage;
 }
@@ -139,16 +152,22 @@ Stage merge_loops(const Stage& stage) {
 }
 
 Stage split_at_quotients(Stage stage) {
-  for (std::size_t ref = 0; ref < stage.exprs.size() && stage.kind != Stage::Kind::scan && stage.kind != Stage::Kind::sort; ++ref) {
+  for (std::size_t ref = 0;
+       ref < stage.exprs.size() && stage.kind != Stage::Kind::scan && stage.kind != Stage::Kind::sort; ++ref) {
     const Expr& expr = stage.exprs[ref];
     for (int64_t n = 0; expr.kind == Expr::Kind::quotient && n < std::ssize(stage.loops); ++n) {
       const StageLoop loop = stage.loops[n];
-      const bool along_rows = loop.kind == StageLoop::Kind::parallel ? stage.stride(stage.stores[0].address, n) == 1 : stage.reduction.has_value();
-      if (!along_rows || stage.stride(expr.affine, n) != 1 || loop.extent % expr.number != 0 || loop.extent == expr.number || expr.number < 4) continue;
+      const bool along_rows = loop.kind == StageLoop::Kind::parallel ? stage.stride(stage.stores[0].address, n) == 1
+                                                                     : stage.reduction.has_value();
+      if (!along_rows || stage.stride(expr.affine, n) != 1 || loop.extent % expr.number != 0 ||
+          loop.extent == expr.number || expr.number < 4)
+        continue;
       StageRewriter rewriter(stage);
       for (int64_t other = 0; other < std::ssize(stage.loops); ++other) {
         if (other == n) rewriter.indices[n] = rewriter.add_loop({loop.extent / expr.number, loop.kind}) * expr.number;
-        rewriter.indices[other] = rewriter.indices[other] + rewriter.add_loop(other == n ? StageLoop{expr.number, loop.kind} : stage.loops[other]);
+        rewriter.indices[other] =
+            rewriter.indices[other] +
+            rewriter.add_loop(other == n ? StageLoop{expr.number, loop.kind} : stage.loops[other]);
       }
       return split_at_quotients(rewriter.finish());
     }

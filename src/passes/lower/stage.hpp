@@ -25,15 +25,15 @@ struct Store {
 
 /// How a stage uses the processor.
 struct Mapping {
-  Dims order;            ///< Of the loops, from the outside in.
-  int64_t vector = -1;   ///< The loop that runs in `lanes` at once.
+  Dims order;           ///< Of the loops, from the outside in.
+  int64_t vector = -1;  ///< The loop that runs in `lanes` at once.
   int64_t lanes = 1;
-  int64_t across = -1;   ///< The loop along which some loads are contiguous, and are transposed in registers.
-  int64_t rows = -1;     ///< Of a product: the loop of which `height` steps are kept in registers.
+  int64_t across = -1;  ///< The loop along which some loads are contiguous, and are transposed in registers.
+  int64_t rows = -1;    ///< Of a product: the loop of which `height` steps are kept in registers.
   int64_t height = 1;
-  int64_t chunk = -1;    ///< Of a product: the loop over parts of the sum, between which the result is stored.
+  int64_t chunk = -1;      ///< Of a product: the loop over parts of the sum, between which the result is stored.
   int64_t pack_depth = 0;  ///< Of a product: how many loops of `order` are around its pack.
-  Dims pack_key;  ///< Of a product: the dimensions of the grid along which its pack changes.
+  Dims pack_key;           ///< Of a product: the dimensions of the grid along which its pack changes.
 };
 
 /// A nest of loops over expressions: one op with all that is fused into it.
@@ -78,7 +78,11 @@ std::vector<Access> accesses(const Stage& stage);
 /// Copies expressions into a new stage, with other indices for the loops.
 class StageRewriter {
 public:
-  explicit StageRewriter(const Stage& source) : indices(source.loops.size()), source_(source), refs_(source.exprs.size(), always), atoms_(source.exprs.size()) {}
+  explicit StageRewriter(const Stage& source)
+      : indices(source.loops.size()),
+        source_(source),
+        refs_(source.exprs.size(), always),
+        atoms_(source.exprs.size()) {}
 
   Affine add_loop(StageLoop loop);
   Ref copy(Ref ref);
@@ -92,7 +96,7 @@ public:
 
   ExprBuilder builder;
   std::vector<StageLoop> loops;
-  std::vector<Affine> indices;  ///< For each loop of the source.
+  std::vector<Affine> indices;                                      ///< For each loop of the source.
   std::function<void(int64_t& buffer, Affine& address)> readdress;  ///< Sees each new address.
 
 private:

@@ -48,6 +48,7 @@ private:
 };
 
 /// Tiles and maps a group. Its buffers in `private_buffers` become scratch. Adds the others to `launch`.
-Kernel make_kernel(const Item& item, const Plan& plan, const std::set<int64_t>& private_buffers, const ProcessorTraits& traits, Launch& launch, KernelInfo& info);
+Kernel make_kernel(const Item& item, const Plan& plan, const std::set<int64_t>& private_buffers,
+                   const ProcessorTraits& traits, Launch& launch, KernelInfo& info);
 
 }  // namespace tessera::detail

@@ -14,9 +14,16 @@ struct Carry {
 
 class Chooser {
 public:
-  Chooser(const Node& node, const Factors& rule, const Graph& graph, const Shardings& shardings, const Versions& versions, const TileBuilder& tiles)
-      : node_(node), rule_(rule), graph_(graph), shardings_(shardings), versions_(versions), tiles_(tiles),
-        reduction_(node.regions.empty() ? Reduction::sum : graph.reduction_of(node.regions[0]).value_or(Reduction::sum)),
+  Chooser(const Node& node, const Factors& rule, const Graph& graph, const Shardings& shardings,
+          const Versions& versions, const TileBuilder& tiles)
+      : node_(node),
+        rule_(rule),
+        graph_(graph),
+        shardings_(shardings),
+        versions_(versions),
+        tiles_(tiles),
+        reduction_(node.regions.empty() ? Reduction::sum
+                                        : graph.reduction_of(node.regions[0]).value_or(Reduction::sum)),
         at_hand_(mapped(node.operands, [&](Id id) { return versions.at_hand(id); })) {}
 
   Division run() const {
@@ -28,7 +35,8 @@ public:
       }
       if (!contains(hints, axes) && hints.size() < most_hints) hints.push_back(std::move(axes));
     };
-    for (std::size_t n = 0; n < node_.results.size(); ++n) hint(node_.operands.size() + n, tiles_.regular(shardings_[node_.results[n]]));
+    for (std::size_t n = 0; n < node_.results.size(); ++n)
+      hint(node_.operands.size() + n, tiles_.regular(shardings_[node_.results[n]]));
     for (std::size_t n = 0; n < node_.operands.size(); ++n) {
       for (const Sharding& sharding : at_hand_[n]) hint(n, sharding);
     }
@@ -55,14 +63,19 @@ private:
   std::vector<Dims> linear_in() const {
     const auto* op = node_.as<Elementwise>();
     const DType dtype = node_.operands.empty() ? f32 : graph_.types[node_.operands[0]].dtype();
-    if (node_.is<Reduce>()) return graph_.reduction_of(node_.regions[0]) == Reduction::sum ? std::vector<Dims>{{0}} : std::vector<Dims>{};
-    if (const auto* dot = node_.as<Dot>()) return dot->dtype == dtype && graph_.types[node_.operands[1]].dtype() == dtype ? std::vector<Dims>{{0}, {1}} : std::vector<Dims>{};
+    if (node_.is<Reduce>())
+      return graph_.reduction_of(node_.regions[0]) == Reduction::sum ? std::vector<Dims>{{0}} : std::vector<Dims>{};
+    if (const auto* dot = node_.as<Dot>())
+      return dot->dtype == dtype && graph_.types[node_.operands[1]].dtype() == dtype ? std::vector<Dims>{{0}, {1}}
+                                                                                     : std::vector<Dims>{};
     if (op == nullptr) return {};
     if (op->fn == Fn::add || op->fn == Fn::subtract) return {{0, 1}};
     if (op->fn == Fn::multiply) return {{0}, {1}};
     const bool narrows = op->fn == Fn::convert && is_float(dtype) && is_half(op->to) &&
-                         (tiles_.options().compile.partial_sums == CompileOptions::PartialSums::input || !shardings_[node_.results[0]].unreduced().empty());
-    return op->fn == Fn::negate || (op->fn == Fn::divide && is_float(dtype)) || narrows ? std::vector<Dims>{{0}} : std::vector<Dims>{};
+                         (tiles_.options().compile.partial_sums == CompileOptions::PartialSums::input ||
+                          !shardings_[node_.results[0]].unreduced().empty());
+    return op->fn == Fn::negate || (op->fn == Fn::divide && is_float(dtype)) || narrows ? std::vector<Dims>{{0}}
+                                                                                        : std::vector<Dims>{};
   }
 
   /// Those that keep sums partial come first, so that they win ties.
@@ -70,7 +83,10 @@ private:
     std::vector<Carry> found;
     for (const Dims& operands : linear_in()) {
       Axes axes{{1, tiles_.mesh.size()}};
-      for (const int64_t n : operands) axes = at_hand_[n].empty() || at_hand_[n][0].reduction() != Reduction::sum ? Axes{} : shared(axes, at_hand_[n][0].unreduced());
+      for (const int64_t n : operands)
+        axes = at_hand_[n].empty() || at_hand_[n][0].reduction() != Reduction::sum
+                   ? Axes{}
+                   : shared(axes, at_hand_[n][0].unreduced());
       if (!axes.empty()) found.push_back({operands, axes});
     }
     return joined(std::move(found), {Carry{}});
@@ -109,16 +125,22 @@ private:
   Division divide(const Assignment& axes, const Carry& carry) const {
     Division division;
     for (std::size_t factor = 0; factor < axes.size(); ++factor) {
-      if (rule_.kinds[factor] == FactorKind::reduce) division.reduced = joined(std::move(division.reduced), axes[factor]);
+      if (rule_.kinds[factor] == FactorKind::reduce)
+        division.reduced = joined(std::move(division.reduced), axes[factor]);
     }
     const auto sharding = [&](std::size_t tensor, const Axes& unreduced) {
-      return tiles_.split(mapped(rule_.tensors[tensor], [&](int64_t factor) { return factor == Factors::none ? Axes{} : axes[factor]; }), unreduced, reduction_);
+      return tiles_.split(mapped(rule_.tensors[tensor],
+                                 [&](int64_t factor) { return factor == Factors::none ? Axes{} : axes[factor]; }),
+                          unreduced, reduction_);
     };
     for (int64_t n = 0; n < std::ssize(node_.operands); ++n) {
       // A scatter into partial tables must count the table's own values once.
-      division.operands.push_back(sharding(n, node_.is<Scatter>() && n == 0 ? division.reduced : contains(carry.operands, n) ? carry.axes : Axes{}));
+      division.operands.push_back(sharding(n, node_.is<Scatter>() && n == 0 ? division.reduced
+                                              : contains(carry.operands, n) ? carry.axes
+                                                                            : Axes{}));
     }
-    for (std::size_t n = 0; n < node_.results.size(); ++n) division.results.push_back(sharding(node_.operands.size() + n, joined(division.reduced, carry.axes)));
+    for (std::size_t n = 0; n < node_.results.size(); ++n)
+      division.results.push_back(sharding(node_.operands.size() + n, joined(division.reduced, carry.axes)));
     return division;
   }
 
@@ -128,10 +150,13 @@ private:
     double touched = 0;
     const auto touch = [&](Id id, const Sharding& sharding) {
       const TensorType& type = graph_.types[id];
-      if (!versions_.is_free(id) && versions_.view_of(id) == nullptr) touched += static_cast<double>(type.with_shape(sharding.tile_shape(type.shape())).bytes());
+      if (!versions_.is_free(id) && versions_.view_of(id) == nullptr)
+        touched += static_cast<double>(type.with_shape(sharding.tile_shape(type.shape())).bytes());
     };
     for (std::size_t n = 0; n < node_.operands.size(); ++n) {
-      if (index_of(node_.operands, node_.operands[n]) != static_cast<int64_t>(n) && division.operands[n] == division.operands[index_of(node_.operands, node_.operands[n])]) continue;
+      if (index_of(node_.operands, node_.operands[n]) != static_cast<int64_t>(n) &&
+          division.operands[n] == division.operands[index_of(node_.operands, node_.operands[n])])
+        continue;
       seconds += versions_.price(node_.operands[n], division.operands[n]);
       touch(node_.operands[n], division.operands[n]);
     }
@@ -144,7 +169,8 @@ private:
     if (const auto* dot = node_.as<Dot>()) {
       const Dims extents = dot->extents(graph_.types_of(node_.operands));
       double flops = 2;
-      for (std::size_t label = 0; label < extents.size(); ++label) flops *= static_cast<double>(ceil_div(extents[label], parts(axes[label])));
+      for (std::size_t label = 0; label < extents.size(); ++label)
+        flops *= static_cast<double>(ceil_div(extents[label], parts(axes[label])));
       seconds += flops / costs.flops;
     }
     return seconds + touched / costs.memory_bandwidth;
@@ -162,7 +188,8 @@ private:
 
 }  // namespace
 
-Division choose_division(const Node& node, const Factors& rule, const Graph& graph, const Shardings& shardings, const Versions& versions, const TileBuilder& tiles) {
+Division choose_division(const Node& node, const Factors& rule, const Graph& graph, const Shardings& shardings,
+                         const Versions& versions, const TileBuilder& tiles) {
   return Chooser(node, rule, graph, shardings, versions, tiles).run();
 }
 

@@ -18,8 +18,13 @@ Value send(const TileBuilder& tiles, std::string_view label, const std::vector<D
     idle.erase(pair[1]);
   }
   if (!idle.empty()) {
-    const Sharding everywhere = Sharding::replicated({{{"idle", std::ssize(idle)}}, {idle.begin(), idle.end()}}, x.rank());
-    rounds.push_back({"zeros", Exchange{.from = owned_tiles(everywhere, start), .to = owned_tiles(everywhere, x.shape()), .maps = std::vector<DimMap>(x.rank()), .fill = 0},
+    const Sharding everywhere =
+        Sharding::replicated({{{"idle", std::ssize(idle)}}, {idle.begin(), idle.end()}}, x.rank());
+    rounds.push_back({"zeros",
+                      Exchange{.from = owned_tiles(everywhere, start),
+                               .to = owned_tiles(everywhere, x.shape()),
+                               .maps = std::vector<DimMap>(x.rank()),
+                               .fill = 0},
                       source_slot(), target_slot()});
   }
   return tiles.communicate(std::move(rounds), {x}, x.type());
@@ -30,14 +35,19 @@ Value send(const TileBuilder& tiles, std::string_view label, const std::vector<D
 Value lower_collective(TileBuilder& tiles, const Collective& op, const Value& x) {
   Dims devices;
   for (const Dims& group : op.groups) devices.insert(devices.end(), group.begin(), group.end());
-  for (const int64_t device : devices) require(tiles.mesh.position(device).has_value(), "{} names device {}, which is not in the mesh {}", op.label(), device, tiles.mesh);
+  for (const int64_t device : devices)
+    require(tiles.mesh.position(device).has_value(), "{} names device {}, which is not in the mesh {}", op.label(),
+            device, tiles.mesh);
   if (x.rank() == 0) return reshape(lower_collective(tiles, op, reshape(x, {1})), {});
   if (op.kind == Kind::collective_permute) return send(tiles, op.label(), op.groups, x);
   const int64_t size = std::ssize(op.groups[0]);
   if (op.kind == Kind::collective_broadcast) {
-    return send(tiles, op.label(), mapped(sequence(std::ssize(devices)), [&](int64_t n) { return Dims{devices[n - n % size], devices[n]}; }), x);
+    return send(
+        tiles, op.label(),
+        mapped(sequence(std::ssize(devices)), [&](int64_t n) { return Dims{devices[n - n % size], devices[n]}; }), x);
   }
-  require(std::ssize(devices) == tiles.mesh.size(), "the groups of {} must cover all {} devices", op.label(), tiles.mesh.size());
+  require(std::ssize(devices) == tiles.mesh.size(), "the groups of {} must cover all {} devices", op.label(),
+          tiles.mesh.size());
   if (op.kind == Kind::all_to_all && op.split_dim == op.concat_dim) {
     Collective apart = op;
     ++apart.split_dim;
@@ -53,7 +63,8 @@ Value lower_collective(TileBuilder& tiles, const Collective& op, const Value& x)
     shape[op.concat_dim] *= size;
   }
   if (op.kind == Kind::reduce_scatter || op.kind == Kind::all_to_all) after[op.split_dim].axes = members;
-  const bool widen = op.reduces() && is_half(x.dtype()) && tiles.options().compile.partial_sums == CompileOptions::PartialSums::f32;
+  const bool widen =
+      op.reduces() && is_half(x.dtype()) && tiles.options().compile.partial_sums == CompileOptions::PartialSums::f32;
   const Tile from{widen ? convert(x, f32) : x, {grid, before, op.reduces() ? members : Axes{}, op.reduction}};
   return convert(tiles.planned(from, shape, {grid, after}, {grid.axis("group")}), x.dtype());
 }

@@ -6,26 +6,40 @@ namespace {
 
 class Partitioner {
 public:
-  Partitioner(const Program& program, const Shardings& shardings, const PartitionOptions& options, std::vector<Replication>& replications)
-      : program_(program), graph_(program.graph), shardings_(shardings), replications_(replications), tiles_(options, program.mesh), versions_(graph_, shardings, tiles_) {}
+  Partitioner(const Program& program, const Shardings& shardings, const PartitionOptions& options,
+              std::vector<Replication>& replications)
+      : program_(program),
+        graph_(program.graph),
+        shardings_(shardings),
+        replications_(replications),
+        tiles_(options, program.mesh),
+        versions_(graph_, shardings, tiles_) {}
 
   Program run() {
-    Program local{.name = program_.name, .parameters = program_.parameters, .results = program_.results, .mesh = program_.mesh, .per_device = true};
+    Program local{.name = program_.name,
+                  .parameters = program_.parameters,
+                  .results = program_.results,
+                  .mesh = program_.mesh,
+                  .per_device = true};
     const std::vector<Sharding> in = wanted(graph_.body.parameters);
     const std::vector<Sharding> out(shardings_.end() - std::ssize(local.results), shardings_.end());
     for (std::size_t n = 0; n < in.size(); ++n) local.parameters[n].placement.sharding = in[n];
     for (std::size_t n = 0; n < out.size(); ++n) local.results[n].placement.sharding = out[n];
-    const Values arguments = mapped(tile_types(graph_.body.parameters, in), [&](const TensorType& type) { return draft().parameter(type); });
+    const Values arguments =
+        mapped(tile_types(graph_.body.parameters, in), [&](const TensorType& type) { return draft().parameter(type); });
     local.graph = draft().graph(run_region(graph_.body, arguments, in, out), Draft::Keep::no);
     return local;
   }
 
 private:
   Draft& draft() const { return tiles_.builder.draft(); }
-  std::vector<Sharding> wanted(const Ids& ids) const { return mapped(ids, [&](Id id) { return shardings_[id]; }); }
+  std::vector<Sharding> wanted(const Ids& ids) const {
+    return mapped(ids, [&](Id id) { return shardings_[id]; });
+  }
 
   Types tile_types(const Ids& ids, const std::vector<Sharding>& shardings) const {
-    return mapped(sequence(std::ssize(ids)), [&](int64_t n) { return ArraySpec(graph_.types[ids[n]], shardings[n]).tile_type(); });
+    return mapped(sequence(std::ssize(ids)),
+                  [&](int64_t n) { return ArraySpec(graph_.types[ids[n]], shardings[n]).tile_type(); });
   }
   Values get(const Ids& ids, const std::vector<Sharding>& shardings) {
     return mapped(sequence(std::ssize(ids)), [&](int64_t n) { return versions_.get(ids[n], shardings[n]); });
@@ -34,7 +48,8 @@ private:
     for (std::size_t n = 0; n < ids.size(); ++n) versions_.define(ids[n], {locals[n], shardings[n]});
   }
 
-  Values run_region(const Region& region, const Values& arguments, const std::vector<Sharding>& in, const std::vector<Sharding>& out) {
+  Values run_region(const Region& region, const Values& arguments, const std::vector<Sharding>& in,
+                    const std::vector<Sharding>& out) {
     const Location outer = draft().location;
     define(region.parameters, arguments, in);
     for (const Node& node : region.nodes) {
@@ -49,21 +64,27 @@ private:
 
   void pass_through(const Node& node) {
     // Every device must see the same condition, so each needs the loop's state, whatever mesh a user asked for.
-    const std::vector<Sharding> state = mapped(wanted(node.results), [&](const Sharding& sharding) { return sharding.mesh().same_devices(tiles_.mesh) ? sharding : tiles_.regular(sharding); });
+    const std::vector<Sharding> state = mapped(wanted(node.results), [&](const Sharding& sharding) {
+      return sharding.mesh().same_devices(tiles_.mesh) ? sharding : tiles_.regular(sharding);
+    });
     const std::vector<Sharding> scalar{tiles_.split({})};
     const Values operands = get(node.operands, node.is<Case>() ? scalar : state);
     const std::size_t floor = versions_.floor;
     if (node.is<Case>()) versions_.floor = draft().depth() + 1;
     std::vector<Region> regions = mapped(node.regions, [&](const Region& region) {
       const bool is_condition = node.is<While>() && &region == node.regions.data();
-      return draft().region(node.is<Case>() ? Types{} : types_of(operands), [&](const Values& now) { return run_region(region, now, state, is_condition ? scalar : state); }, Draft::Scope::open);
+      return draft().region(
+          node.is<Case>() ? Types{} : types_of(operands),
+          [&](const Values& now) { return run_region(region, now, state, is_condition ? scalar : state); },
+          Draft::Scope::open);
     });
     versions_.floor = floor;
     define(node.results, draft().add(node.op, operands, std::move(regions)), state);
   }
 
   /// The shardings outside and inside a manual region under which a value has the same tiles.
-  std::pair<Sharding, Sharding> border(const Manual& op, const ShardingConstraint& constraint, Id inner, const Sharding& inside) const {
+  std::pair<Sharding, Sharding> border(const Manual& op, const ShardingConstraint& constraint, Id inner,
+                                       const Sharding& inside) const {
     std::vector<DimSharding> outer_dims;
     std::vector<DimSharding> inner_dims;
     for (int64_t d = 0; d < inside.rank(); ++d) {
@@ -81,9 +102,14 @@ private:
     const Region& body = node.regions[0];
     std::array<std::vector<Sharding>, 2> in;
     std::array<std::vector<Sharding>, 2> out;
-    for (std::size_t n = 0; n < op.in.size(); ++n) std::tie(in[0].emplace_back(), in[1].emplace_back()) = border(op, op.in[n], body.parameters[n], shardings_[body.parameters[n]]);
-    for (std::size_t n = 0; n < op.out.size(); ++n) std::tie(out[0].emplace_back(), out[1].emplace_back()) = border(op, op.out[n], body.results[n], shardings_[node.results[n]]);
-    if (op.mesh.size() != tiles_.mesh.size()) throw Unsupported(node.location.describe("a manual_computation must use all the devices of the program"));
+    for (std::size_t n = 0; n < op.in.size(); ++n)
+      std::tie(in[0].emplace_back(), in[1].emplace_back()) =
+          border(op, op.in[n], body.parameters[n], shardings_[body.parameters[n]]);
+    for (std::size_t n = 0; n < op.out.size(); ++n)
+      std::tie(out[0].emplace_back(), out[1].emplace_back()) =
+          border(op, op.out[n], body.results[n], shardings_[node.results[n]]);
+    if (op.mesh.size() != tiles_.mesh.size())
+      throw Unsupported(node.location.describe("a manual_computation must use all the devices of the program"));
     const Values arguments = get(node.operands, in[0]);
     for (Id id : captures(body)) {
       while (versions_.view_of(id) != nullptr) id = versions_.view_of(id)->operands[0];
@@ -115,11 +141,14 @@ private:
 
   void divide(const Node& node) {
     const Site site{node, graph_, shardings_, versions_, tiles_};
-    if (node.is<Constrain>()) return define(node.results, get(node.operands, wanted(node.results)), wanted(node.results));
+    if (node.is<Constrain>())
+      return define(node.results, get(node.operands, wanted(node.results)), wanted(node.results));
     if (node.is<Reshape>()) return versions_.define(node.results[0], divide_reshape(site));
-    require(!node.is<Collective>() || !tiles_.manual.empty() || tiles_.mesh.size() == 1, "a collective can be used only in a manual region");
+    require(!node.is<Collective>() || !tiles_.manual.empty() || tiles_.mesh.size() == 1,
+            "a collective can be used only in a manual region");
     Factors rule;
-    for (const Id id : joined(node.operands, node.results)) rule.tensors.emplace_back(graph_.types[id].rank(), Factors::none);
+    for (const Id id : joined(node.operands, node.results))
+      rule.tensors.emplace_back(graph_.types[id].rank(), Factors::none);
     rule = factors_of(node, graph_).value_or(rule);
     const Division division = choose_division(node, rule, graph_, shardings_, versions_, tiles_);
     report_replication(node, rule, division);
@@ -135,14 +164,21 @@ private:
       const TensorType& type = graph_.types[node.operands[n]];
       const std::vector<Sharding> present = versions_.at_hand(node.operands[n]);
       bool split = false;
-      for (int64_t d = 0; !present.empty() && d < type.rank(); ++d) split = split || (rule.tensors[n][d] == Factors::none && type.extent(d) > 1 && !present[0].axes(d).empty());
-      if (split) bytes += std::max<int64_t>(ArraySpec(type, division.operands[n]).tile_type().bytes() - ArraySpec(type, present[0]).tile_type().bytes(), 1);
+      for (int64_t d = 0; !present.empty() && d < type.rank(); ++d)
+        split = split || (rule.tensors[n][d] == Factors::none && type.extent(d) > 1 && !present[0].axes(d).empty());
+      if (split)
+        bytes += std::max<int64_t>(
+            ArraySpec(type, division.operands[n]).tile_type().bytes() - ArraySpec(type, present[0]).tile_type().bytes(),
+            1);
     }
     if (bytes == 0) return;
     std::string name(node.op.visit([]<class T>(const T& /*op*/) { return T::name; }));
     if (const auto* call = node.as<CustomCall>()) name += " " + call->target;
     if (tiles_.options().compile.replicated == CompileOptions::Replicated::error)
-      throw Unsupported("{} needs a split dimension whole, so each device would gather {} bytes; shard it otherwise, or set replicated=report", name, bytes);
+      throw Unsupported(
+          "{} needs a split dimension whole, so each device would gather {} bytes; shard it otherwise, or set "
+          "replicated=report",
+          name, bytes);
     replications_.push_back({name, node.location.to_string(), bytes});
   }
 
@@ -156,7 +192,8 @@ private:
 
 }  // namespace
 
-Program partition(const Program& global, const Shardings& shardings, const PartitionOptions& options, std::vector<Replication>& replications) {
+Program partition(const Program& global, const Shardings& shardings, const PartitionOptions& options,
+                  std::vector<Replication>& replications) {
   return Partitioner(global, shardings, options, replications).run();
 }
 

@@ -11,7 +11,8 @@ std::optional<std::vector<Axes>> across(const std::vector<Axes>& axes, const Dim
   std::vector<Axes> result(to.size());
   for (const ReshapeGroup& group : reshape_groups(from, to)) {
     const bool renames = group.from.size() + group.to.size() == 2;
-    const std::vector<Axes> spread = renames ? pick(axes, group.from) : spread_merged(read_merged(axes, from, group.from), to, group.to);
+    const std::vector<Axes> spread =
+        renames ? pick(axes, group.from) : spread_merged(read_merged(axes, from, group.from), to, group.to);
     for (std::size_t n = 0; n < spread.size(); ++n) result[group.to[n]] = spread[n];
   }
   return product(mapped(result, parts)) == product(mapped(axes, parts)) ? std::optional(result) : std::nullopt;
@@ -24,14 +25,17 @@ struct Flattened {
   Dims shape;
 };
 
-Flattened flatten(const TileBuilder& tiles, const Sharding& sharding, const Dims& shape, const std::vector<Dims>& groups) {
+Flattened flatten(const TileBuilder& tiles, const Sharding& sharding, const Dims& shape,
+                  const std::vector<Dims>& groups) {
   std::vector<Axes> kept(shape.size());
   std::vector<DimSharding> dims;
   Dims extents;
   for (const Dims& group : groups) {
     const DimSharding major{kept[group[0]] = sharding.axes(group[0])};
     extents.push_back(product(pick(shape, group)));
-    dims.push_back({major.axes, mapped(sequence(major.parts()), [&](int64_t n) { return major.tile(shape[group[0]], n).begin * (extents.back() / shape[group[0]]); })});
+    dims.push_back({major.axes, mapped(sequence(major.parts()), [&](int64_t n) {
+                      return major.tile(shape[group[0]], n).begin * (extents.back() / shape[group[0]]);
+                    })});
   }
   return {tiles.split(kept), {tiles.mesh, dims}, extents};
 }
@@ -43,11 +47,16 @@ Tile divide_reshape(const Site& site) {
   const Dims& from = site.shape_of_operand(0);
   const Dims& to = site.shape_of_result();
   const Sharding wanted = site.tiles.regular(site.shardings[site.node.results[0]]);
-  const auto in_place = [&](const Sharding& before, const Sharding& after) { return Tile{reshape(site.versions.get(id, before), after.tile_shape(to)), after}; };
+  const auto in_place = [&](const Sharding& before, const Sharding& after) {
+    return Tile{reshape(site.versions.get(id, before), after.tile_shape(to)), after};
+  };
   const std::optional<std::vector<Axes>> back = across(axes_of(wanted), to, from);
-  if (back && site.versions.price(id, site.tiles.split(*back)) == 0) return in_place(site.tiles.split(*back), site.tiles.split(axes_of(wanted)));
-  const std::vector<Sharding> present = joined(site.versions.at_hand(id), {Sharding::replicated(site.tiles.mesh, std::ssize(from))});
-  if (const auto axes = across(axes_of(present[0]), from, to); axes && (!back || !present[0].unreduced().empty() || site.versions.price(id, present[0]) == 0))
+  if (back && site.versions.price(id, site.tiles.split(*back)) == 0)
+    return in_place(site.tiles.split(*back), site.tiles.split(axes_of(wanted)));
+  const std::vector<Sharding> present =
+      joined(site.versions.at_hand(id), {Sharding::replicated(site.tiles.mesh, std::ssize(from))});
+  if (const auto axes = across(axes_of(present[0]), from, to);
+      axes && (!back || !present[0].unreduced().empty() || site.versions.price(id, present[0]) == 0))
     return in_place(present[0], site.tiles.split(*axes, present[0].unreduced(), present[0].reduction()));
   if (back) return in_place(site.tiles.split(*back), site.tiles.split(axes_of(wanted)));
 
@@ -55,7 +64,8 @@ Tile divide_reshape(const Site& site) {
   const Flattened before = flatten(site.tiles, present[0], from, mapped(groups, &ReshapeGroup::from));
   const Flattened after = flatten(site.tiles, wanted, to, mapped(groups, &ReshapeGroup::to));
   const Value flat = reshape(site.versions.get(id, before.shaped), before.flat.tile_shape(before.shape));
-  return {reshape(site.tiles.reshard({flat, before.flat}, before.shape, after.flat), after.shaped.tile_shape(to)), after.shaped};
+  return {reshape(site.tiles.reshard({flat, before.flat}, before.shape, after.flat), after.shaped.tile_shape(to)),
+          after.shaped};
 }
 
 Tile exchange_pieces(const Site& site, const Sharding& sharding) {
@@ -68,8 +78,11 @@ Tile exchange_pieces(const Site& site, const Sharding& sharding) {
   int64_t first = 0;
   for (Id id : site.node.operands) {
     const int64_t extent = site.graph.types[id].extent(dim);
-    Exchange exchange{.to = owned_tiles(sharding, type.shape()), .maps = std::vector<DimMap>(type.rank()), .pinned = site.tiles.manual};
-    for (Span& span : exchange.to.dims[dim].spans) span.range = span.held = intersect(span.range, {first, first + extent});
+    Exchange exchange{.to = owned_tiles(sharding, type.shape()),
+                      .maps = std::vector<DimMap>(type.rank()),
+                      .pinned = site.tiles.manual};
+    for (Span& span : exchange.to.dims[dim].spans)
+      span.range = span.held = intersect(span.range, {first, first + extent});
     // A slice, reversal or pad travels straight from its source.
     const Node* lazy = site.versions.view_of(id);
     const View* view = lazy != nullptr ? lazy->as<View>() : nullptr;
@@ -91,7 +104,8 @@ Tile exchange_pieces(const Site& site, const Sharding& sharding) {
     sources.push_back(source.local);
     first += extent;
   }
-  return {site.tiles.communicate(std::move(rounds), sources, type.with_shape(sharding.tile_shape(type.shape()))), sharding};
+  return {site.tiles.communicate(std::move(rounds), sources, type.with_shape(sharding.tile_shape(type.shape()))),
+          sharding};
 }
 
 }  // namespace tessera::detail

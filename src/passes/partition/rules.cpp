@@ -10,7 +10,8 @@ namespace {
 class Divider {
 public:
   Divider(const Site& site, const Division& division) : site_(site), division_(division), tiles_(site.tiles) {
-    for (std::size_t n = 0; n < site.node.operands.size(); ++n) operands_.push_back(site.versions.get(site.node.operands[n], division.operands[n]));
+    for (std::size_t n = 0; n < site.node.operands.size(); ++n)
+      operands_.push_back(site.versions.get(site.node.operands[n], division.operands[n]));
   }
 
   std::vector<Tile> operator()(const auto& op) { return as_divided(add(op, operands_)); }
@@ -36,10 +37,13 @@ public:
     const Builder& builder = tiles_.builder;
     const Body combine = skipping_invalid(body());
     const Values initial(operands_.begin() + static_cast<std::ptrdiff_t>(count), operands_.end());
-    const Values inputs = joined({operands_.begin(), operands_.begin() + static_cast<std::ptrdiff_t>(count)}, Values{valid(op.dims)});
-    const Values partials = mapped(reduce_with(inputs, joined(initial, {builder.full(i1, false)}), op.dims, combine), [&](const Value& partial) {
-      return gathered(expand_dims(partial, 0), joined({division_.reduced}, axes_of(division_.results[0])), joined({0}, site_.shape_of_result()), 0);
-    });
+    const Values inputs =
+        joined({operands_.begin(), operands_.begin() + static_cast<std::ptrdiff_t>(count)}, Values{valid(op.dims)});
+    const Values partials = mapped(
+        reduce_with(inputs, joined(initial, {builder.full(i1, false)}), op.dims, combine), [&](const Value& partial) {
+          return gathered(expand_dims(partial, 0), joined({division_.reduced}, axes_of(division_.results[0])),
+                          joined({0}, site_.shape_of_result()), 0);
+        });
     return as_whole(reduce_with(partials, joined(initial, {builder.full(i1, true)}), {0}, combine));
   }
 
@@ -50,10 +54,12 @@ public:
     mask(0, {op.dim}, identity(*kind, operands_[0].dtype()));
     const Value own = add(op, operands_)[0];
     const int64_t last = op.reverse ? 0 : own.extent(op.dim) - 1;
-    const Value totals = gathered(slice_in_dim(own, op.dim, last, last + 1), axes_of(division_.operands[0]), site_.shape_of_result(), op.dim);
+    const Value totals = gathered(slice_in_dim(own, op.dim, last, last + 1), axes_of(division_.operands[0]),
+                                  site_.shape_of_result(), op.dim);
     const Value devices = tiles_.builder.iota({i64, totals.shape()}, op.dim);
     const Value earlier = op.reverse ? devices > tiles_.coordinate(axes) : devices < tiles_.coordinate(axes);
-    return as_divided({apply(combiner(*kind), reduce(select(earlier, totals, identity_of(*kind, own)), *kind, {op.dim}, keep_dims), own)});
+    return as_divided({apply(
+        combiner(*kind), reduce(select(earlier, totals, identity_of(*kind, own)), *kind, {op.dim}, keep_dims), own)});
   }
 
   /// The first few of the whole are among the first few of each tile.
@@ -63,11 +69,16 @@ public:
     const auto sorted = [&](const Values& inputs) {
       Types pairs;
       for (const Value& input : inputs) pairs.insert(pairs.end(), 2, input.dtype());
-      const auto valid_first = [&](const Values& v) { return Values{v.end()[-2] & (~v.back() | body()({v.begin(), v.end() - 2})[0])}; };
-      return draft().add(op, inputs, {draft().region(pairs, padded ? Body(valid_first) : body(), Draft::Scope::closed)});
+      const auto valid_first = [&](const Values& v) {
+        return Values{v.end()[-2] & (~v.back() | body()({v.begin(), v.end() - 2})[0])};
+      };
+      return draft().add(op, inputs,
+                         {draft().region(pairs, padded ? Body(valid_first) : body(), Draft::Scope::closed)});
     };
     const Values firsts = sorted(padded ? joined(operands_, {valid({op.dim})}) : operands_);
-    return as_whole(sorted(mapped(firsts, [&](const Value& first) { return gathered(first, axes_of(division_.operands[0]), site_.shape_of_result(), op.dim); })));
+    return as_whole(sorted(mapped(firsts, [&](const Value& first) {
+      return gathered(first, axes_of(division_.operands[0]), site_.shape_of_result(), op.dim);
+    })));
   }
 
   /// Each device looks up what lies in its tile. The others contribute -0, which changes no sum.
@@ -77,7 +88,10 @@ public:
     if (division_.reduced.empty()) return as_divided(add(op, operands_));
     op.fill = from_double(operands_[0].dtype(), -0.0);
     mask(0, op.addressing.indexed, *op.fill);
-    const Value last = stack(mapped(op.addressing.indexed, [&](int64_t d) { return tiles_.builder.full(i64, table[d] - op.addressing.window(d, whole)); }), 0);
+    const Value last =
+        stack(mapped(op.addressing.indexed,
+                     [&](int64_t d) { return tiles_.builder.full(i64, table[d] - op.addressing.window(d, whole)); }),
+              0);
     return as_divided(add(op, {operands_[0], clamp(as_index(operands_[1]), 0, last) - origins(op.addressing)}));
   }
 
@@ -85,17 +99,22 @@ public:
     const std::size_t indices = site_.node.results.size();
     if (const auto kind = reduction()) mask(indices + 1, op.addressing.batch, identity(*kind, operands_[0].dtype()));
     const Dims& indexed = op.addressing.indexed;
-    op.overhangs = std::any_of(indexed.begin(), indexed.end(), [&](int64_t d) { return !division_.operands[0].axes(d).empty(); });
+    op.overhangs =
+        std::any_of(indexed.begin(), indexed.end(), [&](int64_t d) { return !division_.operands[0].axes(d).empty(); });
     if (op.overhangs) operands_[indices] = as_index(operands_[indices]) - origins(op.addressing);
     return as_divided(add(op, operands_));
   }
 
-  std::vector<Tile> operator()(const Collective& op) { return as_divided({lower_collective(tiles_, op, operands_[0])}); }
+  std::vector<Tile> operator()(const Collective& op) {
+    return as_divided({lower_collective(tiles_, op, operands_[0])});
+  }
 
   std::vector<Tile> operator()(CustomCall op) {
     const std::vector<Sharding> shardings = joined(division_.operands, division_.results);
-    for (const Id id : joined(site_.node.operands, site_.node.results)) op.whole_arrays.emplace_back(site_.graph.types[id], shardings[op.whole_arrays.size()]);
-    for (std::size_t n = 0; n < op.results.size(); ++n) op.results[n] = op.whole_arrays[operands_.size() + n].tile_type();
+    for (const Id id : joined(site_.node.operands, site_.node.results))
+      op.whole_arrays.emplace_back(site_.graph.types[id], shardings[op.whole_arrays.size()]);
+    for (std::size_t n = 0; n < op.results.size(); ++n)
+      op.results[n] = op.whole_arrays[operands_.size() + n].tile_type();
     return as_divided(add(op, operands_));
   }
 
@@ -111,7 +130,8 @@ private:
       for (std::size_t n = 0; n < arguments.size(); ++n) values[region.parameters[n]] = arguments[n];
       const auto lookup = [&](const Ids& ids) { return mapped(ids, [&](Id id) { return values.at(id); }); };
       for (const Node& node : region.nodes) {
-        if (!node.is<Elementwise, Constant>()) throw Unsupported("a combiner or comparator must have elementwise ops alone");
+        if (!node.is<Elementwise, Constant>())
+          throw Unsupported("a combiner or comparator must have elementwise ops alone");
         values[node.results[0]] = draft().add(node.op, lookup(node.operands))[0];
       }
       return lookup(region.results);
@@ -119,11 +139,15 @@ private:
   }
 
   Values add(const Op& op, const Values& operands) const {
-    const auto copy = [&](const Region& region) { return draft().region(site_.graph.types_of(region.parameters), body(), Draft::Scope::closed); };
+    const auto copy = [&](const Region& region) {
+      return draft().region(site_.graph.types_of(region.parameters), body(), Draft::Scope::closed);
+    };
     return draft().add(op, operands, mapped(site_.node.regions, copy));
   }
 
-  void mask(std::size_t n, const Dims& dims, Bits fill) { operands_[n] = tiles_.masked({operands_[n], division_.operands[n]}, site_.shape_of_operand(n), dims, fill); }
+  void mask(std::size_t n, const Dims& dims, Bits fill) {
+    operands_[n] = tiles_.masked({operands_[n], division_.operands[n]}, site_.shape_of_operand(n), dims, fill);
+  }
 
   Value valid(const Dims& dims) const {
     const std::optional<Value> inside = tiles_.validity(division_.operands[0], site_.shape_of_operand(0), dims);
@@ -132,7 +156,10 @@ private:
 
   /// Where this device's tile of the table starts, as an index vector.
   Value origins(const Addressing& addressing) const {
-    return stack(mapped(addressing.indexed, [&](int64_t d) { return tiles_.coordinate(division_.operands[0].axes(d), operands_[0].extent(d)); }), 0);
+    return stack(
+        mapped(addressing.indexed,
+               [&](int64_t d) { return tiles_.coordinate(division_.operands[0].axes(d), operands_[0].extent(d)); }),
+        0);
   }
 
   /// The devices' `local` side by side along `dim`. It is otherwise a tile of an array of `shape` that `axes` split.
@@ -144,12 +171,14 @@ private:
   }
 
   std::vector<Tile> as_divided(const Values& results) const {
-    return mapped(sequence(std::ssize(division_.results)), [&](int64_t n) { return Tile{results[n], division_.results[n]}; });
+    return mapped(sequence(std::ssize(division_.results)),
+                  [&](int64_t n) { return Tile{results[n], division_.results[n]}; });
   }
 
   /// For results that are already combined across devices.
   std::vector<Tile> as_whole(const Values& results) const {
-    return mapped(as_divided(results), [&](const Tile& tile) { return Tile{tile.local, tiles_.split(axes_of(tile.sharding))}; });
+    return mapped(as_divided(results),
+                  [&](const Tile& tile) { return Tile{tile.local, tiles_.split(axes_of(tile.sharding))}; });
   }
 
   const Site& site_;
@@ -162,7 +191,8 @@ private:
 
 std::vector<Tile> divide_op(const Site& site, const Division& division) {
   const auto* joint = site.node.as<Concatenate>();
-  if (joint != nullptr && !division.results[0].axes(joint->dim).empty()) return {exchange_pieces(site, division.results[0])};
+  if (joint != nullptr && !division.results[0].axes(joint->dim).empty())
+    return {exchange_pieces(site, division.results[0])};
   Divider divider(site, division);
   return site.node.op.visit([&](const auto& op) { return divider(op); });
 }

@@ -10,12 +10,16 @@ Sharding TileBuilder::split(const std::vector<Axes>& axes, Axes unreduced, Reduc
 
 Sharding TileBuilder::regular(const Sharding& sharding) const {
   if (sharding.mesh().size() != mesh.size()) return Sharding::replicated(mesh, sharding.rank());
-  return split(axes_of(sharding), sharding.mesh().same_devices(mesh) ? sharding.unreduced() : Axes{}, sharding.reduction());
+  return split(axes_of(sharding), sharding.mesh().same_devices(mesh) ? sharding.unreduced() : Axes{},
+               sharding.reduction());
 }
 
-Value TileBuilder::coordinate(const Axes& axes, int64_t scale) const { return convert(device_coordinate(builder, mesh, axes), i64) * scale; }
+Value TileBuilder::coordinate(const Axes& axes, int64_t scale) const {
+  return convert(device_coordinate(builder, mesh, axes), i64) * scale;
+}
 
-Value TileBuilder::window(const Value& x, const std::map<int64_t, Value>& starts, const Dims& shape, std::optional<Bits> fill) {
+Value TileBuilder::window(const Value& x, const std::map<int64_t, Value>& starts, const Dims& shape,
+                          std::optional<Bits> fill) {
   if (starts.empty()) return x;
   Gather op{{.along = sequence(x.rank())}, shape, fill};
   Values entries;
@@ -29,7 +33,9 @@ Value TileBuilder::window(const Value& x, const std::map<int64_t, Value>& starts
 /// Where every device already has its new tile inside its old one, kernels read it there.
 std::optional<Value> TileBuilder::sliced(const Tile& from, const Dims& shape, const Sharding& to) const {
   const Sharding& source = from.sharding;
-  if (!source.equivalent(regular(source)) || !to.equivalent(regular(to)) || source.unreduced() != to.unreduced() || source.reduction() != to.reduction()) return std::nullopt;
+  if (!source.equivalent(regular(source)) || !to.equivalent(regular(to)) || source.unreduced() != to.unreduced() ||
+      source.reduction() != to.reduction())
+    return std::nullopt;
   const Dims tile = to.tile_shape(shape);
   std::map<int64_t, Axes> added;
   bool overhangs = false;
@@ -58,7 +64,8 @@ Value TileBuilder::planned(const Tile& from, const Dims& shape, const Sharding& 
   std::shared_ptr<const Schedule>& schedule = plans_[encoded(type, from.sharding, to, pinned)];
   if (!schedule) {
     const CompileOptions& asked = options_.compile;
-    const ReshardPlan plan = plan_reshard({type, from.sharding, to, {.manual_axes = pinned}}, {asked.reshard, asked.reshard_strategy, options_.costs, asked.memory_limit});
+    const ReshardPlan plan = plan_reshard({type, from.sharding, to, {.manual_axes = pinned}},
+                                          {asked.reshard, asked.reshard_strategy, options_.costs, asked.memory_limit});
     schedule = std::make_shared<const Schedule>(plan.schedule());
   }
   return emit(Communicate{schedule, type.with_shape(to.tile_shape(shape))}, {from.local});
@@ -79,10 +86,13 @@ double TileBuilder::price(const TensorType& type, const Sharding& from, const Sh
     target /= count(to.axes(d));
   }
   double bytes = target * (1 - held);
-  if (const double partials = count(without(from.unreduced(), from.reduction() == to.reduction() ? to.unreduced() : Axes{})); partials > 1) {
+  if (const double partials =
+          count(without(from.unreduced(), from.reduction() == to.reduction() ? to.unreduced() : Axes{}));
+      partials > 1) {
     const double replicas = count(spare_axes(to.mesh(), joined(to.used_axes(), manual)));
     const double holders = partials * count(spare_axes(from.mesh(), joined(from.used_axes(), manual)));
-    bytes = std::min(target * (partials - held + replicas - 1) / replicas, source * (partials - 1) / holders + target * (1 - held / holders));
+    bytes = std::min(target * (partials - held + replicas - 1) / replicas,
+                     source * (partials - 1) / holders + target * (1 - held / holders));
   }
   const CostModel& costs = options_.costs;
   const Link link = mesh.size() > costs.devices_per_host ? costs.between_hosts : costs.inside_host;
@@ -90,7 +100,8 @@ double TileBuilder::price(const TensorType& type, const Sharding& from, const Sh
 }
 
 Value TileBuilder::communicate(std::vector<Round> rounds, const Values& sources, const TensorType& type) const {
-  return builder.draft().add(Communicate{std::make_shared<const Schedule>(Schedule{std::move(rounds)}), type}, sources)[0];
+  return builder.draft().add(Communicate{std::make_shared<const Schedule>(Schedule{std::move(rounds)}), type},
+                             sources)[0];
 }
 
 std::optional<Value> TileBuilder::validity(const Sharding& sharding, const Dims& shape, const Dims& dims) const {

@@ -39,7 +39,8 @@ public:
   /// The tile with `fill` in its padding along `dims`.
   Value masked(const Tile& tile, const Dims& shape, const Dims& dims, Bits fill) const;
   /// The window of `shape` at `starts`, which may leave `x` if `fill` is given.
-  static Value window(const Value& x, const std::map<int64_t, Value>& starts, const Dims& shape, std::optional<Bits> fill);
+  static Value window(const Value& x, const std::map<int64_t, Value>& starts, const Dims& shape,
+                      std::optional<Bits> fill);
 
   const PartitionOptions& options() const { return options_; }
 

@@ -6,7 +6,13 @@
 namespace tessera::detail {
 
 Versions::Versions(const Graph& graph, const Shardings& shardings, TileBuilder& tiles)
-    : graph_(graph), shardings_(shardings), tiles_(tiles), free_(find_free_values(graph)), uses_(count_uses(graph)), lazy_(graph.types.size()), tiles_of_(graph.types.size()) {
+    : graph_(graph),
+      shardings_(shardings),
+      tiles_(tiles),
+      free_(find_free_values(graph)),
+      uses_(count_uses(graph)),
+      lazy_(graph.types.size()),
+      tiles_of_(graph.types.size()) {
   std::unordered_map<Id, std::vector<std::shared_ptr<Siblings>>> groups;
   walk(graph.body, [&](const Node& node) {
     if (is_lazy(node)) lazy_[node.results[0]] = &node;
@@ -16,7 +22,9 @@ Versions::Versions(const Graph& graph, const Shardings& shardings, TileBuilder& 
 
 bool Versions::usable(const Tile& tile) const {
   const Sharding& sharding = tile.sharding;
-  return tiles_.builder.draft().in_scope(tile.local.id()) && (tiles_.manual.empty() || (sharding.mesh().same_devices(tiles_.mesh) && independent(sharding.used_axes(), tiles_.manual)));
+  return tiles_.builder.draft().in_scope(tile.local.id()) &&
+         (tiles_.manual.empty() ||
+          (sharding.mesh().same_devices(tiles_.mesh) && independent(sharding.used_axes(), tiles_.manual)));
 }
 
 const Tile& Versions::cheapest(Id id, const Sharding& sharding) const {
@@ -34,7 +42,9 @@ const Tile& Versions::cheapest(Id id, const Sharding& sharding) const {
 
 Value Versions::hoisted(const Value& source, const std::function<Value()>& make) {
   Draft& draft = tiles_.builder.draft();
-  return tiles_.options().frugal ? make() : draft.at_depth(std::min(std::max(floor, draft.depth_of(source.id())), draft.current_depth()), make);
+  return tiles_.options().frugal
+             ? make()
+             : draft.at_depth(std::min(std::max(floor, draft.depth_of(source.id())), draft.current_depth()), make);
 }
 
 Value Versions::remake(const Node& node, const Sharding& sharding) {
@@ -47,9 +57,12 @@ Value Versions::remake(const Node& node, const Sharding& sharding) {
     const Axes& axes = sharding.axes(iota->dim);
     if (axes.empty()) return builder.iota(tile, iota->dim);
     const DType counter = whole.extent(iota->dim) < INT32_MAX / 2 ? i32 : i64;
-    return convert(builder.iota(tile.with_dtype(counter), iota->dim) + convert(tiles_.coordinate(axes, tile.extent(iota->dim)), counter), whole.dtype());
+    return convert(builder.iota(tile.with_dtype(counter), iota->dim) +
+                       convert(tiles_.coordinate(axes, tile.extent(iota->dim)), counter),
+                   whole.dtype());
   }
-  return tiles_.reshard({builder.draft().add(node.op, {})[0], Sharding::replicated(tiles_.mesh, whole.rank())}, whole.shape(), sharding);
+  return tiles_.reshard({builder.draft().add(node.op, {})[0], Sharding::replicated(tiles_.mesh, whole.rank())},
+                        whole.shape(), sharding);
 }
 
 Value Versions::get(Id id, const Sharding& sharding) {
@@ -66,9 +79,12 @@ Value Versions::get(Id id, const Sharding& sharding) {
     if (tiles_.options().frugal && local.type().bytes() > from.local.type().bytes()) return local;
   } else if (!plain.equivalent(sharding)) {
     local = tiles_.reshard({get(id, plain), plain}, shape, sharding);
-  } else if (!sharding.unreduced().empty() && (free_[id] || lazy_[id]->as<View>()->map.may_miss(type(lazy_[id]->operands[0]).shape()))) {
-    const Value neutral = tiles_.builder.full_of_bits(type(id).dtype(), identity(sharding.reduction(), type(id).dtype()));
-    local = select(equal(tiles_.coordinate(sharding.unreduced()), 0), get(id, tiles_.split(axes_of(sharding))), neutral);
+  } else if (!sharding.unreduced().empty() &&
+             (free_[id] || lazy_[id]->as<View>()->map.may_miss(type(lazy_[id]->operands[0]).shape()))) {
+    const Value neutral =
+        tiles_.builder.full_of_bits(type(id).dtype(), identity(sharding.reduction(), type(id).dtype()));
+    local =
+        select(equal(tiles_.coordinate(sharding.unreduced()), 0), get(id, tiles_.split(axes_of(sharding))), neutral);
   } else {
     local = remake(*lazy_[id], sharding);
     if (tiles_.options().frugal && !free_[id]) return local;
@@ -85,8 +101,10 @@ double Versions::price(Id id, const Sharding& sharding) const {
   const Id source = node.operands[0];
   const Dims dims = node.as<View>()->factors(graph_.signature(node)).tensors[0];
   const Sharding regular = tiles_.regular(sharding);
-  const std::vector<Axes> axes = mapped(dims, [&](int64_t dim) { return dim == Factors::none ? Axes{} : regular.axes(dim); });
-  const double share = static_cast<double>(type(id).elements()) / static_cast<double>(std::max<int64_t>(type(source).elements(), 1));
+  const std::vector<Axes> axes =
+      mapped(dims, [&](int64_t dim) { return dim == Factors::none ? Axes{} : regular.axes(dim); });
+  const double share =
+      static_cast<double>(type(id).elements()) / static_cast<double>(std::max<int64_t>(type(source).elements(), 1));
   return std::min(share, 1.0) * price(source, tiles_.split(axes, regular.unreduced(), regular.reduction()));
 }
 
@@ -105,7 +123,8 @@ std::vector<Sharding> Versions::at_hand(Id id) const {
       for (int64_t d = 0; d < source.rank(); ++d) {
         if (rule.tensors[0][d] != Factors::none) axes[rule.tensors[0][d]] = source.axes(d);
       }
-      found.push_back(tiles_.split(axes, contains(rule.kinds, FactorKind::window) ? Axes{} : source.unreduced(), source.reduction()));
+      found.push_back(tiles_.split(axes, contains(rule.kinds, FactorKind::window) ? Axes{} : source.unreduced(),
+                                   source.reduction()));
     }
   }
   for (Sharding& sharding : found) {
@@ -119,7 +138,9 @@ Tile Versions::reduced(Id id, const Sharding& wanted) {
     const Tile& nearest = cheapest(id, wanted);
     if (nearest.sharding.unreduced().empty()) return nearest;
   }
-  const Sharding sharding = tiles_.split(axes_of(free_[id] ? wanted : lazy_[id] != nullptr ? at_hand(id).at(0) : tiles_.regular(shardings_[id])));
+  const Sharding sharding = tiles_.split(axes_of(free_[id]              ? wanted
+                                                 : lazy_[id] != nullptr ? at_hand(id).at(0)
+                                                                        : tiles_.regular(shardings_[id])));
   return {get(id, sharding), sharding};
 }
 

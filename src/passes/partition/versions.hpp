@@ -13,7 +13,9 @@ public:
   const TensorType& type(Id id) const { return graph_.types[id]; }
   bool is_free(Id id) const { return free_[id]; }
   /// Whether nothing is done for `node` until its result is asked for.
-  bool is_lazy(const Node& node) const { return node.is<View>() || (node.results.size() == 1 && free_[node.results[0]]); }
+  bool is_lazy(const Node& node) const {
+    return node.is<View>() || (node.results.size() == 1 && free_[node.results[0]]);
+  }
   /// The view that `id` is, if it is one.
   const Node* view_of(Id id) const { return lazy_[id] != nullptr && !free_[id] ? lazy_[id] : nullptr; }
 

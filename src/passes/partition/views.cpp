@@ -18,11 +18,14 @@ struct Versions::Footprint {
 namespace {
 
 bool is_split(const DimRead& read, const Sharding& sharding) {
-  return std::any_of(read.terms.begin(), read.terms.end(), [&](DimRead::Term term) { return !sharding.axes(term.dim).empty(); });
+  return std::any_of(read.terms.begin(), read.terms.end(),
+                     [&](DimRead::Term term) { return !sharding.axes(term.dim).empty(); });
 }
 
 /// Whether it skips elements, so that fetching the whole range would move too much.
-bool is_strided(const DimRead& read) { return read.terms.size() == 1 && (read.terms[0].scale != 1 || read.divisor != 1); }
+bool is_strided(const DimRead& read) {
+  return read.terms.size() == 1 && (read.terms[0].scale != 1 || read.divisor != 1);
+}
 
 /// The same read of a buffer that starts with the first element that a tile of `shape` reads, before any division.
 DimRead from_start(DimRead read, const Dims& shape) {
@@ -36,20 +39,22 @@ DimTiling reach(const DimRead& read, int64_t spread, const Dims& shape, const Sh
   const Dims tile = sharding.tile_shape(shape);
   DimTiling tiling;
   for (const DimRead::Term term : read.terms) tiling.axes = joined(tiling.axes, sharding.axes(term.dim));
-  for_each_index(mapped(read.terms, [&](DimRead::Term term) { return parts(sharding.axes(term.dim)); }), [&](const Dims& index) {
-    DimRead moved = read;
-    Dims valid = tile;
-    bool empty = false;
-    for (std::size_t n = 0; n < index.size(); ++n) {
-      const auto [dim, scale] = read.terms[n];
-      moved.offset += scale * index[n] * tile[dim];
-      valid[dim] = sharding.dims()[dim].tile(shape[dim], index[n]).size();
-      empty = empty || valid[dim] == 0;
-    }
-    const int64_t origin = moved.range(tile).begin;
-    const Interval range = empty ? Interval{origin, origin} : Interval{moved.range(valid).begin, moved.range(valid).end + spread};
-    tiling.spans.push_back({origin, range, range});
-  });
+  for_each_index(
+      mapped(read.terms, [&](DimRead::Term term) { return parts(sharding.axes(term.dim)); }), [&](const Dims& index) {
+        DimRead moved = read;
+        Dims valid = tile;
+        bool empty = false;
+        for (std::size_t n = 0; n < index.size(); ++n) {
+          const auto [dim, scale] = read.terms[n];
+          moved.offset += scale * index[n] * tile[dim];
+          valid[dim] = sharding.dims()[dim].tile(shape[dim], index[n]).size();
+          empty = empty || valid[dim] == 0;
+        }
+        const int64_t origin = moved.range(tile).begin;
+        const Interval range =
+            empty ? Interval{origin, origin} : Interval{moved.range(valid).begin, moved.range(valid).end + spread};
+        tiling.spans.push_back({origin, range, range});
+      });
   return tiling;
 }
 
@@ -59,7 +64,8 @@ void Versions::group_siblings(const Node& node, std::vector<std::shared_ptr<Sibl
   constexpr int64_t widest_spread = 16;
   constexpr std::size_t most_tried = 8;
   const View& view = *node.as<View>();
-  const std::optional<Bits> fill = view.map.may_miss(type(node.operands[0]).shape()) ? std::optional(view.fill) : std::nullopt;
+  const std::optional<Bits> fill =
+      view.map.may_miss(type(node.operands[0]).shape()) ? std::optional(view.fill) : std::nullopt;
   for (std::size_t n = groups.size(); n-- > 0 && n + most_tried >= groups.size();) {
     Siblings both = *groups[n];
     bool fits = both.first.shape == view.map.shape && (!fill || !both.fill || fill == both.fill);
@@ -77,7 +83,8 @@ void Versions::group_siblings(const Node& node, std::vector<std::shared_ptr<Sibl
     siblings_[node.results[0]] = groups[n];
     return;
   }
-  siblings_[node.results[0]] = groups.emplace_back(std::make_shared<Siblings>(Siblings{view.map, Dims(view.map.reads.size()), fill}));
+  siblings_[node.results[0]] =
+      groups.emplace_back(std::make_shared<Siblings>(Siblings{view.map, Dims(view.map.reads.size()), fill}));
 }
 
 /// Split like the view along the dimensions that it reads as they are, and whole along the others.
@@ -101,7 +108,9 @@ Value Versions::view(const Node& node, const Sharding& sharding) {
     const DimRead& read = map.reads[d];
     const int64_t extent = type(source).extent(d);
     if (read.is_plain(map.shape, extent) || extent == 1) continue;
-    if (!present.axes(d).empty() || is_split(read, sharding) || is_strided(read) || read.range(map.shape).size() < extent) return view_of_fetched(node, sharding);
+    if (!present.axes(d).empty() || is_split(read, sharding) || is_strided(read) ||
+        read.range(map.shape).size() < extent)
+      return view_of_fetched(node, sharding);
   }
   return view_of_own(node, sharding);
 }
@@ -120,7 +129,8 @@ Value Versions::view_of_own(const Node& node, const Sharding& sharding) {
     dilation.map.reads[d].divisor = read.divisor;
     dilation.map.shape[d] *= read.divisor;
     starts[d] = tiles_.builder.full(i64, read.range(tile).begin);
-    for (const auto [dim, scale] : read.terms) starts[d] = starts[d] + tiles_.coordinate(sharding.axes(dim), scale * tile[dim]);
+    for (const auto [dim, scale] : read.terms)
+      starts[d] = starts[d] + tiles_.coordinate(sharding.axes(dim), scale * tile[dim]);
     window[d] = read.range(tile).size();
     read = from_start(read, tile);
   }
@@ -136,7 +146,8 @@ Value Versions::view_of_fetched(const Node& node, const Sharding& sharding) {
   View op = *node.as<View>();
   const Dims tile = sharding.tile_shape(op.map.shape);
   const Dims dims = op.factors(graph_.signature(node)).tensors[0];
-  const Tile source = reduced(id, tiles_.split(mapped(dims, [&](int64_t dim) { return dim == Factors::none ? Axes{} : sharding.axes(dim); })));
+  const Tile source = reduced(
+      id, tiles_.split(mapped(dims, [&](int64_t dim) { return dim == Factors::none ? Axes{} : sharding.axes(dim); })));
   const Dims source_tile = source.sharding.tile_shape(extents);
 
   Footprint footprint{.needs = {.mesh = tiles_.mesh}};
@@ -163,7 +174,8 @@ Value Versions::view_of_fetched(const Node& node, const Sharding& sharding) {
       length = range.size();
     }
     bool in_step = map == DimMap{} && merged(need.axes) == source.sharding.axes(static_cast<int64_t>(d));
-    for (int64_t n = 1; n < std::ssize(need.spans); ++n) in_step = in_step && need.spans[n].origin - need.spans[0].origin == n * source_tile[d];
+    for (int64_t n = 1; n < std::ssize(need.spans); ++n)
+      in_step = in_step && need.spans[n].origin - need.spans[0].origin == n * source_tile[d];
     const bool inside = need.spans[0].origin == 0 && length == source_tile[d] && !siblings.fill;
     const bool plain = first.is_plain(siblings.first.shape, extents[d]) && siblings.spread[d] == 0;
     in_step = in_step && (inside || plain || source_tile[d] * std::ssize(need.spans) == extents[d]);
@@ -173,7 +185,8 @@ Value Versions::view_of_fetched(const Node& node, const Sharding& sharding) {
     footprint.shape.push_back(length);
   }
   Value& fetched = fetched_[fmt::format("{} {}", fmt::ptr(&siblings), encoded(axes_of(sharding), tiles_.manual))];
-  if (fetched.id() < 0 || !tiles_.builder.draft().in_scope(fetched.id())) fetched = hoisted(source.local, [&] { return fetch(source, extents, footprint, siblings.fill); });
+  if (fetched.id() < 0 || !tiles_.builder.draft().in_scope(fetched.id()))
+    fetched = hoisted(source.local, [&] { return fetch(source, extents, footprint, siblings.fill); });
   op.map.shape = tile;
   return emit(op, {fetched});
 }
@@ -183,23 +196,31 @@ Value Versions::view_of_fetched(const Node& node, const Sharding& sharding) {
 Value Versions::fetch(const Tile& source, const Dims& shape, const Footprint& footprint, std::optional<Bits> fill) {
   const Value& own = source.local;
   const auto exchange = [&](const Tiling& needs, const Dims& sizes, const char* label) {
-    const Exchange round{.from = held_tiles(source.sharding, shape), .to = needs, .maps = footprint.maps, .pinned = tiles_.manual, .fill = fill};
+    const Exchange round{.from = held_tiles(source.sharding, shape),
+                         .to = needs,
+                         .maps = footprint.maps,
+                         .pinned = tiles_.manual,
+                         .fill = fill};
     return tiles_.communicate({{label, round, source_slot(), target_slot()}}, {own}, own.type().with_shape(sizes));
   };
-  if (contains(footprint.shifts, std::nullopt) || !source.sharding.equivalent(tiles_.regular(source.sharding))) return exchange(footprint.needs, footprint.shape, "exchange");
+  if (contains(footprint.shifts, std::nullopt) || !source.sharding.equivalent(tiles_.regular(source.sharding)))
+    return exchange(footprint.needs, footprint.shape, "exchange");
 
-  const Box whole = Box::at(mapped(footprint.shifts, [](std::optional<int64_t> shift) { return shift.value_or(0); }), footprint.shape);
+  const Box whole = Box::at(mapped(footprint.shifts, [](std::optional<int64_t> shift) { return shift.value_or(0); }),
+                            footprint.shape);
   const std::function<Value(Box, int64_t)> assemble = [&](Box block, int64_t dim) {
     if (dim < own.rank()) {
       const Interval all = whole.dims[dim];
       Values pieces;
-      for (const Interval side : {Interval{all.begin, 0}, Interval{0, own.extent(dim)}, Interval{own.extent(dim), all.end}}) {
+      for (const Interval side :
+           {Interval{all.begin, 0}, Interval{0, own.extent(dim)}, Interval{own.extent(dim), all.end}}) {
         block.dims[dim] = intersect(all, side);
         if (block.dims[dim].size() > 0) pieces.push_back(assemble(block, dim + 1));
       }
       return concatenate(pieces, dim);
     }
-    if (intersect(block, Box::of(own.shape())) == block) return slice(own, block.origin(), mapped(block.dims, &Interval::end));
+    if (intersect(block, Box::of(own.shape())) == block)
+      return slice(own, block.origin(), mapped(block.dims, &Interval::end));
     Tiling needs = footprint.needs;
     for (int64_t d = 0; d < own.rank(); ++d) {
       for (Span& span : needs.dims[d].spans) {

@@ -1,3 +1,4 @@
 #include <deque>
+
 #include <tessera/core/codec.hpp>
 #include <tessera/ir.hpp>

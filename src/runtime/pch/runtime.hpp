@@ -2,5 +2,6 @@
 #include <filesystem>
 #include <mutex>
 #include <random>
-#include <tessera/runtime.hpp>
 #include <thread>
+
+#include <tessera/runtime.hpp>

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+
 #include <tessera/core/array_spec.hpp>
 #include <tessera/ir/ops/op.hpp>
 
@@ -11,7 +12,7 @@ struct CustomCallOptions {
   /// does one whose letter no result has, unless `summed` lists it. Without a rule the call runs replicated.
   std::string rule;
   std::string summed;  ///< Letters along which the results of the tiles add up to the whole result.
-  std::map<std::int64_t, std::int64_t> aliases;  ///< From a result to the operand whose buffer it updates in place.
+  std::map<std::int64_t, std::int64_t> aliases;    ///< From a result to the operand whose buffer it updates in place.
   std::map<std::int64_t, Layout> operand_layouts;  ///< Row-major where not given.
   std::map<std::int64_t, Layout> result_layouts;
   std::map<std::string, std::string> attributes;  ///< Passed to the kernel as they are.
@@ -77,12 +78,16 @@ struct CustomCall {
     const auto has = [](const Types& types, int64_t n) { return n >= 0 && n < std::ssize(types); };
     Dims aliased;
     for (const auto [result, operand] : options.aliases) {
-      require(has(results, result) && has(signature.operands, operand) && results[result] == signature.operands[operand] && !contains(aliased, operand),
+      require(has(results, result) && has(signature.operands, operand) &&
+                  results[result] == signature.operands[operand] && !contains(aliased, operand),
               "custom call {}: result {} cannot alias operand {}", target, result, operand);
       aliased.push_back(operand);
     }
-    for (const auto& [layouts, types] : {std::tie(options.operand_layouts, signature.operands), std::tie(options.result_layouts, results)}) {
-      for (const auto& [n, layout] : layouts) require(has(types, n) && layout.rank() == types[n].rank(), "custom call {}: the layout {} does not fit array {}", target, layout, n);
+    for (const auto& [layouts, types] :
+         {std::tie(options.operand_layouts, signature.operands), std::tie(options.result_layouts, results)}) {
+      for (const auto& [n, layout] : layouts)
+        require(has(types, n) && layout.rank() == types[n].rank(),
+                "custom call {}: the layout {} does not fit array {}", target, layout, n);
     }
     require(options.scratch_bytes >= 0, "custom call {} has negative scratch", target);
     if (!options.rule.empty() && whole_arrays.empty()) check_rule(joined(signature.operands, results));
@@ -91,7 +96,8 @@ struct CustomCall {
 
   Factors factors(const Signature& signature) const {
     Factors rule;
-    for (const TensorType& type : joined(signature.operands, results)) rule.tensors.emplace_back(type.rank(), Factors::none);
+    for (const TensorType& type : joined(signature.operands, results))
+      rule.tensors.emplace_back(type.rank(), Factors::none);
     if (options.rule.empty()) return rule;
     const std::vector<std::string> letters = terms();
     const std::string kept = options.rule.substr(options.rule.find('>'));
@@ -100,7 +106,8 @@ struct CustomCall {
       for (std::size_t d = 0; d < letters[n].size(); ++d) {
         const char letter = letters[n][d];
         if (letter == '_' || (!contains(kept, letter) && !contains(options.summed, letter))) continue;
-        if (!numbers.contains(letter)) numbers[letter] = rule.add(contains(kept, letter) ? FactorKind::pass : FactorKind::reduce);
+        if (!numbers.contains(letter))
+          numbers[letter] = rule.add(contains(kept, letter) ? FactorKind::pass : FactorKind::reduce);
         rule.tensors[n][d] = numbers[letter];
       }
     }
@@ -111,18 +118,26 @@ private:
   void check_rule(const Types& types) const {
     const std::vector<std::string> letters = terms();
     const std::size_t arrow = options.rule.find("->");
-    require(letters.size() == types.size() && arrow != std::string::npos && std::count(options.rule.begin() + static_cast<std::ptrdiff_t>(arrow), options.rule.end(), ',') + 1 == std::ssize(results),
-            "custom call {}: the rule '{}' needs a term for each of {}, with '->' before the results", target, options.rule, list(types));
-    require(options.summed.empty() || options.aliases.empty(), "custom call {}: a result that is summed cannot alias an operand", target);
+    require(letters.size() == types.size() && arrow != std::string::npos &&
+                std::count(options.rule.begin() + static_cast<std::ptrdiff_t>(arrow), options.rule.end(), ',') + 1 ==
+                    std::ssize(results),
+            "custom call {}: the rule '{}' needs a term for each of {}, with '->' before the results", target,
+            options.rule, list(types));
+    require(options.summed.empty() || options.aliases.empty(),
+            "custom call {}: a result that is summed cannot alias an operand", target);
     for (const auto [result, operand] : options.aliases)
-      require(letters[operand] == letters[letters.size() - results.size() + result], "custom call {}: result {} aliases operand {}, so both need the same letters", target, result, operand);
+      require(letters[operand] == letters[letters.size() - results.size() + result],
+              "custom call {}: result {} aliases operand {}, so both need the same letters", target, result, operand);
     std::map<char, int64_t> extents;
     for (std::size_t n = 0; n < types.size(); ++n) {
-      require(std::ssize(letters[n]) == types[n].rank(), "custom call {}: '{}' does not fit {}", target, letters[n], types[n]);
+      require(std::ssize(letters[n]) == types[n].rank(), "custom call {}: '{}' does not fit {}", target, letters[n],
+              types[n]);
       for (int64_t d = 0; d < types[n].rank(); ++d) {
         const char letter = letters[n][d];
-        require(letter == '_' || (index_of(letters[n], letter) == d && extents.try_emplace(letter, types[n].extent(d)).first->second == types[n].extent(d)),
-                "custom call {}: '{}' in the rule '{}' is repeated in a term or has two extents", target, letter, options.rule);
+        require(letter == '_' || (index_of(letters[n], letter) == d &&
+                                  extents.try_emplace(letter, types[n].extent(d)).first->second == types[n].extent(d)),
+                "custom call {}: '{}' in the rule '{}' is repeated in a term or has two extents", target, letter,
+                options.rule);
       }
     }
   }

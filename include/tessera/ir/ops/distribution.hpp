@@ -15,7 +15,8 @@ struct Constrain {
 
   Types infer(const Signature& signature) const {
     require_counts(name, signature, 1);
-    require(constraint.fitted(signature.operands[0]) == constraint, "the sharding {} does not have the rank of {}", constraint.spec(), signature.operands[0]);
+    require(constraint.fitted(signature.operands[0]) == constraint, "the sharding {} does not have the rank of {}",
+            constraint.spec(), signature.operands[0]);
     return signature.operands;
   }
   static Factors factors(const Signature& signature) { return Elementwise::factors(signature); }
@@ -54,13 +55,16 @@ struct Manual {
   std::vector<ShardingConstraint> out;
 
   /// The manual axes that split `dim`. They are its major ones.
-  Axes split(const ShardingConstraint& constraint, int64_t dim) const { return shared(constraint.sharding().axes(dim), axes); }
+  Axes split(const ShardingConstraint& constraint, int64_t dim) const {
+    return shared(constraint.sharding().axes(dim), axes);
+  }
 
   TensorType inside(const TensorType& type, const ShardingConstraint& constraint) const {
     check(type, constraint);
     Dims shape = type.shape();
     for (int64_t d = 0; d < type.rank(); ++d) {
-      require(shape[d] % parts(split(constraint, d)) == 0, "manual_computation: {} does not split dimension {} of {} evenly", constraint.spec(), d, type);
+      require(shape[d] % parts(split(constraint, d)) == 0,
+              "manual_computation: {} does not split dimension {} of {} evenly", constraint.spec(), d, type);
       shape[d] /= parts(split(constraint, d));
     }
     return type.with_shape(shape);
@@ -69,7 +73,8 @@ struct Manual {
   Types infer(const Signature& signature) const {
     require_counts(name, signature, in.size(), 1);
     const RegionType& body = signature.regions[0];
-    require(body.results.size() == out.size(), "manual_computation has {} results but {} shardings for them", body.results.size(), out.size());
+    require(body.results.size() == out.size(), "manual_computation has {} results but {} shardings for them",
+            body.results.size(), out.size());
     Types tiles;
     for (std::size_t n = 0; n < in.size(); ++n) tiles.push_back(inside(signature.operands[n], in[n]));
     require_region(name, body, tiles, body.results);
@@ -86,18 +91,29 @@ struct Manual {
 private:
   void check(const TensorType& type, const ShardingConstraint& constraint) const {
     const Sharding& sharding = constraint.sharding();
-    require(sharding.rank() == type.rank() && sharding.mesh().same_devices(mesh) && !sharding.has_halos() && !sharding.has_offsets(),
-            "manual_computation: the sharding {} must have the rank of {}, the region's mesh and no halos or offsets", constraint, type);
+    require(sharding.rank() == type.rank() && sharding.mesh().same_devices(mesh) && !sharding.has_halos() &&
+                !sharding.has_offsets(),
+            "manual_computation: the sharding {} must have the rank of {}, the region's mesh and no halos or offsets",
+            constraint, type);
     for (int64_t d = 0; d < type.rank(); ++d)
-      require(is_prefix(split(constraint, d), sharding.axes(d)), "manual_computation: manual axes must come first in {}", constraint.spec());
+      require(is_prefix(split(constraint, d), sharding.axes(d)),
+              "manual_computation: manual axes must come first in {}", constraint.spec());
   }
 };
 
 /// Communication within groups of devices, in a manual region.
 struct Collective {
   static constexpr std::string_view name = "collective";
-  enum class Kind : std::uint8_t { all_reduce, all_gather, reduce_scatter, all_to_all, collective_permute, collective_broadcast };
-  static constexpr std::array<std::string_view, 6> kind_names{"all_reduce", "all_gather", "reduce_scatter", "all_to_all", "collective_permute", "collective_broadcast"};
+  enum class Kind : std::uint8_t {
+    all_reduce,
+    all_gather,
+    reduce_scatter,
+    all_to_all,
+    collective_permute,
+    collective_broadcast
+  };
+  static constexpr std::array<std::string_view, 6> kind_names{
+      "all_reduce", "all_gather", "reduce_scatter", "all_to_all", "collective_permute", "collective_broadcast"};
 
   Kind kind = Kind::all_reduce;
   std::vector<Dims> groups;  ///< For a permute, pairs of source and target. A broadcast comes from a group's first.
@@ -120,12 +136,14 @@ struct Collective {
     }
     for (Dims& devices : listed) {
       std::sort(devices.begin(), devices.end());
-      require(size > 0 && std::adjacent_find(devices.begin(), devices.end()) == devices.end(), "{} lists no device, or one twice", label());
+      require(size > 0 && std::adjacent_find(devices.begin(), devices.end()) == devices.end(),
+              "{} lists no device, or one twice", label());
     }
     Dims shape = source.shape();
     if (kind == Kind::reduce_scatter || kind == Kind::all_to_all) {
       require_dims(label(), {split_dim}, source);
-      require(shape[split_dim] % size == 0, "{} cannot split dimension {} of {} over {} devices", label(), split_dim, source, size);
+      require(shape[split_dim] % size == 0, "{} cannot split dimension {} of {} over {} devices", label(), split_dim,
+              source, size);
       shape[split_dim] /= size;
     }
     if (kind == Kind::all_gather || kind == Kind::all_to_all) {
@@ -161,7 +179,8 @@ struct Communicate {
   Types infer(const Signature& signature) const {
     require_counts(name, signature, signature.operands.size());
     for (const TensorType& source : signature.operands)
-      require(source.dtype() == type.dtype() && source.rank() == type.rank(), "communicate cannot make {} of {}", type, source);
+      require(source.dtype() == type.dtype() && source.rank() == type.rank(), "communicate cannot make {} of {}", type,
+              source);
     return {type};
   }
 };

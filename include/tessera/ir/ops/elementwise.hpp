@@ -22,9 +22,9 @@ struct FnInfo {
   std::string_view name;  ///< In StableHLO. For a comparison, its direction.
   int arity;
   Domain domain;
-  int cost;                          ///< Roughly, in vector instructions.
-  double (*real)(double, double);    ///< What it is on floats.
-  std::string_view libm;             ///< The C function that kernels call where they have no code of their own.
+  int cost;                        ///< Roughly, in vector instructions.
+  double (*real)(double, double);  ///< What it is on floats.
+  std::string_view libm;           ///< The C function that kernels call where they have no code of their own.
 };
 
 inline const FnInfo& info(Fn fn) {
@@ -108,7 +108,9 @@ inline std::optional<Fn> find_fn(std::string_view name) {
   return std::nullopt;
 }
 
-constexpr Fn combiner(Reduction kind) { return std::array{Fn::add, Fn::maximum, Fn::minimum, Fn::multiply}[static_cast<int>(kind)]; }
+constexpr Fn combiner(Reduction kind) {
+  return std::array{Fn::add, Fn::maximum, Fn::minimum, Fn::multiply}[static_cast<int>(kind)];
+}
 
 inline std::string short_name(Fn fn) {
   const std::string_view name = info(fn).name;
@@ -133,7 +135,8 @@ struct Elementwise {
     require(first.dtype() == type, "{} of {} and {}: the element types differ", op, first, in.back());
     const std::array allowed{true, type != i1, is_float(type), is_integer(type), !is_float(type)};
     require(allowed[static_cast<int>(info(fn).domain)], "{} is not defined for {}", op, first);
-    require(fn != Fn::bitcast || bit_width(to) == bit_width(type), "bitcast_convert of {} to {}: the widths differ", first, to);
+    require(fn != Fn::bitcast || bit_width(to) == bit_width(type), "bitcast_convert of {} to {}: the widths differ",
+            first, to);
     return {first.with_dtype(fn >= Fn::convert ? to : is_comparison(fn) ? i1 : type)};
   }
 

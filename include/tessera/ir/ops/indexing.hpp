@@ -28,11 +28,15 @@ struct Addressing {
     Dims moving = along;
     std::erase(moving, -1);
     require_dims(op, moving, slices);
-    require(other_dims(slices.rank(), joined(moving, batch)).empty(), "{}: a dimension of {} is neither window nor batch", op, slices);
-    require(indices.shape() == joined(pick(slices.shape(), batch), {std::ssize(indexed)}), "{}: the indices {} do not fit {} with {} entries each", op, indices, slices, indexed.size());
+    require(other_dims(slices.rank(), joined(moving, batch)).empty(),
+            "{}: a dimension of {} is neither window nor batch", op, slices);
+    require(indices.shape() == joined(pick(slices.shape(), batch), {std::ssize(indexed)}),
+            "{}: the indices {} do not fit {} with {} entries each", op, indices, slices, indexed.size());
     for (int64_t d = 0; d < table.rank(); ++d) {
-      require(slices.elements() == 0 || window(d, slices.shape()) <= table.extent(d), "{}: a window of {} does not fit dimension {} of {}", op, window(d, slices.shape()), d, table);
-      require(!contains(batch, along[d]) || is_aligned(d, table.shape(), slices.shape()), "{}: batching dimension {} of {} does not match the indices {}", op, d, table, indices);
+      require(slices.elements() == 0 || window(d, slices.shape()) <= table.extent(d),
+              "{}: a window of {} does not fit dimension {} of {}", op, window(d, slices.shape()), d, table);
+      require(!contains(batch, along[d]) || is_aligned(d, table.shape(), slices.shape()),
+              "{}: batching dimension {} of {} does not match the indices {}", op, d, table, indices);
     }
   }
 
@@ -63,7 +67,8 @@ struct Gather {
     if (fill && std::ssize(addressing.along) == table.rank()) {
       Dims grown = table.shape();
       for (int64_t d = 0; d < table.rank(); ++d) {
-        if (contains(addressing.indexed, d) && addressing.along[d] < result.rank()) grown[d] = std::max(grown[d], addressing.window(d, shape));
+        if (contains(addressing.indexed, d) && addressing.along[d] < result.rank())
+          grown[d] = std::max(grown[d], addressing.window(d, shape));
       }
       table = table.with_shape(grown);
     }
@@ -71,7 +76,9 @@ struct Gather {
     return {result};
   }
 
-  Factors factors(const Signature& signature) const { return addressing.factors(signature.operands[0].shape(), shape, FactorKind::reduce); }
+  Factors factors(const Signature& signature) const {
+    return addressing.factors(signature.operands[0].shape(), shape, FactorKind::reduce);
+  }
 };
 
 /// Operands: tables, indices, updates. The region combines an element with its update. Updates outside are dropped.
@@ -88,11 +95,13 @@ struct Scatter {
     const Types updates(in.end() - count, in.end());
     require_same_shapes(name, tables);
     require_same_shapes(name, updates);
-    require(scalars_of(tables) == scalars_of(updates), "scatter of {} into {}: the element types differ", list(updates), list(tables));
+    require(scalars_of(tables) == scalars_of(updates), "scatter of {} into {}: the element types differ", list(updates),
+            list(tables));
     require_combiner(name, signature.regions[0], tables);
     Dims room = tables[0].shape();
     for (int64_t d = 0; overhangs && d < std::ssize(room) && d < std::ssize(addressing.along); ++d) {
-      if (contains(addressing.indexed, d) && addressing.along[d] < updates[0].rank()) room[d] = std::max(room[d], addressing.window(d, updates[0].shape()));
+      if (contains(addressing.indexed, d) && addressing.along[d] < updates[0].rank())
+        room[d] = std::max(room[d], addressing.window(d, updates[0].shape()));
     }
     addressing.check(name, tables[0].with_shape(room), in[count], updates[0]);
     return tables;
@@ -100,7 +109,8 @@ struct Scatter {
 
   Factors factors(const Signature& signature) const {
     const std::size_t count = signature.results.size();
-    Factors rule = addressing.factors(signature.results[0].shape(), signature.operands.back().shape(), FactorKind::pass);
+    Factors rule =
+        addressing.factors(signature.results[0].shape(), signature.operands.back().shape(), FactorKind::pass);
     const Dims table = rule.tensors[0];
     Dims indices = rule.tensors[1];
     Dims updates = rule.tensors[2];

@@ -3,6 +3,7 @@
 // What every op says about itself.
 
 #include <concepts>
+
 #include <tessera/core/scalar.hpp>
 #include <tessera/core/tensor_type.hpp>
 
@@ -66,19 +67,25 @@ void require(bool holds, fmt::format_string<Arguments...> format, Arguments&&...
 
 inline std::string list(const Types& types) { return fmt::format("({})", fmt::join(types, ", ")); }
 
-inline void require_counts(std::string_view op, const Signature& signature, std::size_t operands, std::size_t regions = 0) {
-  require(signature.operands.size() == operands, "{} takes {} operands, not {}", op, operands, signature.operands.size());
+inline void require_counts(std::string_view op, const Signature& signature, std::size_t operands,
+                           std::size_t regions = 0) {
+  require(signature.operands.size() == operands, "{} takes {} operands, not {}", op, operands,
+          signature.operands.size());
   require(signature.regions.size() == regions, "{} takes {} regions, not {}", op, regions, signature.regions.size());
 }
 
 inline void require_dims(std::string_view op, const Dims& dims, const TensorType& type) {
-  if (!are_distinct_dims(dims, type.rank())) throw ProgramError("{}: {} are not distinct dimensions of {}", op, list(dims), type);
+  if (!are_distinct_dims(dims, type.rank()))
+    throw ProgramError("{}: {} are not distinct dimensions of {}", op, list(dims), type);
 }
 
 /// Bounds an attribute, so that arithmetic on it cannot overflow.
-inline void require_within(std::string_view op, std::string_view what, const Dims& values, std::size_t count, int64_t least) {
-  const bool fits = std::all_of(values.begin(), values.end(), [&](int64_t n) { return n >= least && n <= limits::elements; });
-  if (values.size() != count || !fits) throw ProgramError("{} needs {} {} from {} to {}, not {}", op, count, what, least, limits::elements, list(values));
+inline void require_within(std::string_view op, std::string_view what, const Dims& values, std::size_t count,
+                           int64_t least) {
+  const bool fits =
+      std::all_of(values.begin(), values.end(), [&](int64_t n) { return n >= least && n <= limits::elements; });
+  if (values.size() != count || !fits)
+    throw ProgramError("{} needs {} {} from {} to {}, not {}", op, count, what, least, limits::elements, list(values));
 }
 
 inline int64_t checked_product(int64_t a, int64_t b) {
@@ -90,16 +97,19 @@ inline int64_t checked_product(int64_t a, int64_t b) {
 
 inline void require_same_shapes(std::string_view op, const Types& types) {
   require(!types.empty(), "{} needs an operand", op);
-  for (const TensorType& type : types) require(type.shape() == types[0].shape(), "{} of {} and {}: the shapes differ", op, types[0], type);
+  for (const TensorType& type : types)
+    require(type.shape() == types[0].shape(), "{} of {} and {}: the shapes differ", op, types[0], type);
 }
 
 inline Types scalars_of(const Types& types) {
   return mapped(types, [](const TensorType& type) { return TensorType(type.dtype()); });
 }
 
-inline void require_region(std::string_view op, const RegionType& region, const Types& parameters, const Types& results) {
+inline void require_region(std::string_view op, const RegionType& region, const Types& parameters,
+                           const Types& results) {
   if (region.parameters != parameters || region.results != results) {
-    throw ProgramError("{} needs a region from {} to {}, not from {} to {}", op, list(parameters), list(results), list(region.parameters), list(region.results));
+    throw ProgramError("{} needs a region from {} to {}, not from {} to {}", op, list(parameters), list(results),
+                       list(region.parameters), list(region.results));
   }
 }
 

@@ -38,8 +38,10 @@ inline Dims window_counts(std::string_view op, const Window& window, const Dims&
   const std::size_t rank = extents.size();
   require_within(op, "window sizes", sizes, rank, 0);
   require_within(op, "strides", window.strides, rank, 1);
-  for (const Dims& dilation : {window.base_dilation, window.window_dilation}) require_within(op, "dilations", dilation, rank, 1);
-  for (const Dims& padding : {window.low, window.high}) require_within(op, "paddings", padding, rank, -limits::elements);
+  for (const Dims& dilation : {window.base_dilation, window.window_dilation})
+    require_within(op, "dilations", dilation, rank, 1);
+  for (const Dims& padding : {window.low, window.high})
+    require_within(op, "paddings", padding, rank, -limits::elements);
   const auto dilated = [](int64_t extent, int64_t by) { return extent == 0 ? 0 : checked_product(extent - 1, by) + 1; };
   Dims counts(rank);
   for (std::size_t d = 0; d < rank; ++d) {
@@ -58,7 +60,10 @@ struct Dot {
   Dims result;
   DType dtype = f32;
 
-  int64_t labels() const { return std::ssize(lhs) + std::count_if(rhs.begin(), rhs.end(), [&](int64_t label) { return !contains(lhs, label); }); }
+  int64_t labels() const {
+    return std::ssize(lhs) +
+           std::count_if(rhs.begin(), rhs.end(), [&](int64_t label) { return !contains(lhs, label); });
+  }
 
   /// The extent of each label.
   Dims extents(const Types& operands) const {
@@ -71,22 +76,26 @@ struct Dot {
     require_counts(name, signature, 2);
     const TensorType& a = signature.operands[0];
     const TensorType& b = signature.operands[1];
-    require(dtype <= f64 && std::ssize(lhs) == a.rank() && std::ssize(rhs) == b.rank() && are_distinct_dims(lhs, labels()) &&
-                are_distinct_dims(rhs, labels()) && are_distinct_dims(result, labels()),
+    require(dtype <= f64 && std::ssize(lhs) == a.rank() && std::ssize(rhs) == b.rank() &&
+                are_distinct_dims(lhs, labels()) && are_distinct_dims(rhs, labels()) &&
+                are_distinct_dims(result, labels()),
             "dot_general has bad dimension numbers for {} and {}", a, b);
     for (int64_t label = 0; label < labels(); ++label) {
       const int64_t i = index_of(lhs, label);
       const int64_t j = index_of(rhs, label);
       require(contains(result, label) || (i >= 0 && j >= 0), "dot_general contracts a dimension of one operand only");
       if (i < 0 || j < 0) continue;
-      require(a.extent(i) == b.extent(j), "dot_general {} dimension {} of {} with dimension {} of {}: sizes {} and {} differ",
+      require(a.extent(i) == b.extent(j),
+              "dot_general {} dimension {} of {} with dimension {} of {}: sizes {} and {} differ",
               contains(result, label) ? "batches" : "contracts", i, a, j, b, a.extent(i), b.extent(j));
     }
     return {TensorType(dtype, pick(extents(signature.operands), result))};
   }
 
   Factors factors(const Signature& /*signature*/) const {
-    return {mapped(sequence(labels()), [&](int64_t label) { return contains(result, label) ? FactorKind::pass : FactorKind::reduce; }), {lhs, rhs, result}};
+    return {mapped(sequence(labels()),
+                   [&](int64_t label) { return contains(result, label) ? FactorKind::pass : FactorKind::reduce; }),
+            {lhs, rhs, result}};
   }
 };
 
@@ -103,17 +112,22 @@ struct Convolution {
     require_counts(name, signature, 2);
     const TensorType& input = signature.operands[0];
     const TensorType& filter = signature.operands[1];
-    require(input.rank() >= 2 && filter.rank() == input.rank(), "convolution of {} with {}: the ranks must be equal and at least 2", input, filter);
+    require(input.rank() >= 2 && filter.rank() == input.rank(),
+            "convolution of {} with {}: the ranks must be equal and at least 2", input, filter);
     for (const Dims& order : {dims.input, dims.filter, dims.output}) {
-      require(std::ssize(order) == input.rank(), "convolution of {} needs {} dimension numbers, not {}", input, input.rank(), list(order));
+      require(std::ssize(order) == input.rank(), "convolution of {} needs {} dimension numbers, not {}", input,
+              input.rank(), list(order));
       require_dims(name, order, input);
     }
     const Dims in = pick(input.shape(), dims.input);
     const Dims taps = pick(filter.shape(), dims.filter);
-    require(feature_groups >= 1 && batch_groups >= 1 && std::min(feature_groups, batch_groups) == 1 && in[0] % batch_groups == 0 &&
-                in[1] == checked_product(taps[1], feature_groups) && taps[0] % (feature_groups * batch_groups) == 0,
-            "convolution of {} with {}: the features do not fit {} feature groups and {} batch groups", input, filter, feature_groups, batch_groups);
-    const Dims out = joined({in[0] / batch_groups, taps[0]}, window_counts(name, window, {taps.begin() + 2, taps.end()}, {in.begin() + 2, in.end()}));
+    require(feature_groups >= 1 && batch_groups >= 1 && std::min(feature_groups, batch_groups) == 1 &&
+                in[0] % batch_groups == 0 && in[1] == checked_product(taps[1], feature_groups) &&
+                taps[0] % (feature_groups * batch_groups) == 0,
+            "convolution of {} with {}: the features do not fit {} feature groups and {} batch groups", input, filter,
+            feature_groups, batch_groups);
+    const Dims out = joined({in[0] / batch_groups, taps[0]},
+                            window_counts(name, window, {taps.begin() + 2, taps.end()}, {in.begin() + 2, in.end()}));
     Dims shape(out.size());
     for (std::size_t d = 0; d < out.size(); ++d) shape[dims.output[d]] = out[d];
     return {TensorType(dtype, shape)};

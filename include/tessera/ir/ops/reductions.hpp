@@ -12,7 +12,8 @@ inline Types reduced_inputs(std::string_view op, const Signature& signature) {
   require_counts(op, signature, 2 * count, 1);
   Types inputs(signature.operands.begin(), signature.operands.begin() + count);
   require_same_shapes(op, inputs);
-  require(signature.operands == joined(inputs, scalars_of(inputs)), "{} of {} needs the initial values {}", op, list(inputs), list(scalars_of(inputs)));
+  require(signature.operands == joined(inputs, scalars_of(inputs)), "{} of {} needs the initial values {}", op,
+          list(inputs), list(scalars_of(inputs)));
   require_combiner(op, signature.regions[0], inputs);
   return inputs;
 }
@@ -35,7 +36,8 @@ struct Reduce {
     const int64_t rank = signature.operands[0].rank();
     Factors rule = Factors::passing(rank);
     for (const int64_t dim : dims) rule.kinds[dim] = FactorKind::reduce;
-    for (const Dims& tensor : {sequence(rank), Dims{}, other_dims(rank, dims)}) rule.tensors.insert(rule.tensors.end(), signature.results.size(), tensor);
+    for (const Dims& tensor : {sequence(rank), Dims{}, other_dims(rank, dims)})
+      rule.tensors.insert(rule.tensors.end(), signature.results.size(), tensor);
     return rule;
   }
 };
@@ -65,8 +67,10 @@ struct SelectAndScatter {
     const TensorType scalar(input.dtype());
     require_within(name, "window sizes", sizes, input.rank(), 1);
     const Types expected{input, input.with_shape(window_counts(name, window, sizes, input.shape())), scalar};
-    require(signature.operands == expected, "select_and_scatter needs the operands {}, not {}", list(expected), list(signature.operands));
-    require(product(window.base_dilation) == 1 && product(window.window_dilation) == 1, "select_and_scatter has no dilation");
+    require(signature.operands == expected, "select_and_scatter needs the operands {}, not {}", list(expected),
+            list(signature.operands));
+    require(product(window.base_dilation) == 1 && product(window.window_dilation) == 1,
+            "select_and_scatter has no dilation");
     require_region(name, signature.regions[0], {scalar, scalar}, {TensorType(i1)});
     require_combiner(name, signature.regions[1], {input});
     return {input};

@@ -18,11 +18,14 @@ struct Constant {
     return {dtype, std::make_shared<const std::string>(std::move(stored))};
   }
 
-  Bits element(int64_t index) const { return load_bits(type.dtype(), bytes->data() + index * element_bytes(type.dtype())); }
+  Bits element(int64_t index) const {
+    return load_bits(type.dtype(), bytes->data() + index * element_bytes(type.dtype()));
+  }
 
   Types infer(const Signature& signature) const {
     require_counts(name, signature, 0);
-    require(std::ssize(*bytes) == type.bytes(), "a constant of {} needs {} bytes, not {}", type, type.bytes(), bytes->size());
+    require(std::ssize(*bytes) == type.bytes(), "a constant of {} needs {} bytes, not {}", type, type.bytes(),
+            bytes->size());
     return {type};
   }
 };
@@ -48,15 +51,18 @@ struct View {
   Types infer(const Signature& signature) const {
     require_counts(name, signature, 1);
     const TensorType result = signature.operands[0].with_shape(map.shape);
-    require(std::ssize(map.reads) == signature.operands[0].rank(), "a view of {} needs one read per dimension", signature.operands[0]);
+    require(std::ssize(map.reads) == signature.operands[0].rank(), "a view of {} needs one read per dimension",
+            signature.operands[0]);
     Dims dims;
     for (const DimRead& read : map.reads) {
-      require(read.divisor > 0 && read.offset >= -4 * limits::elements && read.offset <= 4 * limits::elements, "a view has a bad divisor or offset");
+      require(read.divisor > 0 && read.offset >= -4 * limits::elements && read.offset <= 4 * limits::elements,
+              "a view has a bad divisor or offset");
       dims = joined(std::move(dims), mapped(read.terms, &DimRead::Term::dim));
     }
     require_dims(name, dims, result);
     for (const DimRead& read : map.reads) {
-      for (const auto [dim, scale] : read.terms) require(scale != 0 && checked_product(scale, map.shape[dim] + 1) != 0, "a view has a stride of 0");
+      for (const auto [dim, scale] : read.terms)
+        require(scale != 0 && checked_product(scale, map.shape[dim] + 1) != 0, "a view has a stride of 0");
     }
     return {result};
   }
@@ -67,7 +73,8 @@ struct View {
     Dims source;
     for (const DimRead& read : map.reads) {
       const auto reach = [&](DimRead::Term term) { return std::abs(term.scale) * (map.shape[term.dim] - 1); };
-      const auto longest = std::max_element(read.terms.begin(), read.terms.end(), [&](auto a, auto b) { return reach(a) < reach(b); });
+      const auto longest =
+          std::max_element(read.terms.begin(), read.terms.end(), [&](auto a, auto b) { return reach(a) < reach(b); });
       const bool plain = read.is_plain(map.shape, signature.operands[0].extent(std::ssize(source)));
       source.push_back(read.terms.empty() ? Factors::none : longest->dim);
       if (!plain && !read.terms.empty()) rule.kinds[longest->dim] = FactorKind::window;
@@ -97,7 +104,8 @@ struct Pad {
   Types infer(const Signature& signature) const {
     require_counts(name, signature, 2);
     const TensorType& source = signature.operands[0];
-    require(signature.operands[1] == TensorType(source.dtype()), "pad of {} needs a scalar of its type, not {}", source, signature.operands[1]);
+    require(signature.operands[1] == TensorType(source.dtype()), "pad of {} needs a scalar of its type, not {}", source,
+            signature.operands[1]);
     require_within(name, "low amounts", low, source.rank(), -limits::elements);
     require_within(name, "high amounts", high, source.rank(), -limits::elements);
     require_within(name, "interior amounts", interior, source.rank(), 0);
@@ -113,14 +121,16 @@ struct Reshape {
     require_counts(name, signature, 1);
     const TensorType& source = signature.operands[0];
     const TensorType result = source.with_shape(shape);
-    require(source.elements() == result.elements(), "reshape of {} to {}: the numbers of elements differ", source, result);
+    require(source.elements() == result.elements(), "reshape of {} to {}: the numbers of elements differ", source,
+            result);
     return {result};
   }
 
   Factors factors(const Signature& signature) const {
     const Dims& source = signature.operands[0].shape();
     Factors rule{.tensors = {Dims(source.size(), Factors::none), Dims(shape.size(), Factors::none)}};
-    for (const ReshapeGroup& group : product(shape) == 0 ? std::vector<ReshapeGroup>{} : reshape_groups(source, shape)) {
+    for (const ReshapeGroup& group :
+         product(shape) == 0 ? std::vector<ReshapeGroup>{} : reshape_groups(source, shape)) {
       const int64_t factor = rule.add(group.from.size() + group.to.size() == 2 ? FactorKind::pass : FactorKind::merged);
       for (const int64_t dim : group.from) rule.tensors[0][dim] = factor;
       for (const int64_t dim : group.to) rule.tensors[1][dim] = factor;
@@ -141,7 +151,8 @@ struct Concatenate {
     int64_t total = 0;
     for (const TensorType& piece : signature.operands) {
       if (piece.rank() == first.rank()) shape[dim] = piece.extent(dim);
-      require(piece == first.with_shape(shape), "concatenate along dimension {} of {} and {}: they differ elsewhere", dim, first, piece);
+      require(piece == first.with_shape(shape), "concatenate along dimension {} of {} and {}: they differ elsewhere",
+              dim, first, piece);
       total = checked_product(total + shape[dim], 1);
     }
     shape[dim] = total;

@@ -15,7 +15,9 @@ T load(const std::byte* from) {
 }
 
 template <class T>
-void store(std::byte* to, T value) { std::memcpy(to, &value, sizeof value); }
+void store(std::byte* to, T value) {
+  std::memcpy(to, &value, sizeof value);
+}
 
 template <class Action>
 void with_word(DType dtype, const Action& action) {
@@ -34,7 +36,8 @@ void stream_row(std::byte* to, const std::byte* from, int64_t bytes) {
   done = std::min(bytes, static_cast<int64_t>(-reinterpret_cast<std::uintptr_t>(to) % line));
   std::memcpy(to, from, done);
   for (; done + line <= bytes; done += line) {
-    for (int64_t n = done; n < done + line; n += 16) _mm_stream_si128(reinterpret_cast<__m128i*>(to + n), load<__m128i>(from + n));
+    for (int64_t n = done; n < done + line; n += 16)
+      _mm_stream_si128(reinterpret_cast<__m128i*>(to + n), load<__m128i>(from + n));
   }
 #endif
   std::memcpy(to + done, from + done, bytes - done);
@@ -79,26 +82,41 @@ void combine_rows(Rows rows) {
 
 template <Reduction Kind, DType Half>
 void combine_half_rows(Rows rows) {
-  const auto wide = [](const std::byte* from) { return static_cast<float>(to_double(Half, load<std::uint16_t>(from))); };
+  const auto wide = [](const std::byte* from) {
+    return static_cast<float>(to_double(Half, load<std::uint16_t>(from)));
+  };
   for (int64_t n = 0; n < rows.count; ++n)
-    store(rows.to + n * rows.to_step, static_cast<std::uint16_t>(to_half(Half, combined<Kind>(wide(rows.a + n * rows.a_step), wide(rows.b + n * rows.b_step)))));
+    store(rows.to + n * rows.to_step,
+          static_cast<std::uint16_t>(
+              to_half(Half, combined<Kind>(wide(rows.a + n * rows.a_step), wide(rows.b + n * rows.b_step)))));
 }
 
 template <Reduction Kind>
-constexpr std::array<CombineRows, 13> combiners{
-    combine_rows<Kind == Reduction::sum ? Reduction::max : Kind, std::uint8_t>,
-    combine_rows<Kind, std::int8_t>, combine_rows<Kind, std::int16_t>, combine_rows<Kind, std::int32_t>, combine_rows<Kind, std::int64_t>,
-    combine_rows<Kind, std::uint8_t>, combine_rows<Kind, std::uint16_t>, combine_rows<Kind, std::uint32_t>, combine_rows<Kind, std::uint64_t>,
-    combine_half_rows<Kind, f16>, combine_half_rows<Kind, bf16>, combine_rows<Kind, float>, combine_rows<Kind, double>};
+constexpr std::array<CombineRows, 13> combiners{combine_rows < Kind == Reduction::sum ? Reduction::max : Kind,
+                                                std::uint8_t >,
+                                                combine_rows<Kind, std::int8_t>,
+                                                combine_rows<Kind, std::int16_t>,
+                                                combine_rows<Kind, std::int32_t>,
+                                                combine_rows<Kind, std::int64_t>,
+                                                combine_rows<Kind, std::uint8_t>,
+                                                combine_rows<Kind, std::uint16_t>,
+                                                combine_rows<Kind, std::uint32_t>,
+                                                combine_rows<Kind, std::uint64_t>,
+                                                combine_half_rows<Kind, f16>,
+                                                combine_half_rows<Kind, bf16>,
+                                                combine_rows<Kind, float>,
+                                                combine_rows<Kind, double>};
 
 CombineRows combiner_for(Reduction reduction, DType dtype) {
-  static constexpr std::array all{combiners<Reduction::sum>, combiners<Reduction::max>, combiners<Reduction::min>, combiners<Reduction::product>};
+  static constexpr std::array all{combiners<Reduction::sum>, combiners<Reduction::max>, combiners<Reduction::min>,
+                                  combiners<Reduction::product>};
   return all[static_cast<int>(reduction)][static_cast<int>(dtype)];
 }
 
 }  // namespace
 
-BlockMove::BlockMove(DType dtype, const Dims& counts, const Dims& to_strides, const Dims& from_strides) : dtype_(dtype) {
+BlockMove::BlockMove(DType dtype, const Dims& counts, const Dims& to_strides, const Dims& from_strides)
+    : dtype_(dtype) {
   const int64_t size = element_bytes(dtype);
   std::vector<Level> levels;
   for (std::size_t d = 0; d < counts.size(); ++d) {
@@ -106,7 +124,8 @@ BlockMove::BlockMove(DType dtype, const Dims& counts, const Dims& to_strides, co
   }
   std::stable_sort(levels.begin(), levels.end(), [](Level a, Level b) { return std::abs(a.to) > std::abs(b.to); });
   for (const Level level : levels) {
-    if (!levels_.empty() && levels_.back().to == level.to * level.count && levels_.back().from == level.from * level.count)
+    if (!levels_.empty() && levels_.back().to == level.to * level.count &&
+        levels_.back().from == level.from * level.count)
       levels_.back() = {levels_.back().count * level.count, level.to, level.from};
     else levels_.push_back(level);
   }
@@ -163,7 +182,8 @@ void BlockMove::copy(std::byte* to, const std::byte* from, bool streaming) const
     for_each(0, levels_.size() - 2, 0, 0, [&](int64_t i, int64_t j) {
       for (int64_t first = 0; first < row.count; first += tile) {
         for (int64_t r = 0; r < rows.count; ++r) {
-          for (int64_t n = first; n < std::min(first + tile, row.count); ++n) store(to + i + r * rows.to + n * row.to, load<Word>(from + j + r * rows.from + n * row.from));
+          for (int64_t n = first; n < std::min(first + tile, row.count); ++n)
+            store(to + i + r * rows.to + n * row.to, load<Word>(from + j + r * rows.from + n * row.from));
         }
       }
     });
@@ -182,13 +202,15 @@ void BlockMove::fill(std::byte* to, Bits bits) const {
 void BlockMove::combine(std::byte* to, const std::byte* from, Reduction reduction) const {
   const Level row = levels_.back();
   const CombineRows rows = combiner_for(reduction, dtype_);
-  for_each(0, levels_.size() - 1, 0, 0, [&](int64_t i, int64_t j) { rows({to + i, to + i, from + j, row.to, row.to, row.from, row.count}); });
+  for_each(0, levels_.size() - 1, 0, 0,
+           [&](int64_t i, int64_t j) { rows({to + i, to + i, from + j, row.to, row.to, row.from, row.count}); });
 }
 
 void BlockMove::combine(std::byte* to, const std::byte* first, const std::byte* second, Reduction reduction) const {
   const Level row = levels_.back();
   const CombineRows rows = combiner_for(reduction, dtype_);
-  for_each(0, levels_.size() - 1, 0, 0, [&](int64_t i, int64_t j) { rows({to + i, first + j, second + j, row.to, row.from, row.from, row.count}); });
+  for_each(0, levels_.size() - 1, 0, 0,
+           [&](int64_t i, int64_t j) { rows({to + i, first + j, second + j, row.to, row.from, row.from, row.count}); });
 }
 
 }  // namespace tessera::detail

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <span>
+
 #include <tessera/core/scalar.hpp>
 
 namespace tessera::detail {

@@ -11,10 +11,12 @@ namespace tessera::detail {
 /// A shared object, loaded from memory.
 class Library {
 public:
-  explicit Library(std::string_view code) : file_(::memfd_create("tessera-kernels", MFD_CLOEXEC), "hold the kernels in memory") {
+  explicit Library(std::string_view code)
+      : file_(::memfd_create("tessera-kernels", MFD_CLOEXEC), "hold the kernels in memory") {
     file_.write(code);
     handle_ = ::dlopen(file_.path().c_str(), RTLD_NOW | RTLD_LOCAL);
-    if (handle_ == nullptr) throw DeviceError("cannot load the kernels: {}", ::dlerror());  // NOLINT(concurrency-mt-unsafe)
+    if (handle_ == nullptr)
+      throw DeviceError("cannot load the kernels: {}", ::dlerror());  // NOLINT(concurrency-mt-unsafe)
   }
   Library(const Library&) = delete;
   Library& operator=(const Library&) = delete;

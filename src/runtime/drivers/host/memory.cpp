@@ -82,7 +82,8 @@ private:
 
 std::shared_ptr<Allocator> make_pooled_allocator() { return std::make_shared<PooledAllocator>(); }
 
-std::shared_ptr<std::byte> allocate(const std::shared_ptr<Allocator>& allocator, int64_t bytes, int64_t device, MemoryKind kind) {
+std::shared_ptr<std::byte> allocate(const std::shared_ptr<Allocator>& allocator, int64_t bytes, int64_t device,
+                                    MemoryKind kind) {
   const auto size = static_cast<std::size_t>(round_up(std::max<int64_t>(bytes, 1), buffer_alignment));
   void* data = allocator->allocate(size, device, kind);
   if (data == nullptr) throw DeviceError("out of memory: device {} cannot allocate {} bytes", device, bytes);

@@ -8,6 +8,7 @@ namespace tessera::detail {
 std::shared_ptr<Allocator> make_pooled_allocator();
 
 /// A block that returns to `allocator` with its last copy. Throws DeviceError if there is no memory.
-std::shared_ptr<std::byte> allocate(const std::shared_ptr<Allocator>& allocator, int64_t bytes, int64_t device, MemoryKind kind);
+std::shared_ptr<std::byte> allocate(const std::shared_ptr<Allocator>& allocator, int64_t bytes, int64_t device,
+                                    MemoryKind kind);
 
 }  // namespace tessera::detail

@@ -23,9 +23,18 @@ std::vector<Feature> features() {
   unsigned unused = 0;
   __get_cpuid(1, &unused, &unused, &ecx, &unused);
 #define TESSERA_FEATURE(name, level) Feature{name, level, __builtin_cpu_supports(name) != 0}
-  return {TESSERA_FEATURE("ssse3", 2),    TESSERA_FEATURE("sse4.2", 2),   TESSERA_FEATURE("popcnt", 2),   TESSERA_FEATURE("avx2", 3),
-          TESSERA_FEATURE("fma", 3),      TESSERA_FEATURE("bmi2", 3),     {"f16c", 3, (ecx & bit_F16C) != 0}, TESSERA_FEATURE("avx512f", 4),
-          TESSERA_FEATURE("avx512bw", 4), TESSERA_FEATURE("avx512cd", 4), TESSERA_FEATURE("avx512dq", 4), TESSERA_FEATURE("avx512vl", 4),
+  return {TESSERA_FEATURE("ssse3", 2),
+          TESSERA_FEATURE("sse4.2", 2),
+          TESSERA_FEATURE("popcnt", 2),
+          TESSERA_FEATURE("avx2", 3),
+          TESSERA_FEATURE("fma", 3),
+          TESSERA_FEATURE("bmi2", 3),
+          {"f16c", 3, (ecx & bit_F16C) != 0},
+          TESSERA_FEATURE("avx512f", 4),
+          TESSERA_FEATURE("avx512bw", 4),
+          TESSERA_FEATURE("avx512cd", 4),
+          TESSERA_FEATURE("avx512dq", 4),
+          TESSERA_FEATURE("avx512vl", 4),
           TESSERA_FEATURE("avx512bf16", optional_level)};
 #undef TESSERA_FEATURE
 #else

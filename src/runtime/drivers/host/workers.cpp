@@ -66,7 +66,8 @@ void Workers::share(std::int64_t tasks, const void* task, Invoke invoke) {
   task_ = task;
   invoke_ = invoke;
   for (std::int64_t n = 0; n < count(); ++n)
-    shares_[n].range.store(static_cast<std::uint64_t>(tasks * n / count()) << 32 | tasks * (n + 1) / count(), std::memory_order_relaxed);
+    shares_[n].range.store(static_cast<std::uint64_t>(tasks * n / count()) << 32 | tasks * (n + 1) / count(),
+                           std::memory_order_relaxed);
   if (executor_) return executor_(count(), [this](std::int64_t worker) { work(worker); });
 
   while (std::ssize(helpers_) + 1 < count()) helpers_.emplace_back(&Workers::help, this, std::ssize(helpers_) + 1);

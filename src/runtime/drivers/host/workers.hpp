@@ -2,9 +2,10 @@
 
 #include <atomic>
 #include <mutex>
-#include <tessera/core/api.hpp>
 #include <thread>
 #include <vector>
+
+#include <tessera/core/api.hpp>
 
 namespace tessera::detail {
 
