@@ -1,9 +1,13 @@
 // How compile time grows with threads, devices and ops: compile [PROGRAM.mlir]
 
+#include <sys/resource.h>
+#include <sys/wait.h>
+
 #include <fstream>
 
 #include <tessera/tessera.hpp>
 
+#include "../examples/common.hpp"
 #include "../examples/transformer.hpp"
 #include "samples.hpp"
 
@@ -54,16 +58,57 @@ Computation layers(std::int64_t ops) {
   return builder.build({x});
 }
 
-void with_ops(const Compiler& compiler) {
-  double before = 0;
-  for (const std::int64_t ops : {1'000, 10'000, 100'000}) {
-    show_progress(fmt::format("{} ops", ops));
-    const Computation program = layers(ops);
-    const double seconds = race({[&] { compiler.compile(program, machine(4)); }}, 3)[0];
+struct Cost {
+  double seconds = 0;
+  double bytes = 0;
+};
+
+/// In a process of its own, so that its peak memory can be told.
+Cost cost_of(const std::function<Computation()>& build) {
+  const Compiler compiler;
+  compiler.compile(layers(10), machine(4));
+  std::array<int, 2> ends{};
+  const pid_t child = pipe(ends.data()) == 0 ? fork() : -1;
+  Cost cost;
+  if (child == 0) {
+    const auto peak = [] {
+      rusage usage{};
+      getrusage(RUSAGE_SELF, &usage);
+      return 1024 * static_cast<double>(usage.ru_maxrss);
+    };
+    compiler.compile(layers(10), machine(4));
+    const double before = peak();
+    const Computation program = build();
+    cost.seconds = seconds_of([&] { compiler.compile(program, machine(4)); });
+    cost.bytes = peak() - before;
+    _exit(write(ends[1], &cost, sizeof cost) > 0 ? 0 : 1);
+  }
+  close(ends[1]);
+  const bool told = child > 0 && read(ends[0], &cost, sizeof cost) == sizeof cost;
+  close(ends[0]);
+  waitpid(child, nullptr, 0);
+  if (!told) throw Error("the process that measures a compilation failed");
+  return cost;
+}
+
+/// A sum with `megabytes` of constants, in ten arrays.
+Computation constants(std::int64_t megabytes) {
+  const Builder builder{"constants"};
+  const std::int64_t count = megabytes * 25'000;
+  Value x = builder.parameter("x", {f32, {count}}, Mesh{{"x", 4}}.shard("x"));
+  for (int n = 0; n < 10; ++n) x = x + builder.constant(example::normal(count, 1, n));
+  return builder.build({x});
+}
+
+void with_size(Computation (*build)(std::int64_t), const Dims& sizes, std::string_view unit) {
+  Cost before;
+  for (const std::int64_t size : sizes) {
+    show_progress(fmt::format("{} {}", size, unit));
+    const Cost cost = cost_of([&] { return build(size); });
     show_progress("");
-    fmt::print("{} ops: {:.0f} ms{}\n", ops, seconds * 1e3,
-               before == 0 ? "" : fmt::format(", {:.1f} times the line above", seconds / before));
-    before = seconds;
+    fmt::print("{} {}: {:.0f} ms, {:.1f} MB{}\n", size, unit, cost.seconds * 1e3, cost.bytes / 1e6,
+               before.seconds == 0 ? "" : fmt::format("; {:.1f} and {:.1f} times the line above", cost.seconds / before.seconds, cost.bytes / before.bytes));
+    before = cost;
   }
 }
 
@@ -74,12 +119,13 @@ int main(int argc, char** argv) {
     const Compiler compiler;
     std::ifstream file(argc > 1 ? argv[1] : "");
     if (argc > 1 && !file) throw Error("cannot read {}; the only argument is a StableHLO program", argv[1]);
+    with_size(layers, {1'000, 10'000, 100'000}, "ops");
+    with_size(constants, {20, 200}, "MB of constants");
     with_threads(compiler, argc > 1
                                ? import_stablehlo(std::string(std::istreambuf_iterator(file), {}), argv[1])
                                : example::transformer_block({{"data", 2}, {"model", 4}},
                                                             {.batch = 4, .sequence = 512, .width = 512, .heads = 8}));
     with_devices(compiler);
-    with_ops(compiler);
     return 0;
   });
 }

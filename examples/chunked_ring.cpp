@@ -2,6 +2,7 @@
 // built-in strategy, and given to the compiler.
 
 #include <tessera/reshard.hpp>
+#include <tessera/runtime/benchmark.hpp>
 #include <tessera/tessera.hpp>
 
 #include "common.hpp"

@@ -3,6 +3,7 @@ sources = include_directories('.')
 json = dependency('nlohmann_json', include_type: 'system')
 xxhash = dependency('libxxhash').partial_dependency(compile_args: true)
 threads = dependency('threads')
+dl = cpp.find_library('dl', required: false)
 
 library_options = {
   'include_directories': sources,
@@ -12,42 +13,7 @@ library_options = {
   'soversion': '0',
 }
 
-# The loops that copy and combine rely on the vectoriser.
-block_move = static_library(
-  'block-move',
-  'runtime/drivers/host/block_move.cpp',
-  include_directories: sources,
-  gnu_symbol_visibility: 'inlineshidden',
-  override_options: ['optimization=3'],
-  dependencies: tessera_headers_dep,
-)
-
-runtime = shared_library(
-  'tessera-runtime',
-  files(
-    'runtime/array.cpp',
-    'runtime/benchmark.cpp',
-    'runtime/client.cpp',
-    'runtime/drivers/host/memory.cpp',
-    'runtime/drivers/host/processor.cpp',
-    'runtime/drivers/host/workers.cpp',
-    'runtime/executable.cpp',
-    'runtime/file_format.cpp',
-    'runtime/frame.cpp',
-    'runtime/invocation.cpp',
-    'runtime/json.cpp',
-    'runtime/loaded_image.cpp',
-    'runtime/profile.cpp',
-    'runtime/queue.cpp',
-    'runtime/transfers.cpp',
-  ),
-  cpp_pch: 'runtime/pch/runtime.hpp',
-  link_with: block_move,
-  dependencies: [tessera_headers_dep, json, xxhash, threads, cpp.find_library('dl', required: false)],
-  kwargs: library_options,
-)
-tessera_runtime_dep = declare_dependency(link_with: runtime, dependencies: tessera_headers_dep)
-meson.override_dependency('tessera-runtime', tessera_runtime_dep)
+subdir('runtime')
 
 cli_sources = files('cli/arrays.cpp', 'cli/main.cpp', 'cli/npy.cpp', 'cli/plan.cpp', 'cli/verbs.cpp')
 if not get_option('compiler')
@@ -82,6 +48,9 @@ passes = static_library(
     'passes/lower/elements.cpp',
     'passes/lower/expr.cpp',
     'passes/lower/fusion.cpp',
+    'passes/lower/gpu/block_model.cpp',
+    'passes/lower/gpu/map_threads.cpp',
+    'passes/lower/gpu/product_kernel.cpp',
     'passes/lower/group.cpp',
     'passes/lower/isolate_operands.cpp',
     'passes/lower/make_kernel.cpp',
@@ -131,6 +100,10 @@ emitter = static_library(
   files(
     'emit/approximations.cpp',
     'emit/functions.cpp',
+    'emit/gpu/kernel.cpp',
+    'emit/gpu/loops.cpp',
+    'emit/gpu/product.cpp',
+    'emit/gpu/sort.cpp',
     'emit/kernel.cpp',
     'emit/loops.cpp',
     'emit/product.cpp',
@@ -145,7 +118,21 @@ emitter = static_library(
 # These share too few of their many headers for a precompiled one to pay.
 backend = static_library(
   'backend',
-  files('compiler/generate_code.cpp', 'emit/code.cpp', 'emit/to_llvm.cpp', 'targets/host.cpp', 'targets/link.cpp'),
+  files(
+    'compiler/generate_code.cpp',
+    'emit/code.cpp',
+    'emit/code_gpu.cpp',
+    'emit/gpu_to_llvm.cpp',
+    'emit/to_llvm.cpp',
+    'targets/amdgpu.cpp',
+    'targets/device_library.cpp',
+    'targets/host.cpp',
+    'targets/link.cpp',
+    'targets/llvm_target.cpp',
+    'targets/nvptx.cpp',
+    'targets/spirv.cpp',
+    'targets/tool.cpp',
+  ),
   dependencies: [tessera_headers_dep, llvm.partial_dependency(compile_args: true)],
   kwargs: part_options,
 )

@@ -9,7 +9,6 @@ support = static_library(
     'support/generator.cpp',
     'support/harness.cpp',
   ),
-  cpp_pch: 'pch/support.hpp',
   include_directories: [sources, tests],
   dependencies: tessera_dep,
 )

@@ -50,13 +50,14 @@ std::vector<std::pair<std::string, ReshardProblem>> problems_of(const Flags& fla
   return problems;
 }
 
-Measurements measure(const Flags& flags, const CostModel& costs) {
+Measurements measure(const Flags& flags, const CostModel& costs, const std::optional<Cluster>& cluster) {
   const auto problems = problems_of(flags);
   Measurements measurements;
   for (const auto& [name, problem] : problems) {
     const Dims devices =
         detail::joined(problem.from().sharding().mesh().devices(), problem.to().sharding().mesh().devices());
-    const Client client = Client::host({.devices = *std::max_element(devices.begin(), devices.end()) + 1});
+    const std::int64_t needed = *std::max_element(devices.begin(), devices.end()) + 1;
+    const Client client = Client::on(flags.platform, {.devices = detail::ceil_div(needed, cluster ? cluster->size() : 1), .cluster = cluster});
     for (const std::string_view strategy : strategy_names) {
       show_progress(fmt::format("{} of {}: {}, {}, {}", measurements.size() + 1,
                                 problems.size() * strategy_names.size(), name, size_text(problem.type().bytes()),
@@ -135,7 +136,7 @@ int run_command(int argc, char** argv) {
   CLI::Option* mesh = app.add_option("--mesh", flags.mesh, "One problem instead, written as for `tessera plan`");
   for (const auto& [name, value] : {std::pair("--type", &flags.type), {"--from", &flags.from}, {"--to", &flags.to}})
     mesh->needs(app.add_option(name, *value)->needs(mesh));
-  app.add_option("--platform", flags.platform, "Only host has a driver")->check(CLI::IsMember({"host"}));
+  app.add_option("--platform", flags.platform, "Where to run")->check(CLI::IsMember({"host", "cuda", "hip", "opencl"}));
   app.add_option("--seconds", flags.seconds, "For each measurement");
   app.add_option("--costs", flags.costs, "Plan with the model in this file")->check(CLI::ExistingFile);
   app.add_option("--fit", flags.fit, "Fit the model to the measurements and write it here, for `--option costs=@FILE`");
@@ -145,7 +146,9 @@ int run_command(int argc, char** argv) {
 
   std::ifstream model(flags.costs);
   const CostModel costs = CostModel::parse(std::string(std::istreambuf_iterator(model), {}));
-  const Measurements measurements = measure(flags, costs);
+  const std::optional<Cluster> cluster = Cluster::is_launched() ? std::optional(Cluster::mpi()) : std::nullopt;
+  const Measurements measurements = measure(flags, costs, cluster);
+  if (cluster && cluster->rank() != 0) return 0;
   report(measurements, large_planning_seconds(costs), flags.json);
   if (!flags.svg.empty()) save(flags.svg, chart(measurements));
   if (!flags.fit.empty()) save(flags.fit, fit(measurements, costs).to_string() + '\n');

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <tessera/runtime.hpp>
+#include <tessera/runtime/benchmark.hpp>
 
 namespace benchmark {
 

@@ -2,5 +2,4 @@
 
 // All that is needed to run saved executables and reshards. Link `tessera-runtime`.
 
-#include <tessera/runtime/benchmark.hpp>
 #include <tessera/runtime/client.hpp>

@@ -13,7 +13,7 @@ namespace {
 /// An input that is read only when its turn comes, so that no more than one is in memory twice.
 struct Input {
   std::string name;
-  std::function<std::string()> read;
+  std::function<Contents()> read;
 };
 
 /// The arrays of a `.npz` in the order in which they were saved.
@@ -33,7 +33,7 @@ std::vector<Input> members_of(const std::string& path) {
                          while (file && (count = zip_fread(file.get(), block.data(), block.size())) > 0)
                            bytes.append(block, 0, count);
                          if (count < 0) throw ProgramError("it is damaged or encrypted");
-                         return bytes;
+                         return Contents::of(std::move(bytes));
                        }});
   }
   return members;
@@ -41,15 +41,43 @@ std::vector<Input> members_of(const std::string& path) {
 
 /// Floats from -1 to 1, and integers from 0 to 15.
 HostArray random_array(const TensorType& type, std::uint64_t seed) {
-  HostArray array{type, {}, std::string(type.bytes(), '\0')};
+  std::string bytes(type.bytes(), '\0');
   std::mt19937_64 bits(seed);
   for (std::int64_t at = 0; at < type.bytes(); at += detail::element_bytes(type.dtype())) {
     const detail::Bits element =
         is_float(type.dtype()) ? detail::from_double(type.dtype(), static_cast<double>(bits() >> 11) * 0x1p-52 - 1)
                                : bits() & 15 & detail::all_ones(type.dtype());
-    detail::store_bits(type.dtype(), &array.bytes[at], element);
+    detail::store_bits(type.dtype(), &bytes[at], element);
   }
-  return array;
+  return {type, {}, Contents::of(std::move(bytes))};
+}
+
+Input file_at(const std::string& path) {
+  return {path, [path] {
+            Contents contents;
+            contents.bytes = detail::open_to_read(path).view(contents.owner);
+            return contents;
+          }};
+}
+
+/// What `device` holds of `array`, in row-major order, on process 0.
+std::string shard_of(const Request& request, const Client& client, const Array& array, std::int64_t device) {
+  const TensorType type = array.type().with_shape(array.spec().shard(device).box.shape());
+  const bool is_local = client.local_devices().contains(device);
+  std::string bytes(is_local ? type.bytes() : 0, '\0');
+  if (is_local) array.copy_shard_to(device, {bytes.data(), type, {}});
+  if (!request.cluster) return bytes;
+  std::vector<std::string> each = request.cluster->gather(bytes);
+  return each.empty() ? std::string{} : std::move(each[device / client.local_devices().size()]);
+}
+
+/// All of `array`, likewise.
+std::string whole_of(const Request& request, const Client& client, Array array) {
+  const TensorType type = array.type();
+  if (request.cluster) array = client.reshard(array, Sharding::replicated({}, type.rank()));
+  std::string bytes(request.is_first() ? type.bytes() : 0, '\0');
+  if (request.is_first()) array.copy_to({bytes.data(), type, {}});
+  return bytes;
 }
 
 }  // namespace
@@ -59,10 +87,7 @@ std::vector<Array> make_arguments(const Request& request, const Client& client, 
   const std::vector<NamedSpec>& parameters = executable.parameters();
   std::vector<Input> inputs;
   for (const std::string& path : request.inputs)
-    inputs =
-        detail::joined(std::move(inputs), path.ends_with(".npz")
-                                              ? members_of(path)
-                                              : std::vector<Input>{{path, [path] { return detail::read_file(path); }}});
+    inputs = detail::joined(std::move(inputs), path.ends_with(".npz") ? members_of(path) : std::vector{file_at(path)});
   random = random && request.inputs.empty();
   if (!random && inputs.size() != parameters.size())
     throw UsageError("{} takes {} arguments, but {} inputs are given; pass --input for each, or --random-inputs",
@@ -85,22 +110,19 @@ std::vector<Array> make_arguments(const Request& request, const Client& client, 
   return arguments;
 }
 
-void write_results(const Request& request, const std::vector<Array>& results, const Profile& profile) {
+void write_results(const Request& request, const Client& client, const std::vector<Array>& results, const Profile& profile) {
   std::deque<detail::PendingFile> files;
-  if (!request.trace.empty()) files.emplace_back(request.trace).write({profile.trace()});
-  const auto add = [&](const std::string& name, const TensorType& type,
-                       const std::function<void(const MutableHostView&)>& copy) {
-    std::string bytes(type.bytes(), '\0');
-    copy({bytes.data(), type, {}});
-    files.emplace_back(fmt::format("{}/{}.npy", request.output_dir, name)).write({npy_header(type), bytes});
+  if (!request.trace.empty() && request.is_first()) files.emplace_back(request.trace).write({profile.trace()});
+  const auto add = [&](const std::string& name, const TensorType& type, const std::string& bytes) {
+    if (request.is_first()) files.emplace_back(fmt::format("{}/{}.npy", request.output_dir, name)).write({npy_header(type), bytes});
   };
-  if (!request.output_dir.empty()) detail::make_folder(request.output_dir);
+  if (!request.output_dir.empty() && request.is_first()) detail::make_folder(request.output_dir);
   for (std::size_t n = 0; !request.output_dir.empty() && n < results.size(); ++n) {
     const Array& result = results[n];
-    add(fmt::to_string(n), result.type(), [&](const MutableHostView& to) { result.copy_to(to); });
+    add(fmt::to_string(n), result.type(), whole_of(request, client, result));
     for (const std::int64_t device : request.shards ? result.spec().sharding().mesh().devices() : Dims{})
       add(fmt::format("{}.device{}", n, device), result.type().with_shape(result.spec().shard(device).box.shape()),
-          [&](const MutableHostView& to) { result.copy_shard_to(device, to); });
+          shard_of(request, client, result, device));
   }
   for (const detail::PendingFile& file : files) file.commit();
 }

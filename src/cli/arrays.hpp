@@ -8,7 +8,7 @@ namespace tessera::cli {
 std::vector<Array> make_arguments(const Request& request, const Client& client, const Executable& executable,
                                   bool random);
 
-/// Writes all the files that the request asks for, or none.
-void write_results(const Request& request, const std::vector<Array>& results, const Profile& profile);
+/// Writes all the files that the request asks for, or none. In a cluster all processes call it, and the first writes.
+void write_results(const Request& request, const Client& client, const std::vector<Array>& results, const Profile& profile);
 
 }  // namespace tessera::cli

@@ -12,7 +12,10 @@ CLI::App& add_verb(CLI::App& app, Request& request, void (*action)(const Request
   verb.add_option("--option", request.options, "KEY=VALUE, repeatable; an unknown key lists the valid ones")
       ->allow_extra_args(false);
   verb.add_flag("--json", request.json, "Print one JSON object");
-  verb.callback([action, &request] { action(request); });
+  verb.callback([action, &request] {
+    if (Cluster::is_launched()) request.cluster = Cluster::mpi({.timeout_seconds = request.timeout});
+    action(request);
+  });
   return verb;
 }
 
@@ -30,10 +33,11 @@ void add_program(CLI::App& verb, Request& request) {
 
 void add_running(CLI::App& verb, Request& request) {
   add_program(verb, request);
-  verb.add_option("--platform", request.platform, "Where to run; only host has a driver")
+  verb.add_option("--platform", request.platform, "Where to run. Devices share the GPUs if there are too few")
       ->check(CLI::IsMember({"host", "cuda", "hip", "opencl"}));
   verb.add_option("--input", request.inputs, "A .npy for each argument in order, or a .npz with them all")
       ->allow_extra_args(false);
+  verb.add_option("--timeout", request.timeout, "Under mpirun, the seconds to wait for another process")->check(CLI::PositiveNumber);
   verb.add_flag("--profile", request.profile, "Print the time, GFLOP/s and GB/s of each step");
   verb.add_option("--trace", request.trace, "Write the steps of one call as a trace for Perfetto");
 }
@@ -41,11 +45,11 @@ void add_running(CLI::App& verb, Request& request) {
 void add_target(CLI::App& verb, Request& request) {
   add_program(verb, request);
   verb.add_option("--target", request.target,
-                  "host, x86-64, x86-64-v2, x86-64-v3, x86-64-v4, aarch64, or a topology in a .json file");
+                  "host, x86-64, x86-64-v2, x86-64-v3, x86-64-v4, aarch64, sm_80, sm_90, sm_100, gfx90a, gfx942, "
+"spirv, or a topology in a .json file");
 }
 
-int run_command(int argc, char** argv) {
-  Request request;
+int run_command(int argc, char** argv, Request& request) {
   CLI::App app("Compiles and runs sharded tensor programs.", "tessera");
   app.set_version_flag("--version", TESSERA_VERSION);
   app.require_subcommand(1);
@@ -87,7 +91,8 @@ int run_command(int argc, char** argv) {
   return 0;
 }
 
-int fail(int status, const char* message) {
+int fail(const Request& request, int status, const char* message) {
+  if (request.cluster) request.cluster->fail(message);
   show_progress("");
   std::fprintf(stderr, "%s\n", message);
   return status;
@@ -98,13 +103,14 @@ int fail(int status, const char* message) {
 
 int main(int argc, char** argv) {
   using namespace tessera::cli;
+  Request request;
   try {
-    return run_command(argc, argv);
+    return run_command(argc, argv, request);
   } catch (const UsageError& error) {
-    return fail(2, error.what());
+    return fail(request, 2, error.what());
   } catch (const std::bad_alloc&) {
-    return fail(1, "out of memory");
+    return fail(request, 1, "out of memory");
   } catch (const std::exception& error) {
-    return fail(1, error.what());
+    return fail(request, 1, error.what());
   }
 }

@@ -18,7 +18,8 @@ std::string read_string(detail::Scanner& in) {
 
 }  // namespace
 
-HostArray parse_npy(std::string bytes) {
+HostArray parse_npy(Contents file) {
+  std::string_view& bytes = file.bytes;
   if (!bytes.starts_with(magic) || bytes.size() < 12) throw ProgramError("it is not a .npy file");
   const int version = static_cast<unsigned char>(bytes[magic.size()]);
   if (version < 1 || version > 3) throw Unsupported(".npy version {} is not 1, 2 or 3", version);
@@ -29,7 +30,7 @@ HostArray parse_npy(std::string bytes) {
   std::string code;
   bool column_major = false;
   std::optional<Dims> shape;
-  detail::Scanner in(std::string_view(bytes).substr(start, length), "the header");
+  detail::Scanner in(bytes.substr(start, length), "the header");
   in.each("{", "}", [&] {
     const std::string key = read_string(in);
     in.expect(":");
@@ -42,15 +43,18 @@ HostArray parse_npy(std::string bytes) {
   if (!shape || which < 0)
     throw Unsupported("it has no shape, or its element type '{}' is not a number or bool that Tessera has", code);
   const TensorType type(static_cast<DType>(which), *shape);
-  bytes.erase(0, start + length);
+  bytes.remove_prefix(start + length);
   if (std::ssize(bytes) != type.bytes())
     throw ProgramError("{} needs {} bytes of data, but it has {}", type, type.bytes(), bytes.size());
   const std::int64_t size = detail::element_bytes(type.dtype());
-  for (auto element = bytes.begin(); code[0] == '>' && element != bytes.end(); element += size)
-    std::reverse(element, element + size);
+  if (code[0] == '>') {
+    std::string swapped(bytes);
+    for (auto element = swapped.begin(); element != swapped.end(); element += size) std::reverse(element, element + size);
+    file = Contents::of(std::move(swapped));
+  }
   return {type,
           (column_major ? Layout::column_major(type.rank()) : Layout::row_major(type.rank())).strides(type.shape()),
-          std::move(bytes)};
+          std::move(file)};
 }
 
 std::string npy_header(const TensorType& type) {

@@ -12,6 +12,10 @@ struct Request {
   std::vector<std::string> options;
   bool json = false;
 
+  double timeout = ClusterOptions{}.timeout_seconds;
+  std::optional<Cluster> cluster;  ///< If a launcher started the command.
+  bool is_first() const { return !cluster || cluster->rank() == 0; }
+
   std::string platform = "host";
   std::vector<std::string> inputs;
   bool random_inputs = false;
@@ -43,7 +47,7 @@ void compile(const Request& request);
 void inspect(const Request& request);
 void plan(const Request& request);
 
-/// Prints `report` if the request asks for JSON, and otherwise `text`.
+/// Prints `report` if the request asks for JSON, and otherwise `text`. Only the first process of a cluster prints.
 void answer(const Request& request, const nlohmann::ordered_json& report, const std::string& text);
 
 struct Compiled {
@@ -51,8 +55,11 @@ struct Compiled {
   std::vector<std::pair<std::string, double>> passes;  ///< With their seconds.
 };
 
-/// Compiles StableHLO text for the request's target, unless this is the build with no compiler.
-Compiled compile_text(std::string_view text, const Request& request);
+/// Gives the topology for a program that needs so many devices.
+using TopologyFor = std::function<Topology(std::int64_t devices)>;
+
+/// Compiles StableHLO text, unless this is the build with no compiler.
+Compiled compile_text(std::string_view text, const Request& request, const TopologyFor& topology_for);
 
 /// A line on standard error, if that is a terminal, that says what is going on. An empty one clears it.
 void show_progress(std::string_view activity);

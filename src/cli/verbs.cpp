@@ -11,24 +11,39 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-Compiled read_program(const Request& request, const std::string& bytes) {
-  if (!Executable::is_serialized(bytes)) return compile_text(bytes, request);
+Compiled read_program(const Request& request, const std::string& bytes, const TopologyFor& topology_for) {
+  if (!Executable::is_serialized(bytes)) return compile_text(bytes, request, topology_for);
   if (!request.options.empty() || request.target != "host")
     throw UsageError("{} is already compiled, so options and targets cannot change it", request.program);
-  return {detail::at({std::make_shared<const std::string>(request.program), 1, 1},
-                     [&] { return Executable::deserialize(bytes); })};
+  return {detail::at({std::make_shared<const std::string>(request.program), 1, 1}, [&] { return Executable::deserialize(bytes); })};
 }
 
-Compiled read_program(const Request& request) { return read_program(request, detail::read_file(request.program)); }
+/// For the request's target: `host`, a processor, a topology as it prints, or a JSON file with one.
+Compiled read_program(const Request& request) {
+  return read_program(request, detail::read_file(request.program), [&target = request.target](std::int64_t devices) {
+    const TopologySize size{.devices_per_host = devices};
+    if (target == "host") return Client::host({.devices = devices}).topology();
+    if (target.ends_with(".json")) return topology_from_json(detail::read_file(target));
+    if (target.find(':') != std::string::npos) return Topology::parse(target);
+    if (target.starts_with("sm_")) return Topology::cuda(target, size);
+    if (target.starts_with("gfx")) return Topology::hip(target, size);
+    return target == "spirv" ? Topology::opencl(size) : Topology::host(target, size);
+  });
+}
 
-/// A program that is loaded on as many virtual devices as it needs.
+/// A program that is loaded on as many devices as it needs, which the processes share evenly.
 struct Session {
-  Session(const Request& request, const std::string& bytes)
-      : executable(read_program(request, bytes).executable),
-        client(
-            Client::host({.devices = *std::max_element(executable.devices().begin(), executable.devices().end()) + 1})),
-        loaded(client.load(executable)),
-        results(executable.results().size()) {}
+  static Session open(const Request& request, const std::string& bytes) {
+    std::optional<Client> client;
+    const auto connect = [&](std::int64_t devices) -> const Client& {
+      const std::int64_t each = detail::ceil_div(devices, request.cluster ? request.cluster->size() : 1);
+      return client ? *client : client.emplace(Client::on(request.platform, {.devices = each, .cluster = request.cluster}));
+    };
+    const Executable executable =
+        read_program(request, bytes, [&](std::int64_t devices) { return connect(devices).topology(); }).executable;
+    const Client& ready = connect(*std::max_element(executable.devices().begin(), executable.devices().end()) + 1);
+    return {executable, ready, ready.load(executable), std::vector<Array>(executable.results().size())};
+  }
 
   /// The result that an argument was donated to takes its place. Other donated arguments are made again.
   double timed_call(std::vector<Array>& arguments, const ExecuteOptions& options = {}) {
@@ -52,9 +67,12 @@ struct Session {
   std::vector<Array> results;
 };
 
-void require_host(const Request& request) {
-  if (request.platform != "host")
-    throw Unsupported("this Tessera has no driver for the platform {}; use host", request.platform);
+/// The sum over the processes.
+std::int64_t total(const Request& request, std::int64_t mine) {
+  if (!request.cluster) return mine;
+  std::int64_t sum = 0;
+  for (const std::string& each : request.cluster->all_gather(fmt::to_string(mine))) sum += std::stoll(each);
+  return sum;
 }
 
 Json describe(const NamedSpec& port) {
@@ -117,17 +135,17 @@ void show_progress(std::string_view activity) {
 
 void answer(const Request& request, const Json& report, const std::string& text) {
   show_progress("");
-  fmt::print("{}", request.json ? report.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n' : text);
+  if (request.is_first()) fmt::print("{}", request.json ? report.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n' : text);
 }
 
 void run(const Request& request) {
-  require_host(request);
-  Session session(request, detail::read_file(request.program));
+  Session session = Session::open(request, detail::read_file(request.program));
   std::vector<Array> arguments = make_arguments(request, session.client, session.executable, request.random_inputs);
   show_progress("running");
   const auto profile = std::make_shared<Profile>(Profile{.time_steps = request.profile || !request.trace.empty()});
   session.loaded.execute(arguments, session.results, {.profile = profile}).wait();
-  write_results(request, session.results, *profile);
+  profile->bytes_moved = total(request, profile->bytes_moved);
+  write_results(request, session.client, session.results, *profile);
   std::string text = request.profile ? profile->table() : "";
   for (const NamedSpec& port : session.executable.results()) text += fmt::format("{}: {}\n", port.name, port.spec);
   const std::int64_t temp = session.executable.figures().temp_bytes;
@@ -136,22 +154,21 @@ void run(const Request& request) {
 }
 
 void bench(const Request& request) {
-  require_host(request);
   const std::string bytes = detail::read_file(request.program);
   const detail::Stopwatch compiling;
-  Session session(request, bytes);
+  Session session = Session::open(request, bytes);
   const double compile_seconds = compiling.seconds();
   std::vector<Array> arguments = make_arguments(request, session.client, session.executable, true);
   show_progress("timing");
   for (int warm_up = 0; warm_up < 2; ++warm_up) session.timed_call(arguments);
   std::vector<double> times;
-  for (const detail::Stopwatch watch; times.size() < 5 || watch.seconds() < 1;)
+  for (const detail::Stopwatch watch; total(request, times.size() < 5 || watch.seconds() < 1 ? 1 : 0) > 0;)
     times.push_back(session.timed_call(arguments));
   std::sort(times.begin(), times.end());
   const double median = times[times.size() / 2];
   const auto profile = std::make_shared<Profile>();
   if (request.profile || !request.trace.empty()) session.timed_call(arguments, {.profile = profile});
-  write_results(request, {}, *profile);
+  write_results(request, session.client, {}, *profile);
   answer(request,
          {{"compile_seconds", compile_seconds},
           {"median_seconds", median},
@@ -164,7 +181,7 @@ void bench(const Request& request) {
 
 void compile(const Request& request) {
   const Compiled compiled = read_program(request);
-  compiled.executable.save(request.output);
+  if (request.is_first()) compiled.executable.save(request.output);
   answer(request, describe(compiled),
          fmt::format("{}wrote {} for {}\n", pass_times(compiled), request.output, compiled.executable.topology()));
 }

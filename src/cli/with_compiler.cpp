@@ -1,25 +1,11 @@
 #include <tessera/compiler/compiler.hpp>
 
 #include "cli/request.hpp"
-#include "support/files.hpp"
 #include "support/machine.hpp"
 
 namespace tessera::cli {
-namespace {
 
-/// `target` is `host`, a processor, a topology as it prints, or a JSON file with one.
-Topology topology_for(const std::string& target, std::int64_t devices) {
-  if (target == "host") return Client::host({.devices = devices}).topology();
-  if (target.ends_with(".json")) return topology_from_json(detail::read_file(target));
-  if (target.find(':') != std::string::npos) return Topology::parse(target);
-  if (target.starts_with("sm_") || target.starts_with("gfx") || target == "spirv")
-    throw Unsupported("this Tessera has no GPU targets, so it cannot compile for {}", target);
-  return Topology::host(target, {.devices_per_host = devices});
-}
-
-}  // namespace
-
-Compiled compile_text(std::string_view text, const Request& request) {
+Compiled compile_text(std::string_view text, const Request& request, const TopologyFor& topology_for) {
   std::vector<std::pair<std::string, double>> passes;
   CompileOptions options{.on_pass = [&](const PassTime& time) {
     passes.emplace_back(time.pass, time.seconds);
@@ -41,7 +27,7 @@ Compiled compile_text(std::string_view text, const Request& request) {
   const std::int64_t devices =
       assignment.empty() ? computation.devices() * replicas
                          : std::min(*std::max_element(assignment.begin(), assignment.end()), limits::devices) + 1;
-  Executable executable = Compiler().compile(computation, topology_for(request.target, devices), options);
+  Executable executable = Compiler().compile(computation, topology_for(devices), options);
   return {std::move(executable), std::move(passes)};
 }
 

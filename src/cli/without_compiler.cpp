@@ -2,7 +2,7 @@
 
 namespace tessera::cli {
 
-Compiled compile_text(std::string_view /*text*/, const Request& request) {
+Compiled compile_text(std::string_view /*text*/, const Request& request, const TopologyFor& /*topology_for*/) {
   throw Unsupported(
       "{} is not a saved executable, and this tessera was built without the compiler; run `tessera compile` with one "
       "that has it",

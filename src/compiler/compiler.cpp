@@ -1,4 +1,7 @@
+#include <mutex>
+
 #include <tessera/compiler/compiler.hpp>
+#include <tessera/reshard/plan.hpp>
 #include <tessera/core/codec.hpp>
 
 #include "compiler/pipeline.hpp"
@@ -20,22 +23,14 @@ public:
     return custom_.contains(platform);
   }
 
-  const Target& get(const TargetDescription& description) {
+  const Target& get(const TargetDescription& description, const GpuTargetOptions& options) {
     std::unique_lock lock(mutex_);
     const auto custom = custom_.find(description.platform);
-    if (description.platform.empty())
-      throw ProgramError(
-          "the topology has no target; take a client's, or describe one such as Topology::host(\"x86-64-v3\")");
-    if (custom == custom_.end() && description.platform != "host")
-      throw Unsupported(
-          "there is no target for the platform '{}'; the built-in one is host, and Compiler::register_target adds "
-          "others",
-          description.platform);
-    const TargetFactory factory = custom == custom_.end() ? make_host_target : custom->second;
-    Slot& slot = slots_[encoded(description, custom != custom_.end())];
+    const TargetFactory factory = custom != custom_.end() ? custom->second : nullptr;
+    Slot& slot = slots_[factory ? encoded(description) : encoded(description, options)];
     lock.unlock();
     const std::scoped_lock making(slot.mutex);
-    if (!slot.target) slot.target = factory(description);
+    if (!slot.target) slot.target = factory ? factory(description) : make_target(description, options);
     require(slot.target != nullptr, "the factory of the platform '{}' returned no target", description.platform);
     return *slot.target;
   }
@@ -53,8 +48,13 @@ private:
 
 }  // namespace detail
 
+Compiler::~Compiler() { delete backends_.load(); }
+
 detail::Backends& Compiler::backends() const {
-  std::call_once(made_, [this] { backends_ = std::make_shared<detail::Backends>(); });
+  if (detail::Backends* known = backends_; known == nullptr) {
+    auto* made = new detail::Backends;
+    if (!backends_.compare_exchange_strong(known, made)) delete made;
+  }
   return *backends_;
 }
 
@@ -71,7 +71,7 @@ Executable Compiler::compile(const Computation& computation, const Topology& top
   if (std::optional<Executable> found = cached ? detail::find_cached(options.cache, fingerprint) : std::nullopt)
     return *std::move(found);
   detail::Image image = detail::run_pipeline(computation.program(), topology, options,
-                                             [&]() -> const Target& { return backends().get(topology.target()); });
+                                             [&]() -> const Target& { return backends().get(topology.target(), options.gpu); });
   image.fingerprint = fingerprint;
   Executable executable(std::make_shared<const detail::Image>(std::move(image)));
   if (cached) detail::store_cached(options.cache, executable, options.cache_bytes);

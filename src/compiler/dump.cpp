@@ -30,4 +30,6 @@ void Dump::write_pass(std::string_view pass, const Program& program, const std::
     write(fmt::format("{:02}-{}.mlir", passes_++, pass), Printer<>(program, {largest_constant, true, comment}).text());
 }
 
+template std::string printed<void>(const Program& program);
+
 }  // namespace tessera::detail

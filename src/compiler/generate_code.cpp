@@ -45,7 +45,8 @@ std::vector<Dims> make_shards(const std::vector<Kernel>& kernels, bool can_link)
 std::string compile_shard(const Lowered& lowered, const Dims& kernels, const Target& target,
                           const CompileOptions& options, const Dump& dump, const std::string& name) {
   Code code(target.traits());
-  for (const int64_t kernel : kernels) emit_kernel(code, lowered.script.kernels[kernel].name, lowered.kernels[kernel]);
+  const auto emit = code.traits().is_gpu() ? emit_gpu_kernel : emit_kernel;
+  for (const int64_t kernel : kernels) emit(code, lowered.script.kernels[kernel].name, lowered.kernels[kernel]);
   if (dump) dump.write(name + ".mlir", code.text());
   llvm::LLVMContext context;
   const std::unique_ptr<llvm::Module> module = code.finish(context, options.verify);

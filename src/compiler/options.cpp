@@ -38,6 +38,7 @@ constexpr Key choice(std::string_view name) {
 constexpr std::array<std::string_view, 2> partial_sums_names{"f32", "input"};
 constexpr std::array<std::string_view, 2> replicated_names{"report", "error"};
 constexpr std::array<std::string_view, 2> stop_after_names{"code", "layouts"};
+constexpr std::array<std::string_view, 2> code_names{"binary", "assembly"};
 constexpr std::array<std::string_view, 2> truth_names{"false", "true"};
 
 using Options = CompileOptions;
@@ -74,6 +75,13 @@ constexpr std::array keys{
         },
         [](const Options& o) { return fmt::format("{}", fmt::join(o.device_assignment, ",")); }},
     choice<&Options::stop_after, stop_after_names>("stop_after"),
+    Key{"gpu_code",
+        [](Options& o, Text /*key*/, Text value) { o.gpu.code = detail::parse_enum<GpuTargetOptions::Code>(value, code_names, "value for gpu_code"); },
+        [](const Options& o) { return std::string(code_names.at(static_cast<std::size_t>(o.gpu.code))); }},
+    Key{"cuda_toolkit", [](Options& o, Text /*key*/, Text value) { o.gpu.cuda_toolkit = value; },
+        [](const Options& o) { return o.gpu.cuda_toolkit; }},
+    Key{"rocm_device_libs", [](Options& o, Text /*key*/, Text value) { o.gpu.rocm_device_libs = value; },
+        [](const Options& o) { return o.gpu.rocm_device_libs; }},
     Key{"threads", read_number<&Options::threads>, nullptr},
     Key{"dump", read_text<&Options::dump>, nullptr},
     Key{"verify", choice<&Options::verify, truth_names>("").read, nullptr},

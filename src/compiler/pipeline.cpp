@@ -66,7 +66,7 @@ public:
 
   Lowered back_end(Program program, const ProcessorTraits& traits) {
     rewrite("split-reductions", program, [&] { return split_reductions(program.graph, traits.task_instructions); });
-    rewrite("isolate-operands", program, [&] { return isolate_operands(program.graph); });
+    rewrite("isolate-operands", program, [&] { return isolate_operands(program.graph, traits); });
     Plan plan = timed("fuse", [&] { return make_stages(program, traits); });
     timed("coalesce", [&] { return coalesce_copies(plan), 0; });
     timed("group", [&] { return group_stages(plan, traits), 0; });
@@ -123,6 +123,7 @@ Image run_pipeline(const Program& program, const Topology& topology, const Compi
             "'{}' needs {} bytes of temporary memory on each device, over the memory_limit of {}", program.name,
             image.figures.temp_bytes, limit);
     lowered.script.code = pipeline.generate(lowered, target());
+    if (!lowered.kernels.empty()) target().describe(lowered.script.code, lowered.script.kernels);
     image.script = std::move(lowered.script);
   }
   image.replications = std::move(pipeline.replications);

@@ -1,118 +1,29 @@
-#include "emit/code.hpp"
-
 #include <llvm/IR/Module.h>
-#include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Func/IR/FuncOps.h>
-#include <mlir/Dialect/LLVMIR/LLVMDialect.h>
 #include <mlir/Dialect/Math/IR/Math.h>
 #include <mlir/Dialect/SCF/IR/SCF.h>
 #include <mlir/Dialect/Vector/IR/VectorOps.h>
 
+#include "emit/code_state.hpp"
 #include "emit/to_llvm.hpp"
 
 namespace tessera::detail {
 
-namespace arith = mlir::arith;
-namespace llvm_dialect = mlir::LLVM;
 namespace scf = mlir::scf;
-
-namespace {
-
-mlir::Value unwrap(const auto& handle) { return mlir::Value::getFromOpaquePointer(handle.value); }
-std::vector<mlir::Value> unwrap_all(const Regs& regs) {
-  return mapped(regs, [](Reg reg) { return unwrap(reg); });
-}
-
-/// `value` with the type of `model`.
-Reg like(Reg model, mlir::Value value) { return {model.code, value.getAsOpaquePointer(), model.dtype, model.lanes}; }
-
-Regs like_all(Regs models, mlir::ValueRange values) {
-  for (std::size_t n = 0; n < models.size(); ++n) models[n] = like(models[n], values[n]);
-  return models;
-}
-
-/// i1 is a byte in memory.
-DType in_memory(DType dtype) { return dtype == i1 ? u8 : dtype; }
-
-}  // namespace
-
-struct Code::State {
-  mlir::MLIRContext context{mlir::MLIRContext::Threading::DISABLED};
-  mlir::OpBuilder builder{&context};
-  mlir::Location location = builder.getUnknownLoc();
-  mlir::OwningOpRef<mlir::ModuleOp> module = mlir::ModuleOp::create(location);
-  mlir::Block* entry = nullptr;
-  llvm::DenseMap<mlir::Attribute, mlir::Value> constants;
-
-  template <class Op, class... Arguments>
-  Op make(Arguments&&... arguments) {
-    return Op::create(builder, location, std::forward<Arguments>(arguments)...);
-  }
-
-  static mlir::Type shaped(mlir::Type element, int64_t lanes) {
-    return lanes == 1 ? element : mlir::VectorType::get({lanes}, element);
-  }
-  mlir::Type pointer() { return llvm_dialect::LLVMPointerType::get(&context); }
-  mlir::Type type(DType dtype, int64_t lanes = 1) {
-    return shaped(dtype == f32   ? builder.getF32Type()
-                  : dtype == f64 ? mlir::Type(builder.getF64Type())
-                                 : builder.getIntegerType(bit_width(dtype)),
-                  lanes);
-  }
-
-  /// Constants stand once, at the start of the function.
-  mlir::Value constant(mlir::TypedAttr attribute) {
-    mlir::Value& known = constants[attribute];
-    const mlir::OpBuilder::InsertionGuard guard(builder);
-    builder.setInsertionPointToStart(entry);
-    if (!known) known = make<arith::ConstantOp>(attribute);
-    return known;
-  }
-
-  template <class Float, class Signed, class Unsigned = Signed>
-  mlir::Value by_type(Reg a, Reg b) {
-    if (is_float(a.dtype)) return make<Float>(unwrap(a), unwrap(b));
-    return is_signed(a.dtype) ? mlir::Value(make<Signed>(unwrap(a), unwrap(b))) : make<Unsigned>(unwrap(a), unwrap(b));
-  }
-
-  mlir::Value compare(Fn fn, Reg a, Reg b) {
-    using F = arith::CmpFPredicate;
-    using I = arith::CmpIPredicate;
-    const auto n = static_cast<std::size_t>(fn) - static_cast<std::size_t>(Fn::eq);
-    if (is_float(a.dtype))
-      return make<arith::CmpFOp>(std::array{F::OEQ, F::UNE, F::OLT, F::OLE, F::OGT, F::OGE}[n], unwrap(a), unwrap(b));
-    const auto order = is_signed(a.dtype) ? std::array{I::eq, I::ne, I::slt, I::sle, I::sgt, I::sge}
-                                          : std::array{I::eq, I::ne, I::ult, I::ule, I::ugt, I::uge};
-    return make<arith::CmpIOp>(order[n], unwrap(a), unwrap(b));
-  }
-
-  /// Fills a region of structured control flow.
-  template <class Fill>
-  void inside(mlir::Block* block, const Fill& fill) {
-    const mlir::OpBuilder::InsertionGuard guard(builder);
-    block->clear();
-    builder.setInsertionPointToEnd(block);
-    fill();
-  }
-};
 
 Code::Code(const ProcessorTraits& traits) : traits_(traits), state_(std::make_unique<State>()) {
   load_kernel_dialects(state_->context);
+  if (traits.is_gpu()) load_gpu_dialect();
 }
 Code::~Code() = default;
 
 void Code::kernel(const std::string& name, const std::function<void(const Entry&)>& body) {
   State& s = *state_;
-  s.builder.setInsertionPointToEnd(s.module->getBody());
   const mlir::Type word = s.type(i64);
-  auto function = s.make<mlir::func::FuncOp>(
-      name, s.builder.getFunctionType({s.pointer(), s.pointer(), word, word, word, s.pointer()}, {}));
-  s.entry = function.addEntryBlock();
-  s.constants.clear();
-  s.builder.setInsertionPointToEnd(s.entry);
+  s.begin_function(name, {s.pointer(), s.pointer(), word, word, word, s.pointer()});
   const auto argument = [&](unsigned n) { return s.entry->getArgument(n).getAsOpaquePointer(); };
   body({{argument(0)}, {argument(1)}, {this, argument(2)}, {this, argument(3)}, {this, argument(4)}, {argument(5)}});
-  s.make<mlir::func::ReturnOp>();
+  s.make<llvm_dialect::ReturnOp>(mlir::ValueRange{});
 }
 
 std::string Code::text() const {
@@ -123,7 +34,7 @@ std::string Code::text() const {
 }
 
 std::unique_ptr<llvm::Module> Code::finish(llvm::LLVMContext& context, bool verify) {
-  return to_llvm(*state_->module, context, verify);
+  return to_llvm(*state_->module, context, traits_.family, verify);
 }
 
 Reg Code::constant(DType dtype, Bits bits, int64_t lanes) {
@@ -271,7 +182,7 @@ Reg Code::lane(Reg x, int64_t number) {
 
 Pointer Code::offset(Pointer base, DType dtype, Reg index) {
   State& s = *state_;
-  return {s.make<llvm_dialect::GEPOp>(State::shaped(s.pointer(), index.lanes), s.type(in_memory(dtype)), unwrap(base),
+  return {s.make<llvm_dialect::GEPOp>(State::shaped(unwrap(base).getType(), index.lanes), s.type(in_memory(dtype)), unwrap(base),
                                       mlir::ValueRange{unwrap(index)})
               .getResult()
               .getAsOpaquePointer()};
@@ -283,11 +194,15 @@ Pointer Code::load_pointer(Pointer from, Reg index) {
               .getAsOpaquePointer()};
 }
 
+std::uint32_t Code::alignment_of(DType dtype, int64_t lanes) const {
+  return std::min(element_bytes(dtype) * (traits_.is_gpu() ? lanes : 1), traits_.vector_bytes);
+}
+
 Reg Code::load(Pointer from, DType dtype, int64_t lanes, Reg mask) {
   if (dtype == i1) return differ(load(from, u8, lanes, mask), 0);
   State& s = *state_;
   const Reg zeros = mask ? constant(dtype, 0, lanes) : Reg{this, nullptr, dtype, lanes};
-  const auto alignment = static_cast<std::uint32_t>(element_bytes(dtype));
+  const std::uint32_t alignment = alignment_of(dtype, lanes);
   if (!mask) return like(zeros, s.make<llvm_dialect::LoadOp>(s.type(dtype, lanes), unwrap(from), alignment));
   if (mask.lanes == 1) return branch(mask, {zeros}, [&] { return Regs{load(from, dtype, lanes)}; })[0];
   return like(zeros, s.make<llvm_dialect::MaskedLoadOp>(s.type(dtype, lanes), unwrap(from), unwrap(mask), unwrap(zeros),
@@ -295,8 +210,8 @@ Reg Code::load(Pointer from, DType dtype, int64_t lanes, Reg mask) {
 }
 
 void Code::store(Pointer to, Reg value, Reg mask) {
-  value = cast(value, in_memory(value.dtype));
-  const auto alignment = static_cast<std::uint32_t>(element_bytes(value.dtype));
+  if (value.dtype == i1) value = choose(value, 1, constant(u8, 0, value.lanes));
+  const std::uint32_t alignment = alignment_of(value.dtype, value.lanes);
   if (!mask) state_->make<llvm_dialect::StoreOp>(unwrap(value), unwrap(to), alignment);
   else if (mask.lanes == 1) branch(mask, {}, [&] { return store(to, value), Regs{}; });
   else state_->make<llvm_dialect::MaskedStoreOp>(unwrap(value), unwrap(to), unwrap(mask), alignment);
@@ -324,7 +239,7 @@ void Code::prefetch(Pointer address) {
 Regs Code::loop(Reg first, Reg end, int64_t step, const Regs& state,
                 const std::function<Regs(Reg, const Regs&)>& body) {
   State& s = *state_;
-  auto op = s.make<scf::ForOp>(unwrap(first), unwrap(end), unwrap(index(step)), unwrap_all(state));
+  auto op = s.make<scf::ForOp>(unwrap(first), unwrap(end), unwrap(constant(first.dtype, step)), unwrap_all(state));
   s.inside(op.getBody(), [&] {
     s.make<scf::YieldOp>(unwrap_all(body(like(first, op.getInductionVar()), like_all(state, op.getRegionIterArgs()))));
   });

@@ -28,7 +28,7 @@ struct Pointer {
   void* value = nullptr;
 };
 
-/// Writes kernels in MLIR's arith, math, scf and vector dialects. It is the only part that includes them.
+/// Writes kernels in MLIR's arith, math, scf, vector and gpu dialects. It is the only part that includes them.
 /// Where operands differ in their lanes, the scalars are broadcast.
 class Code {
 public:
@@ -49,6 +49,21 @@ public:
     Pointer scratch;
   };
   void kernel(const std::string& name, const std::function<void(const Entry&)>& body);
+
+  /// What a thread of a GPU kernel starts with. The numbers are i32.
+  struct GpuEntry {
+    std::vector<Pointer> buffers;
+    Reg partition;
+    Reg block;
+    Reg thread;
+  };
+  void gpu_kernel(const std::string& name, int64_t buffers, int64_t threads, const std::function<void(const GpuEntry&)>& body);
+  /// Memory that the threads of a block share.
+  Pointer shared(DType dtype, int64_t count);
+  /// All threads of a block must reach it. They then see each other's stores.
+  void barrier();
+  /// The scalar `x` of the thread whose number differs in the bits of `distance`. The whole warp must reach it.
+  Reg exchange_in_warp(Reg x, int64_t distance);
 
   std::string text() const;
   /// Lowers all kernels to LLVM IR. With `verify`, it checks the MLIR first.
@@ -79,7 +94,7 @@ public:
   /// `index` may be a vector, which makes a vector of pointers.
   Pointer offset(Pointer base, DType dtype, Reg index);
   Pointer load_pointer(Pointer from, Reg index);
-  /// Masks may be empty.
+  /// Masks may be empty. On a GPU, vectors must be aligned.
   Reg load(Pointer from, DType dtype, int64_t lanes = 1, Reg mask = {});
   void store(Pointer to, Reg value, Reg mask = {});
   Reg gather(Pointer from, DType dtype, int64_t lanes, Reg mask);
@@ -95,6 +110,9 @@ public:
 
 private:
   struct State;
+  void load_gpu_dialect();
+  std::uint32_t alignment_of(DType dtype, int64_t lanes) const;
+
 
   ProcessorTraits traits_;
   std::unique_ptr<State> state_;

@@ -48,6 +48,7 @@ Reg integer_division(Fn fn, Reg a, Reg b) {
 Reg on_integers(Fn fn, Reg a, Reg b) {
   Code& code = *a.code;
   const int width = bit_width(a.dtype);
+  if (a.dtype == i1 && is_comparison(fn)) return code.primitive(fn, convert(a, u8), convert(b, u8));
   const auto count = [&] { return code.bitcast(b, unsigned_of_width(width)); };
   switch (fn) {
     case Fn::abs: return is_signed(a.dtype) ? greater(a, zero_like(a) - a) : a;
@@ -79,6 +80,12 @@ Reg on_floats(Fn fn, const Regs& arguments) {
   if (fn == Fn::rsqrt) return one() / code.primitive(Fn::sqrt, x);
   if (fn == Fn::logistic) return one() / (on_floats(Fn::exp, {code.primitive(Fn::negate, x)}) + 1);
   if (const Reg fast = x.dtype == f32 && arguments.size() == 1 ? emit_approximation(fn, x) : Reg{}) return fast;
+  // SPIR-V's own instructions would drop NaN.
+  if ((fn == Fn::maximum || fn == Fn::minimum) && code.traits().family == ProcessorTraits::Family::spirv) {
+    const Reg y = arguments[1];
+    const Reg negative = code.bitcast(fn == Fn::maximum ? y : x, signed_of_width(bit_width(x.dtype))) < 0;
+    return choose(differ(x, x) | (fn == Fn::maximum ? x > y : x < y) | (same(x, y) & negative), x, y);
+  }
   if (info(fn).libm.empty()) return code.primitive(fn, x, arguments[1]);
   return code.call(fmt::format("{}{}", info(fn).libm, x.dtype == f32 ? "f" : ""), arguments);
 }

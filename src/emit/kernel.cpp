@@ -2,22 +2,23 @@
 
 namespace tessera::detail {
 
+Regs place_in_grid(Reg task, const Dims& grid) {
+  Regs digits(grid.size());
+  Reg rest = task.code->bitcast(task, unsigned_of_width(bit_width(task.dtype)));
+  for (std::size_t dim = digits.size(); dim-- > 0; rest = rest / grid[dim])
+    digits[dim] = task.code->cast(dim == 0 ? rest : rest % grid[dim], i64);
+  return digits;
+}
+
 void emit_kernel(Code& code, const std::string& name, const Kernel& kernel) {
   code.kernel(name, [&](const Code::Entry& entry) {
     const auto scratch = [&](int64_t offset) { return code.offset(entry.scratch, u8, code.index(offset)); };
-    const auto place = [&](Reg task) {
-      Regs digits(kernel.grid.size());
-      Reg rest = code.bitcast(task, u64);
-      for (std::size_t dim = digits.size(); dim-- > 0; rest = rest / kernel.grid[dim])
-        digits[dim] = code.bitcast(dim == 0 ? rest : rest % kernel.grid[dim], i64);
-      return digits;
-    };
     KernelValues values{code,
                         {},
                         kernel.bytes,
                         scratch(kernel.workspace),
-                        place(entry.task),
-                        joined(place(entry.previous), {entry.previous}),
+                        place_in_grid(entry.task, kernel.grid),
+                        joined(place_in_grid(entry.previous, kernel.grid), {entry.previous}),
                         entry.partition};
     for (int64_t n = 0; n < kernel.parameters; ++n)
       values.buffers.push_back(

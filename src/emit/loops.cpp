@@ -16,13 +16,6 @@ std::vector<Ref> roots_of(const Stage& stage) {
   return roots;
 }
 
-Regs store_all(Scope scope) {
-  const std::vector<Store>& stores = scope.stage().stores;
-  const Regs values = scope.values(mapped(stores, &Store::value));
-  for (std::size_t n = 0; n < stores.size(); ++n) scope.store(stores[n], values[n]);
-  return {};
-}
-
 /// Runs `body` where the guards are assumed to be as usual, if they are, and `general` otherwise.
 Regs by_guards(Scope scope, const Regs& state, const ScopeBody& body, const std::function<Regs()>& general) {
   const Reg usual = scope.guards_are_usual();
@@ -39,7 +32,7 @@ Regs emit_vectors(Scope scope, const Regs& state, Guards guards, const ScopeBody
   const int64_t lanes = scope.stage().mapping.lanes;
   scope.hoist(roots_of(scope.stage()));
   const Reg end = scope.end_of(loop);
-  const bool ragged = scope.granule(loop) % lanes != 0;
+  const bool ragged = scope.stage().loops[loop].granule() % lanes != 0;
   const int64_t extent = scope.stage().loops[loop].extent;
   if (extent < lanes) return body(scope.vector_at(loop, {}, 0, lanes, end), state);
   const auto step = [&](Reg index, const Regs& now) {
@@ -107,7 +100,7 @@ void emit_blocks(Scope scope) {
   const Reg columns = scope.end_of(mapping.vector);
   code.loop(code.index(0), rows, lanes, {}, [&](Reg first_row, const Regs& /*state*/) {
     return code.loop(code.index(0), columns, lanes, {}, [&](Reg column, const Regs& /*state*/) {
-      if (scope.granule(mapping.across) % lanes == 0 && scope.granule(mapping.vector) % lanes == 0)
+      if (stage.loops[mapping.across].granule() % lanes == 0 && stage.loops[mapping.vector].granule() % lanes == 0)
         return whole_block(first_row, column);
       return code.branch(
           (first_row + lanes <= rows) & (column + lanes <= columns), {}, [&] { return whole_block(first_row, column); },
@@ -120,7 +113,15 @@ void emit_blocks(Scope scope) {
   });
 }
 
-/// One step of the accumulators. Masked lanes of a reduced loop keep what they had.
+}  // namespace
+
+Regs store_all(Scope scope) {
+  const std::vector<Store>& stores = scope.stage().stores;
+  const Regs values = scope.values(mapped(stores, &Store::value));
+  for (std::size_t n = 0; n < stores.size(); ++n) scope.store(stores[n], values[n]);
+  return {};
+}
+
 Regs advance(Scope scope, const Regs& state) {
   const Stage& stage = scope.stage();
   scope.set_state(state);
@@ -152,7 +153,6 @@ Reg across_lanes(Reduction kind, Reg x) {
   return emit_combine(kind, code.lane(x, 0), code.lane(x, 1));
 }
 
-/// The reduced loops of one result, or of one vector of results.
 Regs emit_accumulation(Scope scope, std::span<const int64_t> loops) {
   const Stage& stage = scope.stage();
   const Mapping& mapping = stage.mapping;
@@ -173,8 +173,6 @@ Regs emit_accumulation(Scope scope, std::span<const int64_t> loops) {
   scope.set_state(state);
   return store_all(scope);
 }
-
-}  // namespace
 
 Regs emit_nest(Scope scope, std::span<const int64_t> loops, const Regs& state, const ScopeBody& body) {
   if (loops.empty()) return body(scope, state);

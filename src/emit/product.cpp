@@ -96,7 +96,7 @@ private:
     };
     const int64_t inner = summed_.back();
     const int64_t unroll =
-        height == mapping_.height && stage_.volume() >= 1 << 18 && scope.granule(inner) % 2 == 0 ? 2 : 1;
+        height == mapping_.height && stage_.volume() >= 1 << 18 && stage_.loops[inner].granule() % 2 == 0 ? 2 : 1;
     sums = emit_nest(scope, summed_.first(summed_.size() - 1), sums, [&](Scope outer, const Regs& state) {
       return code_.loop(code_.index(0), outer.end_of(inner), unroll, state, [&](Reg index, Regs now) {
         for (int64_t n = 0; n < unroll; ++n) now = step(outer.at(inner, index, n), now);

@@ -49,14 +49,6 @@ Reg Scope::end_of(int64_t loop) {
   return own.limit ? lesser(first_lane(split(*own.limit)), own.extent) : code().index(own.extent);
 }
 
-int64_t Scope::granule(int64_t loop) const {
-  const StageLoop& own = stage_->loops[loop];
-  int64_t common = own.extent;
-  if (!own.limit) return common;
-  for (const Affine::Term term : own.limit->terms) common = std::gcd(common, term.scale);
-  return std::gcd(common, own.limit->constant);
-}
-
 void Scope::set_state(Regs state) {
   state_ = std::move(state);
   forget(63);  // No loop has this number, so only what depends on the state changes along it.

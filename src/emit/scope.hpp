@@ -37,8 +37,6 @@ public:
 
   /// Where a loop stops.
   Reg end_of(int64_t loop);
-  /// The greatest number that divides every count of steps that a loop has.
-  int64_t granule(int64_t loop) const;
 
   Reg value(Ref ref);
   Regs values(const std::vector<Ref>& refs) {

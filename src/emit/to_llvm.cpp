@@ -33,7 +33,7 @@ void load_kernel_dialects(mlir::MLIRContext& context) {
   mlir::registerLLVMDialectTranslation(context);
 }
 
-std::unique_ptr<llvm::Module> to_llvm(mlir::ModuleOp module, llvm::LLVMContext& context, bool verify) {
+std::unique_ptr<llvm::Module> to_llvm(mlir::ModuleOp module, llvm::LLVMContext& context, ProcessorTraits::Family family, bool verify) {
   mlir::MLIRContext* source = module.getContext();
   std::string problem;
   const mlir::ScopedDiagnosticHandler handler(source, [&](mlir::Diagnostic& diagnostic) {
@@ -41,6 +41,9 @@ std::unique_ptr<llvm::Module> to_llvm(mlir::ModuleOp module, llvm::LLVMContext& 
     return mlir::success();
   });
   if (verify && mlir::failed(mlir::verify(module))) throw InternalError("a kernel is not valid MLIR: {}", problem);
+
+  const bool for_gpu = family != ProcessorTraits::Family::cpu;
+  if (for_gpu && !lower_gpu_ops(module, family)) throw InternalError("a kernel's gpu ops cannot be lowered: {}", problem);
 
   const mlir::LLVMTypeConverter types(source);
   mlir::RewritePatternSet patterns(source);
@@ -52,12 +55,17 @@ std::unique_ptr<llvm::Module> to_llvm(mlir::ModuleOp module, llvm::LLVMContext& 
   mlir::populateFuncToLLVMConversionPatterns(types, patterns);
   mlir::LLVMConversionTarget target(*source);
   target.addLegalOp<mlir::ModuleOp>();
+  target.addLegalDialect("nvvm", "rocdl");
   mlir::ConversionConfig config;
   config.allowPatternRollback = false;
   config.foldingMode = mlir::DialectConversionFoldingMode::Never;
   std::unique_ptr<llvm::Module> lowered;
-  if (mlir::succeeded(mlir::applyFullConversion(module, target, std::move(patterns), config)))
+  if (mlir::succeeded(mlir::applyFullConversion(module, target, std::move(patterns), config))) {
+    llvm::SmallVector<mlir::UnrealizedConversionCastOp> casts;  // Of the indices that gpu ops give.
+    if (for_gpu) module.walk([&](mlir::UnrealizedConversionCastOp cast) { casts.push_back(cast); });
+    mlir::reconcileUnrealizedCasts(casts);
     lowered = mlir::translateModuleToLLVMIR(module, context, "kernels", /*disableVerification=*/true);
+  }
   if (!lowered) throw InternalError("a kernel cannot be lowered to LLVM: {}", problem);
   return lowered;
 }

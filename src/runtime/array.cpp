@@ -1,21 +1,24 @@
 // Making arrays, and copying between them and the user's memory.
 
-#include <tessera/reshard/route.hpp>
+#include <tessera/reshard/planner.hpp>
 
-#include "runtime/drivers/host/block_move.hpp"
-#include "runtime/drivers/host/memory.hpp"
-#include "runtime/host.hpp"
+#include "runtime/fleet.hpp"
+#include "runtime/memory.hpp"
 
 namespace tessera {
 namespace detail {
 namespace {
 
-void require_devices(const Host& host, const ArraySpec& spec) {
-  for (const int64_t device : spec.sharding().mesh().devices()) {
-    if (device >= host.topology.devices())
+/// The devices of the spec's mesh that belong to this process.
+Dims local_devices(const Fleet& fleet, const ArraySpec& spec) {
+  Dims devices = spec.sharding().mesh().devices();
+  for (const int64_t device : devices) {
+    if (device >= fleet.topology.devices())
       throw ProgramError("the array {} needs device {}, but the client has {} devices", spec, device,
-                         host.topology.devices());
+                         fleet.topology.devices());
   }
+  std::erase_if(devices, [&](int64_t device) { return !fleet.local.contains(device); });
+  return devices;
 }
 
 template <class Void>
@@ -33,19 +36,52 @@ struct Side {
   Dims strides;
 };
 
-Side side_of(const Storage& storage) {
-  const ArraySpec& spec = *storage.spec;
-  return {[&](int64_t device) { return storage.shards[spec.sharding().mesh().position(device).value_or(0)].get(); },
-          spec.layout().strides(spec.tile_type().shape())};
+std::byte* shard_of(const Storage& storage, int64_t device) {
+  if (!storage.fleet->local.contains(device))
+    throw ProgramError("device {} belongs to process {}, so its shard of {} is not here; reshard the array first",
+                       device, storage.fleet->process_of(device), storage.spec->type());
+  return storage.shards[storage.spec->sharding().mesh().position(device).value_or(0)].get();
 }
 
-/// Carries out an exchange on this thread.
-void exchange_now(const Exchange& exchange, DType dtype, const Side& from, const Side& to) {
-  for (const Transfer& transfer : transfers({.exchange = exchange})) {
-    const Piece& piece = transfer.piece;
+/// The local shards of an array where this thread can use them: in place, or for a GPU as copies.
+class HostShards {
+public:
+  enum class Use : std::uint8_t { read, write };
+  HostShards(const Storage& storage, Use use) : storage_(storage), use_(use), bytes_(storage.spec->tile_type().bytes()) {}
+
+  std::byte* buffer(int64_t device) {
+    std::byte* shard = shard_of(storage_, device);
+    Driver& driver = *storage_.fleet->driver;
+    if (!driver.gpu_of(device)) return shard;
+    const auto [copy, added] = copies_.try_emplace(device, bytes_);
+    if (added && use_ == Use::read) driver.copy(copy->second.data(), shard, bytes_, device);
+    return copy->second.data();
+  }
+
+  Side side() {
+    const ArraySpec& spec = *storage_.spec;
+    return {[this](int64_t device) { return buffer(device); }, spec.layout().strides(spec.tile_type().shape())};
+  }
+
+  /// Sends what has been written to the devices.
+  void flush() {
+    for (const auto& [device, copy] : std::exchange(copies_, {}))
+      storage_.fleet->driver->copy(shard_of(storage_, device), copy.data(), bytes_, device);
+  }
+
+private:
+  const Storage& storage_;
+  Use use_;
+  int64_t bytes_;
+  std::map<int64_t, std::vector<std::byte>> copies_;
+};
+
+/// Carries out the part of an exchange that `receiver` gets, on this thread.
+void receive_now(const Exchange& exchange, int64_t receiver, DType dtype, const Side& from, const Side& to,
+                 Hosts hosts = {}) {
+  for (const Piece& piece : expand(exchange, receiver, hosts)) {
     const BlockMove move(dtype, piece.counts, to.strides, from.strides);
-    std::byte* target =
-        to.buffer(transfer.receiver) + inner_product(mapped(piece.to, &Run::start), to.strides) * element_bytes(dtype);
+    std::byte* target = to.buffer(receiver) + inner_product(mapped(piece.to, &Run::start), to.strides) * element_bytes(dtype);
     if (piece.senders.empty()) move.fill(target, piece.fill);
     for (const int64_t& sender : piece.senders) {
       const std::byte* source =
@@ -64,12 +100,16 @@ Storage& usable(const std::shared_ptr<Storage>& storage) {
 
 }  // namespace
 
-std::shared_ptr<Storage> make_storage(const Host& host, std::shared_ptr<const ArraySpec> spec) {
+std::shared_ptr<Storage> make_storage(std::shared_ptr<const Fleet> fleet, std::shared_ptr<const ArraySpec> spec) {
   auto storage = std::make_shared<Storage>();
   const int64_t bytes = spec->tile_type().bytes();
   const Mesh& mesh = spec->sharding().mesh();
-  for (int64_t position = 0; position < mesh.size(); ++position)
-    storage->shards.push_back(allocate(host.allocator, bytes, mesh.device(position), spec->memory_kind()));
+  storage->shards.resize(mesh.size());
+  for (int64_t position = 0; position < mesh.size(); ++position) {
+    if (fleet->local.contains(mesh.device(position)))
+      storage->shards[position] = allocate(fleet->allocator, bytes, mesh.device(position), spec->memory_kind());
+  }
+  storage->fleet = std::move(fleet);
   storage->spec = std::move(spec);
   return storage;
 }
@@ -88,54 +128,63 @@ Event Array::ready() const {
 void Array::copy_to(const MutableHostView& to) const {
   const Dims strides = detail::strides_of(to, type());
   ready().wait();
-  const detail::Exchange exchange =
-      detail::one_exchange(type(), spec().sharding(), Sharding::replicated({}, type().rank()), {.refresh_halos = true});
-  detail::exchange_now(exchange, type().dtype(), detail::side_of(*storage_),
-                       {[&](std::int64_t) { return static_cast<std::byte*>(to.data); }, strides});
+  const Interval local = storage_->fleet->local;
+  const Sharding here = Sharding::replicated({{{"here", 1}}, {local.begin}}, type().rank());
+  detail::HostShards shards(*storage_, detail::HostShards::Use::read);
+  detail::receive_now(detail::one_exchange(type(), spec().sharding(), here, {.refresh_halos = true}), local.begin,
+                      type().dtype(), shards.side(),
+                      {[&](std::int64_t) { return static_cast<std::byte*>(to.data); }, strides}, {local.size()});
 }
 
 void* Array::shard_data(std::int64_t device) const {
   static_cast<void>(spec().shard(device));
   ready().wait();
-  return detail::side_of(*storage_).buffer(device);
+  return detail::shard_of(*storage_, device);
 }
 
 void Array::copy_shard_to(std::int64_t device, const MutableHostView& to) const {
   const ShardSpec shard = spec().shard(device);
   const TensorType owned = type().with_shape(shard.box.shape());
   const detail::BlockMove move(owned.dtype(), owned.shape(), detail::strides_of(to, owned), shard.strides);
-  const auto* data = static_cast<const std::byte*>(shard_data(device));
+  ready().wait();
+  detail::HostShards shards(*storage_, detail::HostShards::Use::read);
+  const std::byte* data = shards.buffer(device);
   if (owned.bytes() > 0)
     move.copy(static_cast<std::byte*>(to.data), data + shard.offset * detail::element_bytes(owned.dtype()));
 }
 
 Array Client::put(const HostView& data, const ArraySpec& spec) const {
-  detail::require_devices(*host_, spec);
+  const Dims devices = detail::local_devices(*fleet_, spec);
   const TensorType& type = spec.type();
-  const Dims strides = detail::strides_of(data, type);
-  const auto storage = make_storage(*host_, std::make_shared<const ArraySpec>(spec));
   auto* bytes = const_cast<std::byte*>(static_cast<const std::byte*>(data.data));  // It is only read.
-  detail::exchange_now(detail::one_exchange(type, Sharding::replicated({}, type.rank()), spec.sharding(), {}),
-                       type.dtype(), {[&](std::int64_t) { return bytes; }, strides}, detail::side_of(*storage));
+  const detail::Side source{[bytes](std::int64_t) { return bytes; }, detail::strides_of(data, type)};
+  const auto storage = make_storage(fleet_, std::make_shared<const ArraySpec>(spec));
+  const detail::Exchange exchange = detail::one_exchange(type, Sharding::replicated({}, type.rank()), spec.sharding(), {});
+  detail::HostShards shards(*storage, detail::HostShards::Use::write);
+  for (const std::int64_t device : devices) {
+    detail::receive_now(exchange, device, type.dtype(), source, shards.side());
+    shards.flush();
+  }
   return Array(storage);
 }
 
 Array Client::make(const ArraySpec& spec, const FillShard& fill) const {
-  detail::require_devices(*host_, spec);
+  const Dims devices = detail::local_devices(*fleet_, spec);
   const TensorType& type = spec.type();
-  const auto storage = make_storage(*host_, std::make_shared<const ArraySpec>(spec));
-  const detail::Side side = detail::side_of(*storage);
-  for (const std::int64_t device : spec.sharding().mesh().devices()) {
+  const auto storage = make_storage(fleet_, std::make_shared<const ArraySpec>(spec));
+  detail::HostShards shards(*storage, detail::HostShards::Use::write);
+  for (const std::int64_t device : devices) {
     const ShardSpec shard = spec.shard(device);
-    if (shard.box.volume() > 0)
-      fill(device, shard.box,
-           {side.buffer(device) + shard.offset * detail::element_bytes(type.dtype()),
-            type.with_shape(shard.box.shape()), shard.strides});
+    if (shard.box.volume() == 0) continue;
+    fill(device, shard.box,
+         {shards.buffer(device) + shard.offset * detail::element_bytes(type.dtype()), type.with_shape(shard.box.shape()),
+          shard.strides});
+    shards.flush();
   }
-  if (spec.sharding().has_halos())
-    detail::exchange_now(detail::one_exchange(type, spec.sharding(), spec.sharding(), {.refresh_halos = true}),
-                         type.dtype(), side, side);
-  return Array(storage);
+  if (!spec.sharding().has_halos()) return Array(storage);
+  Array refreshed;
+  prepare(strategies::direct({spec, spec, {.refresh_halos = true}}, {})).execute(Array(storage), refreshed).wait();
+  return refreshed;
 }
 
 Array Client::zeros(const ArraySpec& spec) const {
@@ -146,22 +195,24 @@ Array Client::zeros(const ArraySpec& spec) const {
 }
 
 Array Client::wrap(const ArraySpec& spec, std::span<void* const> shards, std::function<void()> release) const {
-  detail::require_devices(*host_, spec);
-  const Mesh& mesh = spec.sharding().mesh();
-  if (std::ssize(shards) != mesh.size())
-    throw ProgramError("the array {} needs {} buffers, not {}", spec, mesh.size(), shards.size());
-  for (std::int64_t n = 0; n < mesh.size(); ++n) {
-    const ShardSpec shard = spec.shard(mesh.device(n));
+  const Dims devices = detail::local_devices(*fleet_, spec);
+  if (shards.size() != devices.size())
+    throw ProgramError("the array {} needs {} buffers, not {}", spec, devices.size(), shards.size());
+  for (std::size_t n = 0; n < devices.size(); ++n) {
+    const ShardSpec shard = spec.shard(devices[n]);
     if (shard.bytes > 0 && (shards[n] == nullptr || reinterpret_cast<std::uintptr_t>(shards[n]) % shard.alignment != 0))
-      throw ProgramError("the buffer for device {} is null or not aligned to {} bytes", mesh.device(n),
-                         shard.alignment);
+      throw ProgramError("the buffer for device {} is null or not aligned to {} bytes", devices[n], shard.alignment);
   }
+  const Mesh& mesh = spec.sharding().mesh();
   const auto storage = std::make_shared<detail::Storage>();
+  storage->fleet = fleet_;
   storage->spec = std::make_shared<const ArraySpec>(spec);
+  storage->shards.resize(mesh.size());
   const std::shared_ptr<void> owner(nullptr, [release = std::move(release)](void* /*nothing*/) {
     if (release) release();
   });
-  for (void* shard : shards) storage->shards.emplace_back(owner, static_cast<std::byte*>(shard));
+  for (std::size_t n = 0; n < devices.size(); ++n)
+    storage->shards[mesh.position(devices[n]).value_or(0)] = {owner, static_cast<std::byte*>(shards[n])};
   return Array(storage);
 }
 

@@ -1,8 +1,7 @@
 #include <tessera/reshard/planner.hpp>
 
-#include "runtime/drivers/host/memory.hpp"
-#include "runtime/drivers/host/processor.hpp"
 #include "runtime/loaded_image.hpp"
+#include "support/digest.hpp"
 #include "support/machine.hpp"
 
 namespace tessera {
@@ -31,7 +30,8 @@ Executable executable_of(const ReshardPlan& plan, const Topology& topology) {
   Dims devices = detail::joined(from.sharding().mesh().devices(), to.sharding().mesh().devices());
   std::sort(devices.begin(), devices.end());
   devices.erase(std::unique(devices.begin(), devices.end()), devices.end());
-  return Executable(std::make_shared<const detail::Image>(detail::Image{.name = "reshard",
+  const std::string fingerprint = detail::digest(detail::encoded(from, to, plan.schedule()));
+  return Executable(std::make_shared<const detail::Image>(detail::Image{.name = "reshard", .fingerprint = fingerprint,
                                                                         .topology = topology,
                                                                         .parameters = {{"source", from}},
                                                                         .results = {{"target", to}},
@@ -39,35 +39,105 @@ Executable executable_of(const ReshardPlan& plan, const Topology& topology) {
                                                                         .script = std::move(script)}));
 }
 
-}  // namespace
-
-Client Client::host(ClientOptions options) {
-  constexpr std::int64_t most_threads = 4096;
-  if (options.threads < 0 || options.threads > most_threads)
-    throw ProgramError("a client has 1 to {} threads, not {}", most_threads, options.threads);
-  return Client(std::make_shared<detail::Host>(
-      Topology(detail::host_processor(), {.devices_per_host = options.devices}),
-      options.allocator ? options.allocator : detail::make_pooled_allocator(),
-      options.threads > 0 ? options.threads : detail::available_cores(), std::move(options.executor)));
+/// The machines of a cluster, if each has as many processes as the others, in a row. Otherwise its processes.
+std::int64_t count_hosts(const std::vector<std::string>& machines) {
+  const auto size = static_cast<std::size_t>(std::count(machines.begin(), machines.end(), machines[0]));
+  bool regular = machines.size() % size == 0;
+  for (std::size_t n = 0; n < machines.size(); ++n) regular = regular && machines[n] == machines[n / size * size];
+  return static_cast<std::int64_t>(regular ? machines.size() / size : machines.size());
 }
 
-const Topology& Client::topology() const { return host_->topology; }
-std::int64_t Client::threads() const { return host_->workers.count(); }
+/// The target whose code runs on all of `each`.
+TargetDescription common_target(const std::vector<Topology>& each) {
+  TargetDescription common = each[0].target();
+  for (const Topology& topology : each) {
+    const TargetDescription& target = topology.target();
+    const bool are_x86 = common.processor.starts_with("x86-64") && target.processor.starts_with("x86-64");
+    if (topology.devices() != each[0].devices() || (!are_x86 && target.processor != common.processor))
+      throw ProgramError("process 0 has the devices {}, but process {} has {}; all need the same", each[0],
+                         &topology - each.data(), topology);
+    common.processor = std::min(common.processor, target.processor);
+    std::erase_if(common.features, [&](const std::string& name) { return !detail::contains(target.features, name); });
+  }
+  return common;
+}
+
+void require_same_executable(const Cluster& cluster, const Executable& executable) {
+  const std::vector<std::string> all = cluster.all_gather(executable.fingerprint() + executable.name());
+  const std::size_t digits = executable.fingerprint().size();
+  for (const std::string& other : all) {
+    if (other.substr(0, digits) != all[0].substr(0, digits))
+      throw ProgramError("the processes load different executables: '{}' ({}) on process 0, but '{}' ({}) on process {}",
+                         all[0].substr(digits), all[0].substr(0, digits), other.substr(digits), other.substr(0, digits),
+                         &other - all.data());
+  }
+}
+
+}  // namespace
+
+Client Client::on(std::string_view platform, ClientOptions options) {
+  constexpr std::int64_t most_threads = 4096;
+  detail::parse_enum<int>(platform, std::array<std::string_view, 4>{"host", "cuda", "hip", "opencl"}, "platform");
+  if (options.threads < 0 || options.threads > most_threads)
+    throw ProgramError("a client has 1 to {} threads, not {}", most_threads, options.threads);
+  const std::int64_t devices = Topology({}, {.devices_per_host = options.devices}).devices();
+
+  const auto fleet = std::make_shared<detail::Fleet>();
+  const std::optional<Cluster>& cluster = options.cluster;
+  const std::int64_t rank = cluster ? cluster->rank() : 0;
+  if (cluster && cluster->size() > 1) fleet->network = cluster->network_;
+  const auto from_all = [&](const std::string& mine) { return cluster ? cluster->all_gather(mine) : std::vector{mine}; };
+  const std::vector<std::string> machines = from_all(fleet->network ? fleet->network->machine() : "");
+  const std::int64_t neighbours = std::count(machines.begin(), machines.end(), machines[rank]);
+
+  fleet->local = {rank * devices, (rank + 1) * devices};
+  // Processes that a launcher has not bound to cores of their own share the machine's.
+  const std::int64_t cores = detail::available_cores();
+  const bool shares_cores = cores >= std::thread::hardware_concurrency();
+  fleet->threads = options.threads > 0 ? options.threads : shares_cores ? detail::ceil_div(cores, neighbours) : cores;
+  fleet->driver = detail::sharing_faults(fleet->network.get(), [&] {
+    const std::int64_t before = std::count(machines.begin(), machines.begin() + rank, machines[rank]);
+    return platform == "host" ? detail::make_host_driver(fleet->threads, std::move(options.executor))
+                              : detail::make_gpu_driver(platform, options.gpu, {fleet->local, before * devices});
+  });
+  fleet->allocator = options.allocator ? options.allocator : fleet->driver->make_allocator();
+
+  const std::vector<Topology> each = detail::mapped(
+      from_all(Topology(fleet->driver->target(), {.devices_per_host = devices}).to_string()), Topology::parse);
+  const std::int64_t hosts = count_hosts(machines);
+  fleet->topology = {common_target(each), {hosts, std::ssize(each) / hosts * devices}};
+  if (fleet->network)
+    fleet->between = detail::sharing_faults(fleet->network.get(), [&] { return fleet->driver->connect(fleet->network); });
+  return {fleet, cluster};
+}
+
+const Topology& Client::topology() const { return fleet_->topology; }
+std::int64_t Client::threads() const { return fleet_->threads; }
+Interval Client::local_devices() const { return fleet_->local; }
+
+std::optional<std::int64_t> Client::gpu_of(std::int64_t device) const {
+  return fleet_->local.contains(device) ? fleet_->driver->gpu_of(device) : std::nullopt;
+}
 
 LoadedExecutable Client::load(const Executable& executable, const LoadOptions& options) const {
+  if (cluster_) require_same_executable(*cluster_, executable);
   const TargetDescription& target = executable.topology().target();
-  if (!executable.image()->script)
-    throw ProgramError("'{}' was compiled with stop_after=layouts, so it has no code", executable.name());
-  if (target.platform != "host")
-    throw Unsupported("'{}' was compiled for the platform {}, but the client's is host", executable.name(),
-                      target.platform);
-  if (const auto missing = detail::missing_features(target); !missing.empty())
-    throw Unsupported("'{}' was compiled for {}, and this CPU lacks {}", executable.name(), target.processor,
-                      fmt::join(missing, ", "));
+  const std::optional<detail::Script>& script = executable.image()->script;
+  if (!script) throw ProgramError("'{}' was compiled with stop_after=layouts, so it has no code", executable.name());
+  if (target.platform != topology().target().platform)
+    throw Unsupported("'{}' was compiled for the platform {}, but the client's is {}", executable.name(),
+                      target.platform, topology().target().platform);
   const std::int64_t needed = *std::max_element(executable.devices().begin(), executable.devices().end()) + 1;
   if (needed > topology().devices())
-    throw ProgramError("'{}' needs {} devices, but the client has {}", executable.name(), needed, topology().devices());
-  return {std::make_shared<detail::LoadedImage>(host_, executable, options), stream_};
+    throw ProgramError("'{}' needs {} devices, but the client has {}{}", executable.name(), needed, topology().devices(),
+                       cluster_ ? fmt::format(": {} processes of {}", cluster_->size(), local_devices().size()) : "");
+
+  return detail::sharing_faults(fleet_->network.get(), [&]() -> LoadedExecutable {
+    if (const auto missing = fleet_->driver->missing(target, script->code); !missing.empty())
+      throw Unsupported("'{}' was compiled for {}, and this {} lacks {}", executable.name(), target.processor,
+                        target.platform == "host" ? "CPU" : "GPU", fmt::join(missing, ", "));
+    return {std::make_shared<detail::LoadedImage>(fleet_, executable, options), stream_};
+  });
 }
 
 PreparedReshard Client::prepare(const ReshardPlan& plan) const {

@@ -1,24 +1,30 @@
 #include "runtime/frame.hpp"
 
-#include "runtime/drivers/host/memory.hpp"
+#include <tessera/core/codec.hpp>
+
+#include "runtime/memory.hpp"
 
 namespace tessera::detail {
 namespace {
 
-/// Sharing a shorter step costs more than it saves.
-bool runs_alone(const LoadedImage::Prepared& step) { return estimate(step) < 3000; }
+constexpr int64_t undecided = -1;
 
 }  // namespace
 
 Frame::Frame(LoadedImage& image)
     : image_(image),
-      workers_(image.host->workers),
-      members_(std::ssize(image.crew.devices)),
-      tables_(members_),
-      active_(image.blocks.size(), std::vector<bool>(members_, true)) {
-  const Script& script = image.script;
-  for (int64_t member = 0; member < members_; ++member) {
-    const int64_t device = image.crew.devices[member];
+      fleet_(*image.fleet),
+      tables_(make_tables()),
+      runner_(image.kernels->make_runner(image.crew, tables_, fleet_.allocator)),
+      courier_(fleet_, image.box_bytes, tables_),
+      active_(image.blocks.size(), {std::vector<bool>(tables_.size(), true), image.local_members}),
+      decisions_(tables_.size()) {}
+
+BufferTables Frame::make_tables() {
+  const Script& script = image_.script;
+  BufferTables tables(image_.crew.devices.size());
+  for (const int64_t member : image_.local_members) {
+    const int64_t device = image_.crew.devices[member];
     std::array<std::byte*, 3> arenas{};
     for (std::size_t kind = 0; kind < arenas.size(); ++kind) {
       if (kind == 0 || script.arena_bytes[kind] > 0)
@@ -29,23 +35,20 @@ Frame::Frame(LoadedImage& image)
       if (buffer.kind == Buffer::Kind::temporary) {
         address = arenas[static_cast<int>(buffer.memory)] + buffer.index;
       } else if (buffer.kind == Buffer::Kind::constant) {
-        address = image.constants[buffer.index].get();
+        address = image_.constants.at(fleet_.driver->gpu_of(device))[buffer.index].get();
       } else if (const Dims& holders =
-                     (buffer.kind == Buffer::Kind::argument ? image.parameters : image.results)[buffer.index].members;
-                 std::ssize(holders) < members_ && !contains(holders, member) && !script.kernels.empty()) {
+                     (buffer.kind == Buffer::Kind::argument ? image_.parameters : image_.results)[buffer.index].members;
+                 holders.size() < tables.size() && !contains(holders, member) && !image_.only_communicates) {
         address = hold(buffer.bytes, device, buffer.memory);  // Kernels run on every device, with a shard or without.
       }
-      tables_[member].push_back(address);
+      tables[member].push_back(address);
     }
   }
-  int64_t scratch_bytes = 0;
-  for (const KernelInfo& kernel : script.kernels) scratch_bytes = std::max(scratch_bytes, kernel.scratch_bytes);
-  for (int64_t worker = 0; worker < workers_.count(); ++worker)
-    scratch_.push_back(hold(scratch_bytes, image.crew.devices[0], MemoryKind::device));
+  return tables;
 }
 
 std::byte* Frame::hold(int64_t bytes, int64_t device, MemoryKind kind) {
-  return memory_.emplace_back(allocate(image_.host->allocator, bytes, device, kind)).get();
+  return memory_.emplace_back(allocate(fleet_.allocator, bytes, device, kind)).get();
 }
 
 void Frame::run(Profile* profile) {
@@ -54,54 +57,68 @@ void Frame::run(Profile* profile) {
     *profile = {.time_steps = profile->time_steps};
     watch_ = {};
   }
-  run_block(0);
-}
-
-void Frame::run_block(int64_t block) {
-  const std::vector<Step>& steps = image_.script.blocks[block];
-  for (std::size_t n = 0; n < steps.size(); ++n) {
-    const Prepared& prepared = image_.blocks[block][n];
-    const bool timed = profile_ != nullptr && profile_->time_steps && blocks_of(steps[n]).empty();
-    const double start = timed ? watch_.seconds() : 0;
-    std::visit([&](const auto& action) { run_step(action, prepared, active_[block]); }, steps[n].action);
-    if (!timed) continue;
-    const double seconds = watch_.seconds() - start;
-    profile_->steps.push_back({prepared.number, steps[n].label, start, seconds, prepared.flops, prepared.bytes});
+  try {
+    sharing_faults(fleet_.network.get(), [&] {
+      runner_->run([this] { run_block(0); }, image_.fixed && profile == nullptr);
+      runner_->finish();
+    });
+  } catch (...) {
+    // The arrays may be freed next, so nothing may be left running.
+    try {
+      courier_.join();
+      runner_->finish();
+    } catch (...) {  // NOLINT(bugprone-empty-catch): the first failure is the one to report.
+    }
+    throw;
   }
 }
 
-void Frame::run_step(const Launch& launch, const Prepared& prepared, const std::vector<bool>& active) {
-  const int64_t tasks = image_.script.kernels[launch.kernel].tasks;
-  const Dims& partitions = image_.crew.partitions;
-  workers_.run(members_ * tasks, runs_alone(prepared), [&](int64_t index, int64_t previous, int64_t worker) {
-    const int64_t member = index / tasks;
-    const int64_t before = previous - member * tasks;
-    if (!active[member]) return;
-    prepared.kernel(tables_[member].data(), launch.buffers.data(), partitions[member % std::ssize(partitions)],
-                    index - member * tasks, before >= 0 && before < tasks ? before : -1, scratch_[worker]);
-  });
+void Frame::run_block(int64_t block) {
+  const Active& active = active_[block];
+  const Prepared* aside = nullptr;
+  double aside_start = 0;
+  const auto join = [&] {
+    if (aside == nullptr) return;
+    courier_.join();
+    record(*std::exchange(aside, nullptr), aside_start, active);
+  };
+  for (const Turn turn : image_.turns[block]) {
+    if (turn.waits) join();
+    const Prepared& prepared = image_.blocks[block][turn.step];
+    const double start = profile_ != nullptr ? watch_.seconds() : 0;
+    if (turn.aside) {
+      courier_.start({prepared.transfers.get(), prepared.step->label, runner_.get(), &active.all, true});
+      std::tie(aside, aside_start) = std::pair(&prepared, start);
+    } else {
+      std::visit([&](const auto& action) { run_step(action, prepared, active); }, prepared.step->action);
+      record(prepared, start, active);
+    }
+  }
+  join();
 }
 
-void Frame::run_step(const Copy& copy, const Prepared& prepared, const std::vector<bool>& active) {
-  constexpr int64_t piece = int64_t{256} << 10;
-  const int64_t bytes = prepared.bytes / 2 / members_;
-  const int64_t tasks = ceil_div(bytes, piece);
-  workers_.run(members_ * tasks, runs_alone(prepared), [&](int64_t index, int64_t /*previous*/, int64_t /*worker*/) {
-    const std::vector<std::byte*>& table = tables_[index / tasks];
-    const int64_t start = index % tasks * piece;
-    if (active[index / tasks])
-      std::memcpy(table[copy.to] + start, table[copy.from] + start, std::min(piece, bytes - start));
-  });
+void Frame::record(const Prepared& prepared, double start, const Active& active) {
+  if (profile_ == nullptr) return;
+  if (prepared.transfers) profile_->bytes_moved += bytes_received(*prepared.transfers, active.all);
+  if (!profile_->time_steps || !blocks_of(*prepared.step).empty()) return;
+  runner_->finish();
+  profile_->steps.push_back(
+      {prepared.number, prepared.step->label, start, watch_.seconds() - start, prepared.flops, prepared.bytes});
 }
 
-void Frame::run_step(const Communication& /*communication*/, const Prepared& prepared,
-                     const std::vector<bool>& active) {
-  const int64_t moved = prepared.transfers ? prepared.transfers->run(workers_, tables_, active) : 0;
-  if (profile_ != nullptr) profile_->bytes_moved += moved;
+void Frame::run_step(const Launch& launch, const Prepared& /*prepared*/, const Active& active) {
+  runner_->launch(launch, active.local);
+}
+
+void Frame::run_step(const Copy& copy, const Prepared& /*prepared*/, const Active& active) {
+  runner_->copy(copy, active.local);
+}
+
+void Frame::run_step(const Communication& /*communication*/, const Prepared& prepared, const Active& active) {
+  courier_.deliver({prepared.transfers.get(), prepared.step->label, runner_.get(), &active.all});
 }
 
 CallContext Frame::context_of(const Call& call, int64_t member) const {
-  const std::vector<Buffer>& buffers = image_.script.buffers;
   const int64_t partition = image_.crew.partitions[member % std::ssize(image_.crew.partitions)];
   auto whole = call.whole_arrays.begin();
   const auto describe = [&](const Stored& array) {
@@ -112,51 +129,67 @@ CallContext Frame::context_of(const Call& call, int64_t member) const {
           mapped(call.operands, describe),
           mapped(call.results, describe),
           call.attributes,
-          {tables_[member][call.scratch], static_cast<std::size_t>(buffers[call.scratch].bytes)}};
+          {tables_[member][call.scratch], static_cast<std::size_t>(image_.script.buffers[call.scratch].bytes)}};
 }
 
-void Frame::run_step(const Call& call, const Prepared& prepared, const std::vector<bool>& active) {
-  std::vector<CallContext>& contexts = contexts_[prepared.number];
-  while (std::ssize(contexts) < members_) contexts.push_back(context_of(call, std::ssize(contexts)));
-  std::mutex mutex;
-  std::exception_ptr failure;
-  workers_.run(members_, false, [&](int64_t member, int64_t /*previous*/, int64_t /*worker*/) {
-    CallContext& context = contexts[member];
+void Frame::run_step(const Call& call, const Prepared& prepared, const Active& active) {
+  for (const int64_t member : active.local) {
+    auto known = contexts_.find({prepared.number, member});
+    if (known == contexts_.end()) known = contexts_.insert({{prepared.number, member}, context_of(call, member)}).first;
     for (std::size_t n = 0; n < call.operands.size(); ++n)
-      context.operands[n].data = tables_[member][call.operands[n].buffer];
+      known->second.operands[n].data = tables_[member][call.operands[n].buffer];
     for (std::size_t n = 0; n < call.results.size(); ++n)
-      context.results[n].data = tables_[member][call.results[n].buffer];
-    try {
-      if (active[member]) prepared.custom(context);
-    } catch (...) {
-      const std::scoped_lock lock(mutex);
-      failure = std::current_exception();
-    }
+      known->second.results[n].data = tables_[member][call.results[n].buffer];
+  }
+  runner_->call(active.local, [this, &prepared](int64_t member, void* stream) {
+    CallContext& context = contexts_.at({prepared.number, member});
+    context.stream = stream;
+    prepared.custom(context);
   });
-  if (failure) std::rethrow_exception(failure);
 }
 
-void Frame::run_step(const Loop& loop, const Prepared& /*prepared*/, const std::vector<bool>& active) {
-  std::vector<bool>& looping = active_[loop.body];
-  looping = active;
+void Frame::decide(int64_t buffer, DType dtype, const Active& active, bool shared) {
+  runner_->finish();
+  std::fill(decisions_.begin(), decisions_.end(), undecided);
+  for (const int64_t member : active.local)
+    fleet_.driver->copy(&(decisions_[member] = 0), tables_[member][buffer], element_bytes(dtype), image_.crew.devices[member]);
+  if (!shared || !fleet_.network) return;
+  Dims mine;
+  for (const int64_t member : active.local) mine.insert(mine.end(), {member, decisions_[member]});
+  for (const std::string& text : gather(*fleet_.network, encoded(mine), GatherTo::all, "deciding a loop or a branch")) {
+    const auto theirs = decoded<Dims>(text);
+    for (std::size_t n = 0; n + 1 < theirs.size(); n += 2) decisions_.at(theirs[n]) = theirs[n + 1];
+  }
+}
+
+template <class Chooses>
+bool Frame::enter(int64_t block, const Active& among, const Chooses& chooses) {
+  Active& active = active_[block];
+  for (std::size_t n = 0; n < decisions_.size(); ++n)
+    active.all[n] = among.all[n] && decisions_[n] != undecided && chooses(decisions_[n]);
+  active.local = among.local;
+  std::erase_if(active.local, [&](int64_t member) { return !active.all[member]; });
+  return contains(active.all, true);
+}
+
+void Frame::run_step(const Loop& loop, const Prepared& prepared, const Active& active) {
+  Active& looping = active_[loop.condition] = active;
   while (true) {
-    active_[loop.condition] = looping;
     run_block(loop.condition);
-    for (int64_t member = 0; member < members_; ++member)
-      looping[member] = looping[member] && *tables_[member][loop.predicate] != std::byte{0};
-    if (!contains(looping, true)) return;
+    decide(loop.predicate, i1, looping, prepared.communicates);
+    if (!enter(loop.body, looping, [](int64_t predicate) { return predicate != 0; })) return;
     run_block(loop.body);
+    looping = active_[loop.body];
   }
 }
 
-void Frame::run_step(const Choice& choice, const Prepared& /*prepared*/, const std::vector<bool>& active) {
-  for (int64_t member = 0; member < members_; ++member) {
-    const Bits chosen = std::min<Bits>(load_bits(i32, tables_[member][choice.index]), choice.blocks.size() - 1);
-    for (std::size_t n = 0; n < choice.blocks.size(); ++n)
-      active_[choice.blocks[n]][member] = active[member] && n == chosen;
-  }
+void Frame::run_step(const Choice& choice, const Prepared& prepared, const Active& active) {
+  decide(choice.index, i32, active, prepared.communicates);
+  const int64_t last = std::ssize(choice.blocks) - 1;
+  for (int64_t n = 0; n <= last; ++n)
+    enter(choice.blocks[n], active, [&](int64_t index) { return std::min(index, last) == n; });
   for (const int64_t block : choice.blocks) {
-    if (contains(active_[block], true)) run_block(block);
+    if (contains(active_[block].all, true)) run_block(block);
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/courier.hpp"
 #include "runtime/loaded_image.hpp"
 #include "support/machine.hpp"
 
@@ -11,8 +12,9 @@ public:
   explicit Frame(LoadedImage& image);
 
   void bind(const LoadedImage::Binding& port, const Storage& array) {
-    for (std::size_t n = 0; port.buffer >= 0 && n < port.members.size(); ++n)
-      tables_[port.members[n]][port.buffer] = array.shards[n].get();
+    for (std::size_t n = 0; port.buffer >= 0 && n < port.members.size(); ++n) {
+      if (array.shards[n]) tables_[port.members[n]][port.buffer] = array.shards[n].get();
+    }
   }
 
   void run(Profile* profile);
@@ -20,26 +22,40 @@ public:
 private:
   using Prepared = LoadedImage::Prepared;
 
+  /// The members that run a block. Inside manual regions, devices may part ways.
+  struct Active {
+    std::vector<bool> all;
+    Dims local;
+  };
+
+  BufferTables make_tables();
   std::byte* hold(int64_t bytes, int64_t device, MemoryKind kind);
   CallContext context_of(const Call& call, int64_t member) const;
 
-  /// Runs a block on the members that `active_` marks for it. Inside manual regions, devices may part ways.
   void run_block(int64_t block);
-  void run_step(const Launch& launch, const Prepared& prepared, const std::vector<bool>& active);
-  void run_step(const Copy& copy, const Prepared& prepared, const std::vector<bool>& active);
-  void run_step(const Communication& communication, const Prepared& prepared, const std::vector<bool>& active);
-  void run_step(const Call& call, const Prepared& prepared, const std::vector<bool>& active);
-  void run_step(const Loop& loop, const Prepared& prepared, const std::vector<bool>& active);
-  void run_step(const Choice& choice, const Prepared& prepared, const std::vector<bool>& active);
+  void run_step(const Launch& launch, const Prepared& prepared, const Active& active);
+  void run_step(const Copy& copy, const Prepared& prepared, const Active& active);
+  void run_step(const Communication& communication, const Prepared& prepared, const Active& active);
+  void run_step(const Call& call, const Prepared& prepared, const Active& active);
+  void run_step(const Loop& loop, const Prepared& prepared, const Active& active);
+  void run_step(const Choice& choice, const Prepared& prepared, const Active& active);
+  void record(const Prepared& prepared, double start, const Active& active);
+
+  /// Sets `decisions_` to the scalar in `buffer` of each active member. Other processes' count only if `shared`.
+  void decide(int64_t buffer, DType dtype, const Active& active, bool shared);
+  /// Has those of `among` run `block` whose decision `chooses` it. Returns whether any does.
+  template <class Chooses>
+  bool enter(int64_t block, const Active& among, const Chooses& chooses);
 
   const LoadedImage& image_;
-  Workers& workers_;
-  int64_t members_;
+  const Fleet& fleet_;
   std::vector<std::shared_ptr<std::byte>> memory_;
   BufferTables tables_;
-  std::vector<std::byte*> scratch_;  ///< By worker.
-  std::vector<std::vector<bool>> active_;
-  std::map<int64_t, std::vector<CallContext>> contexts_;  ///< By step and member.
+  std::unique_ptr<Runner> runner_;
+  Courier courier_;
+  std::vector<Active> active_;  ///< By block.
+  Dims decisions_;
+  std::map<std::pair<int64_t, int64_t>, CallContext> contexts_;  ///< By step and member.
   Profile* profile_ = nullptr;
   Stopwatch watch_;
 };

@@ -25,9 +25,28 @@ struct Stored {
   Dims strides;
 };
 
+/// `c[n][i][j]` is the sum over `k` of `a[n][i][k] * b[n][k][j]`.
+struct MatrixProduct {
+  struct Matrix {
+    int64_t argument = 0;  ///< Its place among the buffers of the launch.
+    DType dtype = f32;
+    int64_t batch_stride = 0;
+    int64_t row_stride = 0;
+    int64_t column_stride = 0;
+  };
+  int64_t batch = 1;
+  int64_t rows = 1;
+  int64_t columns = 1;
+  int64_t depth = 1;
+  Matrix a;
+  Matrix b;
+  Matrix c;
+};
+
 struct Launch {
   int64_t kernel = 0;
   Dims buffers;
+  std::optional<MatrixProduct> product;  ///< All that the kernel does, if a vendor's library may do it instead.
 };
 
 struct Copy {
@@ -76,7 +95,7 @@ struct Script {
   std::vector<std::shared_ptr<const std::string>> constants;
   Dims arena_bytes = Dims(3);  ///< By memory kind.
   std::vector<KernelInfo> kernels;
-  std::string code;  ///< A shared object that exports the kernels.
+  std::string code;  ///< Exports the kernels: a shared object, a cubin, PTX, a code object or SPIR-V.
 };
 
 /// Who runs the script. Each replica is a set of `partitions`, the device numbers that steps and kernels use.
@@ -99,10 +118,13 @@ struct Image {
   std::vector<Replication> replications;
 };
 
-/// Runs one task of a kernel. Its buffer `n` is `table[buffers[n]]`. `previous` is the task of the same launch and
+/// Runs one task of a kernel on the host. Its buffer `n` is `table[buffers[n]]`. `previous` is the task of the same launch and
 /// device that last used `scratch`, or -1.
 using KernelFunction = void (*)(std::byte* const* table, const int64_t* buffers, int64_t partition, int64_t task,
                                 int64_t previous, std::byte* scratch);
+
+// A GPU kernel takes its buffers and then the partition as an i32. Its tasks are blocks, of the `threads` that its
+// properties give.
 
 inline constexpr int64_t buffer_alignment = 64;
 

@@ -7,10 +7,14 @@ namespace detail {
 namespace {
 
 void check_array(const Array& array, const LoadedImage::Binding& port, std::string_view role, std::size_t number,
-                 const NamedSpec& named) {
+                 const NamedSpec& named, const Fleet& fleet) {
   if (!array)
     throw ProgramError("{} {} ('{}') {}", role, number, named.name,
                        array.storage() ? "was donated to an earlier call" : "is an empty Array");
+  const Fleet& home = *array.storage()->fleet;
+  const auto on_host_alone = [](const Fleet& any) { return !any.network && !any.driver->gpu_of(0); };
+  if (&home != &fleet && !(on_host_alone(home) && on_host_alone(fleet)))
+    throw ProgramError("{} {} ('{}') belongs to another client", role, number, named.name);
   if (array.storage()->spec != port.spec && !array.spec().equivalent(*port.spec))
     throw ProgramError("{} {} ('{}') is {}, but the executable needs {}", role, number, named.name, array.spec(),
                        *port.spec);
@@ -26,7 +30,7 @@ void Invocation::take_arrays(std::span<const Array> arguments, std::span<Array> 
                        image.parameters.size(), image.results.size(), arguments.size(), results.size());
   }
   for (std::size_t n = 0; n < arguments.size(); ++n) {
-    check_array(arguments[n], image.parameters[n], "argument", n, executable.parameters()[n]);
+    check_array(arguments[n], image.parameters[n], "argument", n, executable.parameters()[n], *image.fleet);
     arguments_.push_back(arguments[n].storage());
     if (executable.parameters()[n].donated) written_.push_back(arguments_.back().get());
   }
@@ -35,12 +39,13 @@ void Invocation::take_arrays(std::span<const Array> arguments, std::span<Array> 
     std::shared_ptr<Storage> storage = results[n].storage();
     if (port.donor && storage != arguments_[*port.donor]) {
       storage = std::make_shared<Storage>();
+      storage->fleet = image.fleet;
       storage->spec = port.spec;
       storage->shards = arguments_[*port.donor]->shards;
     } else if (!results[n]) {
-      storage = make_storage(*image.host, port.spec);
+      storage = make_storage(image.fleet, port.spec);
     } else {
-      check_array(results[n], port, "result", n, executable.results()[n]);
+      check_array(results[n], port, "result", n, executable.results()[n], *image.fleet);
       if (!port.donor) written_.push_back(storage.get());
     }
     results_.push_back(std::move(storage));
@@ -125,7 +130,8 @@ void Invocation::run() {
   }
   for (const Event& event : inputs_) event.wait();
   const auto give = [this](Frame* frame) { image_->frames.give(std::unique_ptr<Frame>(frame)); };
-  const std::unique_ptr<Frame, decltype(give)> frame(image_->frames.take(*image_).release(), give);
+  const auto take = [this] { return image_->frames.take(*image_).release(); };
+  const std::unique_ptr<Frame, decltype(give)> frame(sharing_faults(image_->fleet->network.get(), take), give);
   for (std::size_t n = 0; n < arguments_.size(); ++n) frame->bind(image_->parameters[n], *arguments_[n]);
   for (std::size_t n = 0; n < results_.size(); ++n) frame->bind(image_->results[n], *results_[n]);
   frame->run(profile_.get());
@@ -148,6 +154,8 @@ const Executable& LoadedExecutable::executable() const { return image_->executab
 
 Event LoadedExecutable::execute(std::span<const Array> arguments, std::span<Array> results,
                                 const ExecuteOptions& options) const {
+  if (options.stream && image_->fleet->network)
+    throw ProgramError("the calls of a cluster run in one order on all its processes, so they take no stream");
   return detail::Invocation::start(image_, arguments, results, options, options.stream ? *options.stream : stream_);
 }
 

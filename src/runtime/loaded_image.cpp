@@ -1,35 +1,41 @@
 #include "runtime/loaded_image.hpp"
 
-#include "runtime/drivers/host/memory.hpp"
 #include "runtime/frame.hpp"
 #include "runtime/invocation.hpp"
+#include "runtime/memory.hpp"
 
 namespace tessera::detail {
+namespace {
 
-LoadedImage::LoadedImage(std::shared_ptr<Host> owner, Executable source, const LoadOptions& options)
-    : host(std::move(owner)),
+bool communicates(const Step& step, const Script& script) {
+  bool found = std::holds_alternative<Communication>(step.action);
+  for (const int64_t block : blocks_of(step)) {
+    for (const Step& inner : script.blocks[block]) found = found || communicates(inner, script);
+  }
+  return found;
+}
+
+}  // namespace
+
+LoadedImage::LoadedImage(std::shared_ptr<const Fleet> owner, Executable source, const LoadOptions& options)
+    : fleet(std::move(owner)),
       executable(std::move(source)),
-      script(executable.image()->script.value()),
-      crew(executable.image()->crew),  // NOLINT(bugprone-unchecked-optional-access)
+      script(executable.image()->script.value()),  // NOLINT(bugprone-unchecked-optional-access)
+      crew(executable.image()->crew),
+      local_members(sequence(std::ssize(crew.devices))),
+      kernels(fleet->driver->load(script)),
       parameters(bind(executable.parameters(), Buffer::Kind::argument)),
       results(bind(executable.results(), Buffer::Kind::result)) {
-  constexpr int64_t brief_nanoseconds = 30'000;
-  if (!script.kernels.empty()) library_.emplace(script.code);
-  int64_t number = 0;
-  int64_t nanoseconds = 0;
-  for (const std::vector<Step>& block : script.blocks) {
-    blocks.emplace_back();
-    for (const Step& step : block) {
-      Prepared& prepared = blocks.back().emplace_back(prepare(step, options));
-      prepared.number = number++;
-      nanoseconds += estimate(prepared);
-      brief =
-          brief && nanoseconds < brief_nanoseconds && !std::holds_alternative<Loop>(step.action) && !prepared.custom;
+  std::erase_if(local_members, [&](int64_t member) { return !fleet->local.contains(crew.devices[member]); });
+  prepare_steps(options);
+  for (const int64_t member : local_members) {
+    const int64_t device = crew.devices[member];
+    const auto [copies, added] = constants.try_emplace(fleet->driver->gpu_of(device));
+    for (std::size_t n = 0; added && n < script.constants.size(); ++n) {
+      const std::string& bytes = *script.constants[n];
+      copies->second.push_back(allocate(fleet->allocator, std::ssize(bytes), device, MemoryKind::device));
+      fleet->driver->copy(copies->second.back().get(), bytes.data(), std::ssize(bytes), device);
     }
-  }
-  for (const std::shared_ptr<const std::string>& constant : script.constants) {
-    constants.push_back(allocate(host->allocator, std::ssize(*constant), crew.devices[0], MemoryKind::device));
-    std::copy(constant->begin(), constant->end(), reinterpret_cast<char*>(constants.back().get()));
   }
   for (int64_t n = 0; n < std::ssize(parameters); ++n) {
     if (const auto result = executable.parameters()[n].aliases) results[*result].donor = n;
@@ -38,17 +44,42 @@ LoadedImage::LoadedImage(std::shared_ptr<Host> owner, Executable source, const L
 
 LoadedImage::~LoadedImage() = default;
 
-LoadedImage::Prepared LoadedImage::prepare(const Step& step, const LoadOptions& options) const {
-  const int64_t members = std::ssize(crew.devices);
-  Prepared prepared;
-  if (const auto* launch = std::get_if<Launch>(&step.action); launch != nullptr && library_) {
-    const KernelInfo& kernel = script.kernels[launch->kernel];
-    prepared = {
-        .kernel = library_->kernel(kernel.name), .flops = kernel.flops * members, .bytes = kernel.bytes * members};
+void LoadedImage::prepare_steps(const LoadOptions& options) {
+  constexpr int64_t brief_nanoseconds = 30'000;
+  constexpr int64_t slow_bytes = int64_t{64} << 10;
+  const bool on_host = !fleet->driver->gpu_of(fleet->local.begin);
+  int64_t number = 0;
+  int64_t nanoseconds = 0;
+  fixed = !fleet->network;
+  for (const std::vector<Step>& block : script.blocks) {
+    blocks.emplace_back();
+    std::vector<bool> slow;
+    for (const Step& step : block) {
+      Prepared& prepared = blocks.back().emplace_back(prepare(step, options));
+      prepared.number = number++;
+      nanoseconds += host_nanoseconds(prepared.flops, prepared.bytes);
+      fixed = fixed && blocks_of(step).empty() && !prepared.custom;
+      brief = brief && nanoseconds < brief_nanoseconds && !std::holds_alternative<Loop>(step.action) && !prepared.custom;
+      only_communicates = only_communicates && prepared.transfers;
+      if (prepared.transfers) box_bytes = std::max(box_bytes, prepared.transfers->box_bytes);
+      slow.push_back(on_host && prepared.transfers && prepared.transfers->bytes_posted >= slow_bytes);
+    }
+    turns.push_back(overlapped(block, script.buffers, slow));
+  }
+  brief = brief && on_host && !fleet->network;
+}
+
+LoadedImage::Prepared LoadedImage::prepare(const Step& step, const LoadOptions& options) {
+  const int64_t members = std::ssize(local_members);
+  Prepared prepared{.step = &step, .communicates = communicates(step, script)};
+  if (const auto* launch = std::get_if<Launch>(&step.action)) {
+    prepared.flops = script.kernels[launch->kernel].flops * members;
+    prepared.bytes = script.kernels[launch->kernel].bytes * members;
   } else if (const auto* copy = std::get_if<Copy>(&step.action)) {
     prepared.bytes = 2 * script.buffers[copy->to].bytes * members;
   } else if (const auto* communication = std::get_if<Communication>(&step.action)) {
-    prepared.bytes = prepared.transfers.emplace(*communication, crew).bytes_touched();
+    prepared.transfers = std::make_unique<const Transfers>(expand_transfers(*communication, script, crew, *fleet));
+    prepared.bytes = prepared.transfers->bytes_touched;
   } else if (const auto* call = std::get_if<Call>(&step.action)) {
     const auto found = options.kernels.find(call->target);
     if (found == options.kernels.end() || !found->second)

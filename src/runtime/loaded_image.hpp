@@ -1,7 +1,6 @@
 #pragma once
 
-#include "runtime/drivers/host/library.hpp"
-#include "runtime/host.hpp"
+#include "runtime/overlap.hpp"
 #include "runtime/transfers.hpp"
 
 namespace tessera::detail {
@@ -41,11 +40,12 @@ class LoadedImage {
 public:
   /// What a Step needs to run.
   struct Prepared {
+    const Step* step = nullptr;
     int64_t number = 0;
-    KernelFunction kernel = nullptr;
-    std::optional<Transfers> transfers;
+    std::unique_ptr<const Transfers> transfers;
     CustomKernel custom;
-    int64_t flops = 0;  ///< Of all devices, as is `bytes`.
+    bool communicates = false;  ///< Itself, or in its blocks.
+    int64_t flops = 0;          ///< Of all local devices, as is `bytes`.
     int64_t bytes = 0;
   };
 
@@ -57,31 +57,34 @@ public:
     std::optional<int64_t> donor;  ///< Of a result: the parameter whose memory it takes.
   };
 
-  LoadedImage(std::shared_ptr<Host> owner, Executable source, const LoadOptions& options);
+  LoadedImage(std::shared_ptr<const Fleet> owner, Executable source, const LoadOptions& options);
   LoadedImage(const LoadedImage&) = delete;
   LoadedImage& operator=(const LoadedImage&) = delete;
   ~LoadedImage();
 
-  std::shared_ptr<Host> host;
+  std::shared_ptr<const Fleet> fleet;
   Executable executable;
   const Script& script;
   const Crew& crew;
+  Dims local_members;
+  std::unique_ptr<const Kernels> kernels;
   std::vector<std::vector<Prepared>> blocks;
+  std::vector<std::vector<Turn>> turns;  ///< By block.
   std::vector<Binding> parameters;
   std::vector<Binding> results;
-  std::vector<std::shared_ptr<std::byte>> constants;
+  std::map<std::optional<int64_t>, std::vector<std::shared_ptr<std::byte>>> constants;  ///< By GPU.
+  int64_t box_bytes = 0;
   bool brief = true;  ///< A call takes less time than handing it to another thread.
+  bool fixed = true;  ///< Every call runs the same steps, and the host has no part in them.
+  bool only_communicates = true;
+
   Spares<Frame> frames;
   Spares<Invocation> invocations;
 
 private:
-  Prepared prepare(const Step& step, const LoadOptions& options) const;
+  void prepare_steps(const LoadOptions& options);
+  Prepared prepare(const Step& step, const LoadOptions& options);
   std::vector<Binding> bind(const std::vector<NamedSpec>& ports, Buffer::Kind kind) const;
-
-  std::optional<Library> library_;
 };
-
-/// Roughly how long a step takes on one core, in nanoseconds.
-inline int64_t estimate(const LoadedImage::Prepared& step) { return step.flops / 32 + step.bytes / 24; }
 
 }  // namespace tessera::detail

@@ -49,6 +49,13 @@ std::exception_ptr Queue::finish(std::uint64_t ticket) {
   return failure(ticket);
 }
 
+void Queue::drain() {
+  std::unique_lock lock(mutex_);
+  const std::uint64_t last = issued_;
+  lock.unlock();
+  finish(last);
+}
+
 void Queue::on_finish(std::uint64_t ticket, std::function<void(std::exception_ptr)> done) {
   std::unique_lock lock(mutex_);
   if (!finished(ticket)) {

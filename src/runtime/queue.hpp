@@ -44,6 +44,8 @@ public:
   bool finished(std::uint64_t ticket) const { return finished_.load(std::memory_order_acquire) >= ticket; }
   /// Returns when the job has finished, with what it threw.
   std::exception_ptr finish(std::uint64_t ticket);
+  /// Returns when all jobs so far have finished.
+  void drain();
   void on_finish(std::uint64_t ticket, std::function<void(std::exception_ptr)> done);
 
   /// Runs jobs until it is closed and empty.

@@ -1,47 +1,36 @@
 #pragma once
 
-#include "runtime/drivers/host/block_move.hpp"
-#include "runtime/drivers/host/workers.hpp"
-#include "runtime/image.hpp"
+#include "runtime/fleet.hpp"
 
 namespace tessera::detail {
 
-/// The address of each buffer, for each member of the crew.
-using BufferTables = std::vector<std::vector<std::byte*>>;
-
-/// A Communication as copies between the members of a crew, ready to run. Receivers read their peers' buffers.
-class Transfers {
-public:
-  Transfers(const Communication& step, const Crew& crew);
-
-  int64_t bytes_touched() const { return bytes_touched_; }
-
-  /// Delivers to the members that are `active`. Returns the bytes that they read from others.
-  int64_t run(Workers& workers, const BufferTables& tables, const std::vector<bool>& active) const;
-
-private:
-  struct Move {
-    BlockMove::Part part;  ///< Its offsets are from the starts of the buffers.
-    int64_t receiver = 0;
-    Dims senders;
-    int64_t to = 0;
-    int64_t from = 0;
-    Bits fill = 0;
-    Reduction reduction = Reduction::sum;
-    bool onto = false;
-
-    void run(const BufferTables& tables, bool streaming) const;
+/// A Communication as this process carries it out.
+struct Transfers {
+  /// A part of what crosses to other processes, small enough to stage. Batches take the transport's slots in turn.
+  struct Batch {
+    Wave pack;
+    Post post;
+    Wave unpack;
   };
 
-  struct Wave {
-    std::vector<Move> moves;
-    std::vector<std::size_t> task_ends;
-    Dims received;  ///< From others, by member.
-    int64_t bytes = 0;
+  /// Moves that may all happen at once.
+  struct Phase {
+    Wave local;
+    std::vector<Batch> batches;
+    Dims received;  ///< The bytes that each local member gets from other members.
   };
 
-  std::vector<Wave> waves_;
-  int64_t bytes_touched_ = 0;
+  std::vector<Phase> phases;
+  int64_t bytes_touched = 0;
+  int64_t bytes_posted = 0;  ///< Sent to and received from other processes.
+  int64_t box_bytes = 0;     ///< That each outbox and inbox needs.
 };
+
+/// Each member's table has an outbox and an inbox for each slot after the script's buffers. All members share them.
+inline int64_t outbox_of(const Script& script, int64_t slot) { return std::ssize(script.buffers) + 2 * slot; }
+inline int64_t inbox_of(const Script& script, int64_t slot) { return outbox_of(script, slot) + 1; }
+
+/// In a cluster, all processes call it together.
+Transfers expand_transfers(const Communication& step, const Script& script, const Crew& crew, const Fleet& fleet);
 
 }  // namespace tessera::detail

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -38,6 +39,18 @@ public:
     }
   }
 
+  /// The contents, mapped if the file allows it, so that only what is used is read. `owner` keeps them.
+  std::string_view view(std::shared_ptr<const void>& owner) const {
+    const auto size = static_cast<std::size_t>(std::max<off_t>(::lseek(number_, 0, SEEK_END), 0));
+    void* data = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, number_, 0);
+    if (data == MAP_FAILED) {
+      const auto copy = std::make_shared<const std::string>(read());
+      return owner = copy, *copy;
+    }
+    owner = {data, [size](void* mapping) { ::munmap(mapping, size); }};
+    return {static_cast<const char*>(data), size};
+  }
+
   std::string read() const {
     std::string bytes(std::max<off_t>(::lseek(number_, 0, SEEK_END) % (off_t{1} << 40), 0) + 1, '\0');
     ::lseek(number_, 0, SEEK_SET);
@@ -55,18 +68,43 @@ private:
   std::string action_;
 };
 
-inline std::string read_file(const std::string& path) {
+inline Descriptor open_to_read(const std::string& path) {
   std::string action = "read " + path;
   if (std::error_code ignored; std::filesystem::is_directory(path, ignored))
     throw DeviceError("cannot {}: it is a folder", action);
-  return Descriptor(::open(path.c_str(), O_RDONLY | O_CLOEXEC), std::move(action)).read();
+  const int number = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  return {number, std::move(action)};
 }
+
+inline std::string read_file(const std::string& path) { return open_to_read(path).read(); }
 
 inline void make_folder(const std::filesystem::path& folder) {
   std::error_code error;
   std::filesystem::create_directories(folder, error);
   if (error) throw DeviceError("cannot create the folder {}: {}", folder.string(), error.message());
 }
+
+/// A folder that only this user can open, which is removed with all that is in it.
+class TemporaryFolder {
+public:
+  TemporaryFolder() {
+    std::error_code missing;
+    const std::filesystem::path parent = std::filesystem::temp_directory_path(missing);
+    path_ = ((missing ? "." : parent) / "tessera-XXXXXX").string();
+    if (::mkdtemp(path_.data()) == nullptr) throw_errno("create the temporary folder " + path_);
+  }
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+  ~TemporaryFolder() {
+    std::error_code ignored;
+    std::filesystem::remove_all(path_, ignored);
+  }
+
+  std::string operator/(const std::string& name) const { return path_ + "/" + name; }
+
+private:
+  std::string path_;
+};
 
 /// A file that is written beside `path`, and takes its place only on `commit`.
 class PendingFile {
@@ -76,8 +114,6 @@ public:
   PendingFile(const PendingFile&) = delete;
   PendingFile& operator=(const PendingFile&) = delete;
   ~PendingFile() { ::unlink(draft_.c_str()); }
-
-  const std::string& draft() const { return draft_; }
 
   void write(std::initializer_list<std::string_view> pieces) const {
     std::string action = "write " + path_;

@@ -18,12 +18,10 @@ std::shared_mutex& llvm_options_mutex() {
   return mutex;
 }
 
-std::string link_shared_object(std::span<const std::string> objects) {
-  // lld writes only to a real file.
-  std::error_code missing;
-  const std::filesystem::path temporary = std::filesystem::temp_directory_path(missing);
-  const PendingFile output(((missing ? "." : temporary) / "tessera-kernels").string());
-  std::vector<std::string> arguments{"ld.lld", "-shared", "--threads=1", "-o", output.draft()};
+std::string link_shared_object(std::span<const std::string> objects, const std::vector<std::string>& flags) {
+  const TemporaryFolder folder;  // lld writes only to a real file.
+  std::vector<std::string> arguments{"ld.lld", "-shared", "--threads=1", "-o", folder / "kernels"};
+  arguments.insert(arguments.end(), flags.begin(), flags.end());
   std::deque<Descriptor> inputs;
   for (const std::string& object : objects) {
     inputs.emplace_back(::memfd_create("tessera-object", MFD_CLOEXEC), "link the kernels").write(object);
@@ -37,7 +35,7 @@ std::string link_shared_object(std::span<const std::string> objects) {
   const std::scoped_lock lock(llvm_options_mutex());
   if (lld::lldMain(pointers, stream, stream, {{lld::Gnu, &lld::elf::link}}).retCode != 0)
     throw DeviceError("cannot link the kernels: {}", messages);
-  return read_file(output.draft());
+  return read_file(folder / "kernels");
 }
 
 }  // namespace tessera::detail

@@ -3,6 +3,7 @@
 #include <shared_mutex>
 #include <span>
 #include <string>
+#include <vector>
 
 namespace tessera::detail {
 
@@ -10,6 +11,6 @@ namespace tessera::detail {
 std::shared_mutex& llvm_options_mutex();
 
 /// Links ELF objects with lld, in this process. Functions of the C library are left for the loader to find.
-std::string link_shared_object(std::span<const std::string> objects);
+std::string link_shared_object(std::span<const std::string> objects, const std::vector<std::string>& flags = {});
 
 }  // namespace tessera::detail

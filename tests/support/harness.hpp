@@ -62,7 +62,7 @@ struct Outcome {
 class WrappedTarget : public Target {
 public:
   explicit WrappedTarget(const TargetDescription& description, std::optional<ProcessorTraits> traits = {})
-      : inner_(make_host_target(description)), traits_(traits.value_or(inner_->traits())) {}
+      : inner_(make_target(description)), traits_(traits.value_or(inner_->traits())) {}
 
   ProcessorTraits traits() const override { return traits_; }
   void configure(llvm::Module& module) const override { inner_->configure(module); }

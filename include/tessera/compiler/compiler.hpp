@@ -1,6 +1,6 @@
 #pragma once
 
-#include <mutex>
+#include <atomic>
 
 #include <tessera/compiler/options.hpp>
 #include <tessera/ir/computation.hpp>
@@ -23,6 +23,9 @@ class TESSERA_API Compiler {
 public:
   /// Does no work. A backend is made on its first use; if that fails, the next use tries again.
   constexpr Compiler() noexcept = default;
+  Compiler(const Compiler&) = delete;
+  Compiler& operator=(const Compiler&) = delete;
+  ~Compiler();
 
   /// Makes `factory` serve the topologies whose platform is `platform`.
   void register_target(const std::string& platform, TargetFactory factory);
@@ -38,8 +41,7 @@ public:
 private:
   detail::Backends& backends() const;
 
-  mutable std::once_flag made_;
-  mutable std::shared_ptr<detail::Backends> backends_;
+  mutable std::atomic<detail::Backends*> backends_ = nullptr;
 };
 
 }  // namespace tessera

@@ -1,6 +1,9 @@
 #pragma once
 
-#include <tessera/reshard/plan.hpp>
+#include <map>
+
+#include <tessera/core/layout.hpp>
+#include <tessera/reshard/strategy.hpp>
 
 namespace llvm {
 class Module;
@@ -14,6 +17,16 @@ using ModuleHook = std::function<void(llvm::Module&)>;
 struct PassTime {
   std::string pass;
   double seconds = 0;
+};
+
+/// For the built-in GPU targets. The comment of each field gives its key for `CompileOptions::set`.
+struct GpuTargetOptions {
+  enum class Code : std::uint8_t { binary, assembly };
+
+  Code code = Code::binary;  ///< `gpu_code`. Of assembly, only PTX can be loaded.
+  /// `cuda_toolkit`: the folder with `bin/ptxas` and `nvvm/libdevice`. By default the usual ones are searched.
+  std::string cuda_toolkit;
+  std::string rocm_device_libs;  ///< `rocm_device_libs`: the folder with `ocml.bc`. Likewise.
 };
 
 /// The comment of each field gives its key for `set`.
@@ -37,6 +50,8 @@ struct TESSERA_API CompileOptions {
   Dims device_assignment;     ///< `device_assignment`: the device for each of the program's, replica by replica.
 
   StopAfter stop_after = StopAfter::code;  ///< `stop_after`: with `layouts` the executable has its specs but no code.
+  GpuTargetOptions gpu;
+
   std::int64_t threads = 0;  ///< `threads`: for generating code. With 0, as many as the process has cores.
   Executor executor;         ///< Runs the code generation instead.
 

@@ -5,21 +5,26 @@
 #include <memory>
 #include <span>
 
-#include <tessera/runtime/executable.hpp>
 
-namespace llvm {
-class Module;
-}
+#include <tessera/compiler/options.hpp>
+#include <tessera/runtime/executable.hpp>
 
 namespace tessera {
 
 /// What decides the shape of kernels.
 struct ProcessorTraits {
+  /// Whose intrinsics and conventions the kernels use.
+  enum class Family : std::uint8_t { cpu, nvvm, rocdl, spirv };
+
   std::int64_t vector_bytes = 16;
   std::int64_t vector_registers = 16;
   std::int64_t cache_bytes = std::int64_t{512} << 10;  ///< That one core has to itself.
   std::int64_t task_instructions = 8000;               ///< The least work that is worth handing to another thread.
   bool fused_multiply_add = false;
+  Family family = Family::cpu;
+  std::int64_t warp_lanes = 32;
+
+  bool is_gpu() const { return family != Family::cpu; }
 };
 
 /// Turns LLVM modules into the code of an executable. Its functions are called from several threads at once.
@@ -40,9 +45,11 @@ public:
   /// A target that cannot link gets all kernels in one module, and its object is the executable's code.
   virtual bool can_link() const = 0;
   virtual std::string link(std::span<const std::string> objects) const = 0;
+  /// Adds what the finished `code` says about each kernel to its properties.
+  virtual void describe(std::string_view /*code*/, std::span<KernelInfo> /*kernels*/) const {}
 };
 
-/// The built-in target for CPUs, for users' targets to build on.
-TESSERA_API std::unique_ptr<Target> make_host_target(const TargetDescription& description);
+/// The built-in target for `description`, for users' targets to build on.
+TESSERA_API std::unique_ptr<Target> make_target(const TargetDescription& description, const GpuTargetOptions& options = {});
 
 }  // namespace tessera

@@ -63,7 +63,7 @@ public:
            sharding_.equivalent(other.sharding_);
   }
 
-  std::string to_string() const { return fmt::format("{}{} {} {}", type_, layout_, memory_kind_, sharding_); }
+  std::string to_string() const { return detail::formatted("{}{} {} {}", type_, layout_, memory_kind_, sharding_); }
   bool operator==(const ArraySpec&) const = default;
 
 private:

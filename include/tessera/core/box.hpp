@@ -37,8 +37,8 @@ struct Box {
 
   std::string to_string() const {
     const auto ranges =
-        detail::mapped(dims, [](Interval range) { return fmt::format("{}:{}", range.begin, range.end); });
-    return fmt::format("[{}]", fmt::join(ranges, ", "));
+        detail::mapped(dims, [](Interval range) { return detail::formatted("{}:{}", range.begin, range.end); });
+    return detail::formatted("[{}]", detail::separated(ranges, ", "));
   }
   bool operator==(const Box&) const = default;
 };

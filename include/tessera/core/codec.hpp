@@ -69,7 +69,7 @@ void encode(std::string& out, const T& value) {
   } else if constexpr (std::is_arithmetic_v<T>) {
     out += fmt::to_string(value);
   } else if constexpr (std::is_same_v<T, std::string>) {
-    (out += fmt::format("{}:", value.size())) += value;
+    (out += formatted("{}:", value.size())) += value;
   } else if constexpr (Parsable<T>) {
     encode(out, value.to_string());
   } else if constexpr (is_instance<T, std::vector> || is_instance<T, std::map>) {

@@ -1,13 +1,12 @@
 #pragma once
 
-#include <fmt/format.h>
-
 #include <memory>
 #include <stdexcept>
 #include <string>
 #include <utility>
 
 #include <tessera/core/api.hpp>
+#include <tessera/core/format.hpp>
 
 namespace tessera {
 
@@ -17,7 +16,7 @@ struct Location {
   int line = 0;
   int column = 0;
 
-  std::string to_string() const { return file ? fmt::format("{}:{}:{}", *file, line, column) : std::string{}; }
+  std::string to_string() const { return file ? detail::formatted("{}:{}:{}", *file, line, column) : std::string{}; }
 
   /// `FILE:LINE:COLUMN: message`, or the message alone.
   std::string describe(const std::string& message) const { return file ? to_string() + ": " + message : message; }
@@ -29,8 +28,8 @@ public:
   explicit Error(const std::string& message) : std::runtime_error(message) {}
 
   template <class First, class... Rest>
-  Error(fmt::format_string<First, Rest...> format, First&& first, Rest&&... rest)
-      : std::runtime_error(fmt::format(format, std::forward<First>(first), std::forward<Rest>(rest)...)) {}
+  Error(detail::Format<1 + sizeof...(Rest)> format, const First& first, const Rest&... rest)
+      : std::runtime_error(detail::formatted(format, first, rest...)) {}
 };
 
 /// A program, an argument or an option is wrong.

@@ -42,7 +42,7 @@ public:
     return strides;
   }
 
-  std::string to_string() const { return fmt::format("{{{}}}", fmt::join(order_, ",")); }
+  std::string to_string() const { return detail::formatted("{{{}}}", detail::separated(order_, ",")); }
   bool operator==(const Layout&) const = default;
 
 private:

@@ -146,7 +146,7 @@ public:
       });
       if (home == own.end()) return std::nullopt;
       names.push_back(detail::quote(this->axes()[home - own.begin()].name));
-      if (part != *home) names.back() += fmt::format(":({}){}", home->stride * home->size / top, part.size);
+      if (part != *home) names.back() += detail::formatted(":({}){}", home->stride * home->size / top, part.size);
     }
     return names;
   }
@@ -157,8 +157,8 @@ public:
 
   std::string to_string() const {
     const auto sizes = detail::mapped(
-        axes(), [](const MeshAxis& axis) { return fmt::format("{}={}", detail::quote(axis.name), axis.size); });
-    return fmt::format("<[{}]{}>", fmt::join(sizes, ", "),
+        axes(), [](const MeshAxis& axis) { return detail::formatted("{}={}", detail::quote(axis.name), axis.size); });
+    return detail::formatted("<[{}]{}>", detail::separated(sizes, ", "),
                        data_->devices.empty() ? "" : ", device_ids=" + detail::list(data_->devices));
   }
   bool operator==(const Mesh& other) const { return same_devices(other) && axes() == other.axes(); }
@@ -190,8 +190,8 @@ inline Axes spare_axes(const Mesh& mesh, const Axes& used) { return without({{1,
 /// `{"x", "y"}`.
 inline std::string braced_names(const Mesh& mesh, const Axes& axes) {
   const auto names = mesh.names(axes);
-  return fmt::format(
-      "{{{}}}", fmt::join(names ? *names : flattened(mesh).names(axes).value_or(std::vector<std::string>{}), ", "));
+  return formatted(
+      "{{{}}}", separated(names ? *names : flattened(mesh).names(axes).value_or(std::vector<std::string>{}), ", "));
 }
 
 inline Axes read_axes(Scanner& in, const Mesh& mesh) {

@@ -171,7 +171,7 @@ public:
   /// Shardy's notation without the mesh: `[{"x"}, {}], unreduced={"y"}`.
   std::string spec() const;
   /// The mesh and the spec: `mesh<["x"=2]>, [{"x"}, {}]`.
-  std::string to_string() const { return fmt::format("mesh{}, {}", mesh_, spec()); }
+  std::string to_string() const { return detail::formatted("mesh{}, {}", mesh_, spec()); }
   bool operator==(const Sharding&) const = default;
 
 private:
@@ -257,7 +257,7 @@ public:
   ShardingConstraint fitted(const TensorType& type) const { return {sharding_.fitted(type), freedom_, replicated_}; }
 
   std::string spec() const;
-  std::string to_string() const { return fmt::format("mesh{}, {}", sharding_.mesh(), spec()); }
+  std::string to_string() const { return detail::formatted("mesh{}, {}", sharding_.mesh(), spec()); }
   bool operator==(const ShardingConstraint&) const = default;
 
 private:

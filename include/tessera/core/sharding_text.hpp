@@ -13,8 +13,8 @@ inline std::string dim_text(const Mesh& mesh, const DimSharding& dim, DimFreedom
   if (!dim.offsets.empty()) items.push_back("offsets=" + list(dim.offsets));
   if (dim.halo != Halo{}) items.push_back("halo=" + list({dim.halo.low, dim.halo.high}));
   if (dim.halo.periodic) items.emplace_back("periodic");
-  return fmt::format("{{{}}}{}", fmt::join(items, ", "),
-                     freedom.priority == 0 ? "" : fmt::format("p{}", freedom.priority));
+  return formatted("{{{}}}{}", separated(items, ", "),
+                     freedom.priority == 0 ? "" : formatted("p{}", freedom.priority));
 }
 
 inline void read_dim(Scanner& in, const Mesh& mesh, DimSharding& dim, DimFreedom& freedom) {
@@ -82,14 +82,14 @@ inline std::string ShardingConstraint::spec() const {
   const Mesh& mesh = sharding_.mesh();
   std::vector<std::string> dims(freedom_.size());
   for (std::size_t d = 0; d < dims.size(); ++d) dims[d] = detail::dim_text(mesh, sharding_.dims()[d], freedom_[d]);
-  std::string text = fmt::format("[{}]", fmt::join(dims, ", "));
+  std::string text = detail::formatted("[{}]", detail::separated(dims, ", "));
   if (!replicated_.empty()) text += ", replicated=" + detail::braced_names(mesh, replicated_);
   if (!sharding_.unreduced().empty()) {
-    text += fmt::format(", unreduced={}{}",
+    text += detail::formatted(", unreduced={}{}",
                         sharding_.reduction() == Reduction::sum ? "" : tessera::to_string(sharding_.reduction()),
                         detail::braced_names(mesh, sharding_.unreduced()));
   }
-  if (std::bit_cast<detail::Bits>(sharding_.fill()) != 0) text += fmt::format(", fill={}", sharding_.fill());
+  if (std::bit_cast<detail::Bits>(sharding_.fill()) != 0) text += detail::formatted(", fill={}", sharding_.fill());
   return text;
 }
 

@@ -43,7 +43,7 @@ public:
   TensorType with_dtype(DType dtype) const { return {dtype, shape_}; }
   TensorType with_shape(Dims shape) const { return {dtype_, std::move(shape)}; }
 
-  std::string to_string() const { return fmt::format("{}[{}]", dtype_, fmt::join(shape_, ",")); }
+  std::string to_string() const { return detail::formatted("{}[{}]", dtype_, detail::separated(shape_, ",")); }
   bool operator==(const TensorType&) const = default;
 
 private:

@@ -15,14 +15,14 @@ namespace tessera::detail {
 template <class T>
 concept Printable = requires { typename T::tessera_value; };
 
-inline std::string list(const Dims& dims) { return fmt::format("[{}]", fmt::join(dims, ", ")); }
+inline std::string list(const Dims& dims) { return formatted("[{}]", separated(dims, ", ")); }
 
 /// `text` as an MLIR string literal.
 inline std::string quote(std::string_view text) {
   std::string quoted = "\"";
   for (const char c : text) {
     const auto byte = static_cast<unsigned char>(c);
-    if (byte < 0x20 || byte == 0x7F || c == '"' || c == '\\') quoted += fmt::format("\\{:02X}", byte);
+    if (byte < 0x20 || byte == 0x7F || c == '"' || c == '\\') quoted += formatted("\\{:02X}", byte);
     else quoted += c;
   }
   return quoted + '"';
@@ -50,7 +50,7 @@ public:
   }
 
   void expect(std::string_view token) {
-    if (!accept(token)) fail(fmt::format("expected '{}'", token));
+    if (!accept(token)) fail(formatted("expected '{}'", token));
   }
 
   void expect_end() {
@@ -161,7 +161,7 @@ inline int64_t parse_count(std::string_view text, std::string_view subject) {
 template <class Enum, class Names>
 Enum parse_enum(std::string_view name, const Names& names, std::string_view subject) {
   const int64_t position = index_of(names, name);
-  if (position < 0) throw ProgramError("unknown {} '{}'; valid: {}", subject, name, fmt::join(names, ", "));
+  if (position < 0) throw ProgramError("unknown {} '{}'; valid: {}", subject, name, separated(names, ", "));
   return static_cast<Enum>(position);
 }
 

@@ -7,8 +7,8 @@ namespace tessera {
 
 /// The processor that kernels are compiled for.
 struct TargetDescription {
-  std::string platform;               ///< `host`, `cuda`, or the name under which a user registered a target.
-  std::string processor;              ///< On the host `x86-64`, `x86-64-v3`, `x86-64-v4` or `aarch64`.
+  std::string platform;               ///< `host`, `cuda`, `hip`, `opencl`, or the name of a target of the user's.
+  std::string processor;              ///< Such as `x86-64-v3`, `aarch64`, `sm_90`, `gfx942` or `spirv`.
   std::vector<std::string> features;  ///< Beyond those that the processor implies, in LLVM's spelling.
 
   bool operator==(const TargetDescription&) const = default;
@@ -44,6 +44,11 @@ public:
     return {{"cuda", std::move(processor), {}}, size};
   }
 
+  static Topology hip(std::string processor, TopologySize size = {}) {
+    return {{"hip", std::move(processor), {}}, size};
+  }
+  static Topology opencl(TopologySize size = {}) { return {{"opencl", "spirv", {}}, size}; }
+
   static Topology parse(std::string_view text) {
     return detail::parse_all(text, "the topology", [](detail::Scanner& in) {
       const auto field = [&] { return in.peek() == ':' ? std::string{} : in.word("_-."); };
@@ -66,7 +71,7 @@ public:
   std::string to_string() const {
     std::string processor = target_.processor;
     for (const std::string& feature : target_.features) processor += "+" + feature;
-    return fmt::format("{}:{}:{}x{}", target_.platform, processor, size_.hosts, size_.devices_per_host);
+    return detail::formatted("{}:{}:{}x{}", target_.platform, processor, size_.hosts, size_.devices_per_host);
   }
   bool operator==(const Topology&) const = default;
 

@@ -1,8 +1,15 @@
 #pragma once
 
-#include <tessera/ir/print.hpp>
+#include <tessera/ir/program.hpp>
 
 namespace tessera {
+namespace detail {
+
+/// The printer takes seconds to compile, so the `tessera` library has a copy. Without that, include <tessera/ir.hpp>.
+template <class Deferred = void>
+TESSERA_API std::string printed(const Program& program);
+
+}  // namespace detail
 
 /// A tensor program on whole arrays, or after `Compiler::partition` the one that each device runs on its tiles.
 /// Prints as StableHLO with Shardy attributes, which `import_stablehlo` reads back.
@@ -24,15 +31,8 @@ public:
   /// For the compiler; not part of the stable interface.
   const detail::Program& program() const { return *program_; }
 
-  // Templates, so that only the files that print pay for compiling the printer.
-  template <class Deferred = void>
-  std::string to_string() const {
-    return detail::Printer<Deferred>(*program_, {}).text();
-  }
-  template <std::same_as<Computation> Other>
-  bool operator==(const Other& other) const {
-    return to_string<Other>() == other.template to_string<Other>();
-  }
+  std::string to_string() const { return detail::printed(*program_); }
+  bool operator==(const Computation& other) const { return to_string() == other.to_string(); }
 
 private:
   std::shared_ptr<const detail::Program> program_;

@@ -69,9 +69,9 @@ inline Value device_coordinate(const Builder& builder, const Mesh& mesh, const A
   if (parts(axes) == 1) return index;
   Value position = convert(builder.draft().add(DeviceIndex{}, {})[0], i32);
   if (const Dims devices = mesh.devices(); devices != sequence(mesh.size())) {
-    std::vector<std::int32_t> positions(*std::max_element(devices.begin(), devices.end()) + 1);
-    for (std::int32_t n = 0; n < mesh.size(); ++n) positions[devices[n]] = n;
-    position = take(builder.constant(positions), position);
+    Dims positions(*std::max_element(devices.begin(), devices.end()) + 1);
+    for (int64_t n = 0; n < mesh.size(); ++n) positions[devices[n]] = n;
+    position = convert(take(builder.constant(positions), position), i32);
   }
   for (const Axis axis : axes) index = index * axis.size + position / axis.stride % axis.size;
   return index;

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <tessera/core/codec.hpp>
+#include <tessera/ir/computation.hpp>
 #include <tessera/ir/spelling.hpp>
+#include <tessera/reshard/schedule.hpp>
 
 namespace tessera::detail {
 
@@ -25,29 +27,29 @@ public:
     std::vector<std::string> parameters;
     std::vector<std::string> results;
     for (std::size_t n = 0; n < body.parameters.size(); ++n)
-      parameters.push_back(fmt::format("{} {{{}}}", parameter(body.parameters[n]), attributes(program_.parameters[n])));
+      parameters.push_back(formatted("{} {{{}}}", parameter(body.parameters[n]), attributes(program_.parameters[n])));
     for (std::size_t n = 0; n < body.results.size(); ++n)
       results.push_back(
-          fmt::format("{} {{{}}}", mlir_type(program_.graph.types[body.results[n]]), attributes(program_.results[n])));
-    out_ = fmt::format("  func.func public @main({}) -> ({}) {{\n", fmt::join(parameters, ",\n      "),
-                       fmt::join(results, ",\n      "));
+          formatted("{} {{{}}}", mlir_type(program_.graph.types[body.results[n]]), attributes(program_.results[n])));
+    out_ = formatted("  func.func public @main({}) -> ({}) {{\n", separated(parameters, ",\n      "),
+                       separated(results, ",\n      "));
     block(body, "func.return", "    ");
-    return fmt::format("module @{} attributes {{mhlo.num_partitions = {} : i32{}}} {{\n{}{}  }}\n}}\n",
+    return formatted("module @{} attributes {{mhlo.num_partitions = {} : i32{}}} {{\n{}{}  }}\n}}\n",
                        quote(program_.name), program_.mesh.size(), program_.per_device ? ", tessera.per_device" : "",
                        meshes_.declarations(), out_);
   }
 
 private:
   std::string parameter(Id id) {
-    names_[id] = fmt::format("%{}", count_++);
-    return fmt::format("{}: {}", names_[id], mlir_type(program_.graph.types[id]));
+    names_[id] = formatted("%{}", count_++);
+    return formatted("{}: {}", names_[id], mlir_type(program_.graph.types[id]));
   }
 
   std::string names(const Ids& ids) const {
-    return fmt::format("{}", fmt::join(mapped(ids, [&](Id id) { return names_[id]; }), ", "));
+    return separated(mapped(ids, [&](Id id) { return names_[id]; }), ", ");
   }
   std::string types(const Ids& ids) const {
-    return fmt::format("({})", fmt::join(mapped(program_.graph.types_of(ids), mlir_type), ", "));
+    return formatted("({})", separated(mapped(program_.graph.types_of(ids), mlir_type), ", "));
   }
 
   std::string attributes(const Port& port) {
@@ -59,7 +61,7 @@ private:
       text += ", mhlo.layout_mode = " + quote(placement.layout ? placement.layout->to_string() : "auto");
     if (placement.memory_kind != MemoryKind::device)
       text += ", mhlo.memory_kind = " + quote(to_string(placement.memory_kind));
-    if (placement.aliases) text += fmt::format(", tf.aliasing_output = {} : i32", *placement.aliases);
+    if (placement.aliases) text += formatted(", tf.aliasing_output = {} : i32", *placement.aliases);
     else if (placement.donated) text += ", jax.buffer_donor = true";
     return text;
   }
@@ -71,11 +73,11 @@ private:
     const auto visitor = [&]<class T>(const T& op) -> Spelling {
       if constexpr (std::is_same_v<T, CustomCall>) {
         return {"stablehlo.custom_call",
-                fmt::format("call_target_name = {}, tessera.encoded = {}", quote(op.target), quote(encoded(op)))};
+                formatted("call_target_name = {}, tessera.encoded = {}", quote(op.target), quote(encoded(op)))};
       } else {
         if (std::optional<Spelling> standard = spell(op, program_.graph.signature(node), meshes_))
           return *std::move(standard);
-        return {fmt::format("tessera.{}", T::name), "tessera.encoded = " + quote(encoded(op))};
+        return {formatted("tessera.{}", T::name), "tessera.encoded = " + quote(encoded(op))};
       }
     };
     return node.op.visit(visitor);
@@ -83,26 +85,26 @@ private:
 
   void block(const Region& region, std::string_view terminator, const std::string& indent) {
     for (const Node& node : region.nodes) {
-      for (const Id result : node.results) names_[result] = fmt::format("%{}", count_++);
+      for (const Id result : node.results) names_[result] = formatted("%{}", count_++);
       const Spelling op = spelling(node);
-      out_ += fmt::format("{}{}{}\"{}\"({}){}", indent, names(node.results), node.results.empty() ? "" : " = ", op.name,
+      out_ += formatted("{}{}{}\"{}\"({}){}", indent, names(node.results), node.results.empty() ? "" : " = ", op.name,
                           names(node.operands), op.region);
       for (const Region& inner : node.regions) {
         out_ += &inner == node.regions.data() ? " ({\n" : ", {\n";
-        out_ += fmt::format("{}^bb0({}):\n", indent,
-                            fmt::join(mapped(inner.parameters, [&](Id id) { return parameter(id); }), ", "));
+        out_ += formatted("{}^bb0({}):\n", indent,
+                            separated(mapped(inner.parameters, [&](Id id) { return parameter(id); }), ", "));
         block(inner, node.is<Manual>() ? "sdy.return" : "stablehlo.return", indent + "  ");
         out_ += indent + (&inner == &node.regions.back() ? "})" : "}");
       }
       if (!op.attributes.empty()) out_ += " {" + op.attributes + "}";
-      out_ += fmt::format(" : {} -> {}", types(node.operands), types(node.results));
+      out_ += formatted(" : {} -> {}", types(node.operands), types(node.results));
       const Location& where = node.location;
       if (options_.locations && where.file)
-        out_ += fmt::format(" loc({}:{}:{})", quote(*where.file), where.line, where.column);
+        out_ += formatted(" loc({}:{}:{})", quote(*where.file), where.line, where.column);
       if (options_.comment && !node.results.empty()) out_ += "  // " + options_.comment(node.results[0]);
       out_ += '\n';
     }
-    out_ += fmt::format("{}\"{}\"({}) : {} -> ()\n", indent, terminator, names(region.results), types(region.results));
+    out_ += formatted("{}\"{}\"({}) : {} -> ()\n", indent, terminator, names(region.results), types(region.results));
   }
 
   const Program& program_;
@@ -112,5 +114,10 @@ private:
   std::string out_;
   int64_t count_ = 0;
 };
+
+template <class Deferred>
+std::string printed(const Program& program) {
+  return Printer<Deferred>(program, {}).text();
+}
 
 }  // namespace tessera::detail

@@ -18,23 +18,23 @@ class MeshNames {
 public:
   std::string name(const Mesh& mesh) {
     if (!contains(meshes_, mesh)) meshes_.push_back(mesh);
-    return fmt::format("@mesh{}", index_of(meshes_, mesh));
+    return formatted("@mesh{}", index_of(meshes_, mesh));
   }
 
   std::string sharding(const ShardingConstraint& constraint) {
-    return fmt::format("<{}, {}>", name(constraint.sharding().mesh()), constraint.spec());
+    return formatted("<{}, {}>", name(constraint.sharding().mesh()), constraint.spec());
   }
 
   /// Shardy's attribute, or Tessera's where that cannot say it.
   std::string attribute(std::string_view key, const ShardingConstraint& constraint) {
     const Sharding& split = constraint.sharding();
     const bool standard = !split.has_halos() && !split.has_offsets() && split.reduction() == Reduction::sum;
-    return fmt::format("{} = #{}.sharding{}", key, standard ? "sdy" : "tessera", sharding(constraint));
+    return formatted("{} = #{}.sharding{}", key, standard ? "sdy" : "tessera", sharding(constraint));
   }
 
   std::string declarations() const {
     std::string text;
-    for (std::size_t n = 0; n < meshes_.size(); ++n) text += fmt::format("  sdy.mesh @mesh{} = {}\n", n, meshes_[n]);
+    for (std::size_t n = 0; n < meshes_.size(); ++n) text += formatted("  sdy.mesh @mesh{} = {}\n", n, meshes_[n]);
     return text;
   }
 
@@ -45,29 +45,29 @@ private:
 inline std::string mlir_type(const TensorType& type) {
   std::string element(to_string(type.dtype()));
   if (is_unsigned(type.dtype())) element.insert(1, "i");
-  return fmt::format("tensor<{}{}{}>", fmt::join(type.shape(), "x"), type.rank() == 0 ? "" : "x", element);
+  return formatted("tensor<{}{}{}>", separated(type.shape(), "x"), type.rank() == 0 ? "" : "x", element);
 }
 
 inline std::string array_text(const Dims& values) {
-  return fmt::format("array<i64{}{}>", values.empty() ? "" : ": ", fmt::join(values, ", "));
+  return formatted("array<i64{}{}>", values.empty() ? "" : ": ", separated(values, ", "));
 }
 
 inline std::string table_text(const std::vector<Dims>& rows, std::size_t columns) {
   const auto texts = mapped(rows, [](const Dims& row) { return list(row); });
-  return fmt::format("dense<{}> : tensor<{}x{}xi64>", rows.empty() ? "" : fmt::format("[{}]", fmt::join(texts, ", ")),
+  return formatted("dense<{}> : tensor<{}x{}xi64>", rows.empty() ? "" : formatted("[{}]", separated(texts, ", ")),
                      rows.size(), columns);
 }
 
 inline std::string window_text(const Window& window) {
   const auto pairs =
       mapped(sequence(std::ssize(window.low)), [&](int64_t d) { return Dims{window.low[d], window.high[d]}; });
-  return fmt::format("window_strides = {}, padding = {}", array_text(window.strides), table_text(pairs, 2));
+  return formatted("window_strides = {}, padding = {}", array_text(window.strides), table_text(pairs, 2));
 }
 
 /// An op with no overload has no standard spelling.
 template <class T>
 MaybeSpelling spell(const T& /*op*/, const Signature& /*signature*/, MeshNames& /*meshes*/) {
-  if constexpr (std::is_empty_v<T> || std::is_same_v<T, Reshape>) return Spelling{fmt::format("stablehlo.{}", T::name)};
+  if constexpr (std::is_empty_v<T> || std::is_same_v<T, Reshape>) return Spelling{formatted("stablehlo.{}", T::name)};
   else return std::nullopt;
 }
 
@@ -90,24 +90,24 @@ inline MaybeSpelling spell(const Constant& op, const Signature& /*signature*/, M
     if (is_signed(op.type.dtype())) elements = fmt::to_string(sign_extended(op.type.dtype(), bits));
     else if (is_unsigned(op.type.dtype())) elements = fmt::to_string(bits);
     else
-      elements = std::isfinite(value) ? fmt::format("{:.{}e}", value, op.type.dtype() == f64 ? 16 : 8)
-                                      : fmt::format("0x{:X}", bits);
+      elements = std::isfinite(value) ? formatted("{:.{}e}", value, op.type.dtype() == f64 ? 16 : 8)
+                                      : formatted("0x{:X}", bits);
   } else if (op.type.elements() > 0) {
     elements = "\"0x";
     for (const char byte : *op.bytes) (elements += "0123456789ABCDEF"[byte >> 4 & 15]) += "0123456789ABCDEF"[byte & 15];
     elements += '"';
   }
-  return Spelling{"stablehlo.constant", fmt::format("value = dense<{}> : {}", elements, mlir_type(op.type))};
+  return Spelling{"stablehlo.constant", formatted("value = dense<{}> : {}", elements, mlir_type(op.type))};
 }
 
 inline MaybeSpelling spell(const Iota& op, const Signature& /*signature*/, MeshNames& /*meshes*/) {
-  return Spelling{"stablehlo.iota", fmt::format("iota_dimension = {} : i64", op.dim)};
+  return Spelling{"stablehlo.iota", formatted("iota_dimension = {} : i64", op.dim)};
 }
 
 inline MaybeSpelling spell(const Elementwise& op, const Signature& /*signature*/, MeshNames& /*meshes*/) {
   if (!is_comparison(op.fn)) return Spelling{std::string(info(op.fn).name)};
   return Spelling{"stablehlo.compare",
-                  fmt::format("comparison_direction = #stablehlo<comparison_direction {}>", info(op.fn).name)};
+                  formatted("comparison_direction = #stablehlo<comparison_direction {}>", info(op.fn).name)};
 }
 
 inline MaybeSpelling spell(const View& op, const Signature& signature, MeshNames& /*meshes*/) {
@@ -143,17 +143,17 @@ inline MaybeSpelling spell(const View& op, const Signature& signature, MeshNames
   if (broadcast) return Spelling{"stablehlo.broadcast_in_dim", "broadcast_dimensions = " + array_text(dims)};
   if (in_order && reversal) return Spelling{"stablehlo.reverse", "dimensions = " + array_text(reversed)};
   if (!in_order || *std::min_element(strides.begin(), strides.end()) < 1) return std::nullopt;
-  return Spelling{"stablehlo.slice", fmt::format("start_indices = {}, limit_indices = {}, strides = {}",
+  return Spelling{"stablehlo.slice", formatted("start_indices = {}, limit_indices = {}, strides = {}",
                                                  array_text(start), array_text(limit), array_text(strides))};
 }
 
 inline MaybeSpelling spell(const Pad& op, const Signature& /*signature*/, MeshNames& /*meshes*/) {
-  return Spelling{"stablehlo.pad", fmt::format("edge_padding_low = {}, edge_padding_high = {}, interior_padding = {}",
+  return Spelling{"stablehlo.pad", formatted("edge_padding_low = {}, edge_padding_high = {}, interior_padding = {}",
                                                array_text(op.low), array_text(op.high), array_text(op.interior))};
 }
 
 inline MaybeSpelling spell(const Concatenate& op, const Signature& /*signature*/, MeshNames& /*meshes*/) {
-  return Spelling{"stablehlo.concatenate", fmt::format("dimension = {} : i64", op.dim)};
+  return Spelling{"stablehlo.concatenate", formatted("dimension = {} : i64", op.dim)};
 }
 
 /// The dimension numbers of a gather or scatter, under the names that it has for them.
@@ -171,8 +171,8 @@ inline std::string addressing_text(const Addressing& addressing, const std::arra
     }
   }
   std::string text;
-  for (std::size_t n = 0; n < names.size(); ++n) text += fmt::format("{} = {}, ", names[n], list(lists[n]));
-  return fmt::format("{}index_vector_dim = {}", text, addressing.batch.size());
+  for (std::size_t n = 0; n < names.size(); ++n) text += formatted("{} = {}, ", names[n], list(lists[n]));
+  return formatted("{}index_vector_dim = {}", text, addressing.batch.size());
 }
 
 inline constexpr std::array<std::string_view, 5> gather_keys{
@@ -186,13 +186,13 @@ inline MaybeSpelling spell(const Gather& op, const Signature& /*signature*/, Mes
   const Dims sizes = mapped(op.addressing.along, [&](int64_t along) {
     return along < 0 || contains(op.addressing.batch, along) ? 1 : op.shape[along];
   });
-  return Spelling{"stablehlo.gather", fmt::format("dimension_numbers = #stablehlo.gather<{}>, slice_sizes = {}",
+  return Spelling{"stablehlo.gather", formatted("dimension_numbers = #stablehlo.gather<{}>, slice_sizes = {}",
                                                   addressing_text(op.addressing, gather_keys), array_text(sizes))};
 }
 
 inline MaybeSpelling spell(const Scatter& op, const Signature& /*signature*/, MeshNames& /*meshes*/) {
   if (op.overhangs) return std::nullopt;
-  return Spelling{"stablehlo.scatter", fmt::format("scatter_dimension_numbers = #stablehlo.scatter<{}>",
+  return Spelling{"stablehlo.scatter", formatted("scatter_dimension_numbers = #stablehlo.scatter<{}>",
                                                    addressing_text(op.addressing, scatter_keys))};
 }
 
@@ -213,7 +213,7 @@ inline MaybeSpelling spell(const Dot& op, const Signature& /*signature*/, MeshNa
   };
   return Spelling{
       "stablehlo.dot_general",
-      fmt::format("dot_dimension_numbers = #stablehlo.dot<lhs_batching_dimensions = {}, rhs_batching_dimensions = {}, "
+      formatted("dot_dimension_numbers = #stablehlo.dot<lhs_batching_dimensions = {}, rhs_batching_dimensions = {}, "
                   "lhs_contracting_dimensions = {}, rhs_contracting_dimensions = {}>",
                   in(op.lhs, batch), in(op.rhs, batch), in(op.lhs, summed), in(op.rhs, summed))};
 }
@@ -223,10 +223,10 @@ inline MaybeSpelling spell(const Convolution& op, const Signature& /*signature*/
     std::vector<std::string> names(order.size());
     for (std::size_t n = 0; n < order.size(); ++n)
       names[order[n]] = n < 2 ? std::string(1, letters[n]) : fmt::to_string(n - 2);
-    return fmt::format("[{}]", fmt::join(names, ", "));
+    return formatted("[{}]", separated(names, ", "));
   };
   return Spelling{"stablehlo.convolution",
-                  fmt::format("dimension_numbers = #stablehlo.conv<{}x{}->{}>, {}, lhs_dilation = {}, rhs_dilation = "
+                  formatted("dimension_numbers = #stablehlo.conv<{}x{}->{}>, {}, lhs_dilation = {}, rhs_dilation = "
                               "{}, feature_group_count = {} : i64, batch_group_count = {} : i64",
                               roles(op.dims.input, "bf"), roles(op.dims.filter, "oi"), roles(op.dims.output, "bf"),
                               window_text(op.window), array_text(op.window.base_dilation),
@@ -240,18 +240,18 @@ inline MaybeSpelling spell(const Reduce& op, const Signature& /*signature*/, Mes
 inline MaybeSpelling spell(const ReduceWindow& op, const Signature& /*signature*/, MeshNames& /*meshes*/) {
   return Spelling{
       "stablehlo.reduce_window",
-      fmt::format("window_dimensions = {}, {}, base_dilations = {}, window_dilations = {}", array_text(op.sizes),
+      formatted("window_dimensions = {}, {}, base_dilations = {}, window_dilations = {}", array_text(op.sizes),
                   window_text(op.window), array_text(op.window.base_dilation), array_text(op.window.window_dilation))};
 }
 
 inline MaybeSpelling spell(const SelectAndScatter& op, const Signature& /*signature*/, MeshNames& /*meshes*/) {
   return Spelling{"stablehlo.select_and_scatter",
-                  fmt::format("window_dimensions = {}, {}", array_text(op.sizes), window_text(op.window))};
+                  formatted("window_dimensions = {}, {}", array_text(op.sizes), window_text(op.window))};
 }
 
 inline MaybeSpelling spell(const Sort& op, const Signature& /*signature*/, MeshNames& /*meshes*/) {
   if (op.keep) return std::nullopt;
-  return Spelling{"stablehlo.sort", fmt::format("dimension = {} : i64, is_stable = true", op.dim)};
+  return Spelling{"stablehlo.sort", formatted("dimension = {} : i64, is_stable = true", op.dim)};
 }
 
 inline MaybeSpelling spell(const Constrain& op, const Signature& /*signature*/, MeshNames& meshes) {
@@ -259,13 +259,13 @@ inline MaybeSpelling spell(const Constrain& op, const Signature& /*signature*/, 
 }
 
 inline MaybeSpelling spell(const ShardingGroup& op, const Signature& /*signature*/, MeshNames& /*meshes*/) {
-  return Spelling{"sdy.sharding_group", fmt::format("group_id = {} : i64", op.group)};
+  return Spelling{"sdy.sharding_group", formatted("group_id = {} : i64", op.group)};
 }
 
 inline MaybeSpelling spell(const Relocate& op, const Signature& /*signature*/, MeshNames& /*meshes*/) {
   return Spelling{
       "stablehlo.custom_call",
-      fmt::format(
+      formatted(
           R"(call_target_name = "annotate_device_placement", has_side_effect = true, mhlo.frontend_attributes = {{_xla_buffer_placement = "{}"}})",
           op.kind)};
 }
@@ -273,31 +273,31 @@ inline MaybeSpelling spell(const Relocate& op, const Signature& /*signature*/, M
 inline MaybeSpelling spell(const Manual& op, const Signature& /*signature*/, MeshNames& meshes) {
   if (op.in.empty() && op.out.empty()) return std::nullopt;
   const auto each = [&](const std::vector<ShardingConstraint>& all) {
-    return fmt::format(
+    return formatted(
         "#sdy.sharding_per_value<[{}]>",
-        fmt::join(mapped(all, [&](const ShardingConstraint& one) { return meshes.sharding(one); }), ", "));
+        separated(mapped(all, [&](const ShardingConstraint& one) { return meshes.sharding(one); }), ", "));
   };
   const std::string in = each(op.in);
   return Spelling{"sdy.manual_computation",
-                  fmt::format("in_shardings = {}, out_shardings = {}, manual_axes = #sdy<manual_axes{}>", in,
+                  formatted("in_shardings = {}, out_shardings = {}, manual_axes = #sdy<manual_axes{}>", in,
                               each(op.out), braced_names(op.mesh, op.axes))};
 }
 
 inline MaybeSpelling spell(const Collective& op, const Signature& signature, MeshNames& /*meshes*/) {
   using enum Collective::Kind;
-  Spelling spelling{fmt::format("stablehlo.{}", op.label()),
-                    fmt::format("channel_handle = #stablehlo.channel_handle<handle = 1, type = 1>, {} = {}",
+  Spelling spelling{formatted("stablehlo.{}", op.label()),
+                    formatted("channel_handle = #stablehlo.channel_handle<handle = 1, type = 1>, {} = {}",
                                 op.kind == collective_permute ? "source_target_pairs" : "replica_groups",
                                 table_text(op.groups, op.groups.empty() ? 2 : op.groups[0].size()))};
   if (op.reduces() || op.kind == all_gather) spelling.attributes += ", use_global_device_ids";
-  if (op.kind == all_gather) spelling.attributes += fmt::format(", all_gather_dim = {} : i64", op.concat_dim);
-  if (op.kind == reduce_scatter) spelling.attributes += fmt::format(", scatter_dimension = {} : i64", op.split_dim);
+  if (op.kind == all_gather) spelling.attributes += formatted(", all_gather_dim = {} : i64", op.concat_dim);
+  if (op.kind == reduce_scatter) spelling.attributes += formatted(", scatter_dimension = {} : i64", op.split_dim);
   if (op.kind == all_to_all)
     spelling.attributes +=
-        fmt::format(", split_dimension = {} : i64, concat_dimension = {} : i64, split_count = {} : i64", op.split_dim,
+        formatted(", split_dimension = {} : i64, concat_dimension = {} : i64, split_count = {} : i64", op.split_dim,
                     op.concat_dim, op.groups[0].size());
   if (op.reduces()) {
-    spelling.region = fmt::format(
+    spelling.region = formatted(
         R"( ({{ ^bb0(%a: {0}, %b: {0}): %c = "{1}"(%a, %b) : ({0}, {0}) -> {0} "stablehlo.return"(%c) : ({0}) -> () }}))",
         mlir_type(signature.operands[0].dtype()), info(combiner(op.reduction)).name);
   }

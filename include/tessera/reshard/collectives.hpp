@@ -262,7 +262,7 @@ inline std::vector<Waypoint> collective_route(const ReshardProblem& problem) {
       dims[dim].axes.push_back(axis);
     }
     const Sharding scattered(to.mesh(), dims, to.unreduced(), to.reduction());
-    route.push_back({scattered, fmt::format("reduce-scatter over {} to {}", group, scattered.spec())});
+    route.push_back({scattered, formatted("reduce-scatter over {} to {}", group, scattered.spec())});
     if (scattered.equivalent(to)) return route;
   }
   const Sharding start = route.empty() ? from : route.back().sharding;

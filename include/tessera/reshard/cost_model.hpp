@@ -22,10 +22,11 @@ struct CostModel {
   double memory_bandwidth = 2e10;  ///< Bytes per second that a device copies for itself.
   double flops = 1e11;             ///< Per second and device.
 
-  /// Typical figures for the platform. `benchmarks/reshard --fit` measures better ones.
+  /// Typical figures for the platform. `reshard-benchmark --fit` measures better ones.
   static CostModel of(const Topology& topology) {
     CostModel model;
-    if (topology.target().platform == "cuda") model = {0, {1e-6, 3e11}, {5e-6, 4e10}, 5e-6, 2.5e12, 5e13};
+    const std::string& platform = topology.target().platform;
+    if (platform == "cuda" || platform == "hip") model = {0, {1e-6, 3e11}, {5e-6, 4e10}, 5e-6, 2.5e12, 5e13};
     model.devices_per_host = topology.hosts() == 1 ? limits::devices : topology.devices_per_host();
     return model;
   }
@@ -44,7 +45,7 @@ struct CostModel {
         if (!(field > 0) && !(field == 0 && (name.ends_with("latency") || name.ends_with("seconds"))))
           in.fail(key + " must be positive");
       });
-      if (!known) in.fail(fmt::format("unknown key '{}' (the defaults are {})", key, CostModel{}.to_string()));
+      if (!known) in.fail(detail::formatted("unknown key '{}' (the defaults are {})", key, CostModel{}.to_string()));
     }
     return model;
   }
@@ -52,8 +53,8 @@ struct CostModel {
   std::string to_string() const {
     std::vector<std::string> pairs;
     for_each_field(*this,
-                   [&](std::string_view name, auto field) { pairs.push_back(fmt::format("{}={}", name, field)); });
-    return fmt::format("{}", fmt::join(pairs, " "));
+                   [&](std::string_view name, auto field) { pairs.push_back(detail::formatted("{}={}", name, field)); });
+    return detail::separated(pairs, " ");
   }
   bool operator==(const CostModel&) const = default;
 

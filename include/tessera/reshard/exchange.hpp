@@ -104,7 +104,8 @@ struct Hosts {
 };
 
 /// Of the replicas of the source at `position`, the one that sends to `receiver`: itself if it can, else one on its
-/// host. Receivers in a row of the mesh get different ones, so that replicas share the work.
+/// host. Receivers in a row of the mesh get different ones, so that replicas share the work; but
+/// those on a host with no replica get the same, so that one of them can fetch for all.
 inline int64_t choose_sender(const Mesh& mesh, int64_t position, const Axes& replicas, int64_t receiver, Hosts hosts) {
   const auto own = mesh.position(receiver);
   if (own && *own - position_of(replicas, coordinate(replicas, *own)) == position) return receiver;
@@ -115,7 +116,8 @@ inline int64_t choose_sender(const Mesh& mesh, int64_t position, const Axes& rep
   }
   const int64_t choices = near.empty() ? parts(replicas) : std::ssize(near);
   int64_t digit_sum = 0;
-  for (int64_t rest = receiver; choices > 1 && rest > 0; rest /= choices) digit_sum += rest % choices;
+  const bool far = near.empty() && hosts.devices_per_host < limits::devices;
+  for (int64_t rest = far ? hosts.of(receiver) : receiver; choices > 1 && rest > 0; rest /= choices) digit_sum += rest % choices;
   return near.empty() ? replica(digit_sum % choices) : near[digit_sum % choices];
 }
 

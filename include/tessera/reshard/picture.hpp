@@ -25,12 +25,12 @@ inline std::string picture(const TensorType& type, const Sharding& sharding) {
     });
     Box box = fitted.box(type.shape(), devices[0]);
     if (type.rank() > 0) {
-      grid[0][cell[1] + 1] = fmt::format("{}:{}", box.dims.back().begin, box.dims.back().end);
+      grid[0][cell[1] + 1] = detail::formatted("{}:{}", box.dims.back().begin, box.dims.back().end);
       box.dims.pop_back();
     }
     if (type.rank() > 1) grid[cell[0] + 1][0] = box.to_string();
     grid[cell[0] + 1][cell[1] + 1] =
-        fmt::format("{}{}", fmt::join(devices, ","), detail::parts(spare) > most ? ",..." : "");
+        detail::formatted("{}{}", detail::separated(devices, ","), detail::parts(spare) > most ? ",..." : "");
   });
   for (const std::vector<std::string>& row : grid) {
     for (std::size_t n = 0; n < row.size(); ++n) widths[n] = std::max(widths[n], row[n].size());
@@ -41,9 +41,9 @@ inline std::string picture(const TensorType& type, const Sharding& sharding) {
   for (const std::vector<std::string>& row : grid) {
     const bool heading = &row == grid.data();
     for (std::size_t n = 0; n < row.size(); ++n)
-      text += fmt::format("{:<{}} {} ", row[n], widths[n], heading ? ' ' : '|');
+      text += detail::formatted("{:<{}} {} ", row[n], widths[n], heading ? ' ' : '|');
     text.erase(text.find_last_not_of(' ') + 1);
-    text += fmt::format("{}\n{}+\n", detail::parts(across) > columns ? " ..." : "", rule);
+    text += detail::formatted("{}\n{}+\n", detail::parts(across) > columns ? " ..." : "", rule);
   }
   return detail::parts(down) > rows ? text + "...\n" : text;
 }

@@ -2,6 +2,7 @@
 
 #include <tessera/core/array_spec.hpp>
 #include <tessera/core/codec.hpp>
+#include <tessera/reshard/strategy.hpp>
 #include <tessera/reshard/traffic.hpp>
 
 namespace tessera {
@@ -40,7 +41,7 @@ public:
   std::string to_string() const {
     const Sharding& source = from_.sharding();
     const Sharding& target = to_.sharding();
-    return fmt::format("{} from {} to {}", type(), source,
+    return detail::formatted("{} from {} to {}", type(), source,
                        source.mesh() == target.mesh() ? target.spec() : target.to_string());
   }
   bool operator==(const ReshardProblem&) const = default;
@@ -78,16 +79,18 @@ public:
   std::int64_t scratch_bytes() const {
     return schedule_.scratch_elements() * detail::element_bytes(problem_.type().dtype());
   }
+  /// The same steps, with the time that `costs` gives them.
+  ReshardPlan priced(const CostModel& costs) const { return {problem_, strategy_, schedule_, costs}; }
   /// For the runtime; not part of the stable interface.
   const detail::Schedule& schedule() const { return schedule_; }
 
   std::string to_string() const {
-    std::string text = fmt::format("{}, by {}\n", problem_, strategy_);
+    std::string text = detail::formatted("{}, by {}\n", problem_, strategy_);
     for (std::size_t n = 0; n < steps_.size(); ++n)
-      text += fmt::format("  {}. {}: {} bytes in {} messages\n", n + 1, steps_[n].description, steps_[n].traffic.bytes,
+      text += detail::formatted("  {}. {}: {} bytes in {} messages\n", n + 1, steps_[n].description, steps_[n].traffic.bytes,
                           steps_[n].traffic.messages);
     return text +
-           fmt::format("  {} bytes moved, {} by the busiest device, {} between hosts; {} of scratch; about {:.3g} s",
+           detail::formatted("  {} bytes moved, {} by the busiest device, {} between hosts; {} of scratch; about {:.3g} s",
                        traffic_.bytes, traffic_.busiest_device_bytes, traffic_.bytes_between_hosts, scratch_bytes(),
                        traffic_.seconds);
   }
@@ -100,11 +103,5 @@ private:
   std::vector<ReshardStep> steps_;
   Traffic traffic_;
 };
-
-/// The names of the built-in strategies.
-inline constexpr std::array<std::string_view, 4> strategy_names{"auto", "direct", "collectives", "gather"};
-
-/// Makes a plan, or declines a problem that it does not handle.
-using ReshardStrategy = std::function<std::optional<ReshardPlan>(const ReshardProblem&, const CostModel&)>;
 
 }  // namespace tessera

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include <tessera/reshard/exchange.hpp>
 
 namespace tessera {
@@ -89,6 +91,29 @@ inline std::vector<Transfer> transfers(const Round& round, Hosts hosts = {}) {
                      copy.combine.value_or(Reduction::sum)});
   }
   return found;
+}
+
+/// The transfers of a round in two phases, so that a block of an exchange enters each host once: in the second, the
+/// device that fetched it passes it on.
+inline std::array<std::vector<Transfer>, 2> relayed_transfers(const Round& round, Hosts hosts) {
+  std::array<std::vector<Transfer>, 2> phases;
+  std::map<Dims, std::size_t> fetched;
+  for (Transfer& transfer : transfers(round, hosts)) {
+    Piece& piece = transfer.piece;
+    std::size_t first = phases[0].size();
+    if (round.exchange && piece.senders.size() == 1 && hosts.of(piece.senders[0]) != hosts.of(transfer.receiver)) {
+      Dims block = joined({hosts.of(transfer.receiver), piece.senders[0]}, piece.counts);
+      for (const Run run : piece.from) block.insert(block.end(), {run.start, run.step});
+      first = fetched.try_emplace(std::move(block), first).first->second;
+    }
+    const bool relayed = first < phases[0].size();
+    if (relayed) {
+      const Transfer& fetch = phases[0][first];
+      std::tie(transfer.from, piece.senders[0], piece.from) = std::tie(fetch.to, fetch.receiver, fetch.piece.to);
+    }
+    phases[relayed ? 1 : 0].push_back(std::move(transfer));
+  }
+  return phases;
 }
 
 }  // namespace detail

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <map>
+#include <set>
 
 #include <tessera/reshard/cost_model.hpp>
 #include <tessera/reshard/schedule.hpp>
@@ -84,7 +84,8 @@ inline Traffic count_traffic(const Round& round, DType dtype, const CostModel& c
   const Hosts hosts{costs.devices_per_host};
   std::map<int64_t, Intake> intakes;
   std::map<int64_t, bool> senders;
-  for (const Transfer& transfer : transfers(round, hosts)) {
+  auto [fetched, relayed] = relayed_transfers(round, hosts);
+  for (const Transfer& transfer : joined(std::move(fetched), relayed)) {
     Intake& in = intakes[transfer.receiver];
     const Volume volume{product(transfer.piece.counts), 1};
     for (const int64_t sender : transfer.piece.senders) {
@@ -137,6 +138,8 @@ inline Traffic multiply_traffic(const Exchange& exchange, bool in_place, DType d
 
   Tally tally(dtype, costs);
   std::vector<Interval> need(rank);
+  const Axes needed = exchange.to.used_axes();
+  std::set<std::array<int64_t, 3>> served;  // A box that its host has already fetched is passed on from there.
   for (int64_t position = 0; position < exchange.to.mesh.size(); ++position) {
     Intake in{.all = {parts(exchange.reduced), parts(exchange.reduced)}};
     for (std::size_t d = 0; d < rank; ++d) {
@@ -152,9 +155,11 @@ inline Traffic multiply_traffic(const Exchange& exchange, bool in_place, DType d
     const int64_t device = exchange.to.mesh.device(position);
     if (const auto own = from.mesh.position(device))
       in.self = overlap([&](std::size_t d) { return from.span(d, *own).range; });
-    if (on_host.empty()) in.host = in.all;
-    if (const auto mates = on_host.find(hosts.of(device)); mates != on_host.end()) {
-      const int64_t pinned = coordinate(exchange.pinned, position);
+    const int64_t pinned = coordinate(exchange.pinned, position);
+    if (on_host.empty() ||
+        (exchange.reduced.empty() && !served.insert({hosts.of(device), coordinate(needed, position), pinned}).second)) {
+      in.host = in.all;
+    } else if (const auto mates = on_host.find(hosts.of(device)); mates != on_host.end()) {
       for (const Holder& mate : mates->second) {
         if (mate.pinned == pinned) in.host.add(overlap([&](std::size_t d) { return mate.box[d]; }));
       }

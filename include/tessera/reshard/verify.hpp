@@ -79,8 +79,8 @@ private:
   static std::string name(int64_t device, const Slot& slot) {
     const std::string buffer = slot.kind == Slot::Kind::source   ? "the source"
                                : slot.kind == Slot::Kind::target ? "the target"
-                                                                 : fmt::format("scratch {}", slot.index);
-    return fmt::format("{} of device {}", buffer, device);
+                                                                 : formatted("scratch {}", slot.index);
+    return formatted("{} of device {}", buffer, device);
   }
 
   Exchange whole() const {

@@ -53,7 +53,7 @@ public:
   /// Ends when the last call that writes it has.
   Event ready() const;
 
-  /// Waits, and copies the whole array, reducing any unreduced axes.
+  /// Waits, and copies the whole array, reducing any unreduced axes. Local devices must hold all of it.
   void copy_to(const MutableHostView& to) const;
   template <ElementRange Range>
   void copy_to(Range&& elements) const {
@@ -68,7 +68,7 @@ public:
 
   /// Waits, and copies the box that `device` owns, as it holds it.
   void copy_shard_to(std::int64_t device, const MutableHostView& to) const;
-  /// Waits, and gives the start of the buffer of `device`, which `spec().shard(device)` describes.
+  /// Waits, and gives the address of the buffer of a local `device`, which `spec().shard(device)` describes.
   void* shard_data(std::int64_t device) const;
 
   /// For the library; not part of the stable interface.

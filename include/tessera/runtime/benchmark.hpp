@@ -1,5 +1,6 @@
 #pragma once
 
+#include <tessera/reshard/plan.hpp>
 #include <tessera/runtime/client.hpp>
 
 namespace tessera {
@@ -15,7 +16,7 @@ struct ReshardSamples {
   ReshardPlan plan;
   double planning_seconds = 0;
   std::vector<double> seconds;         ///< Of each run, after one to warm up.
-  std::vector<double> memcpy_seconds;  ///< Of copying `bytes_written` on the same threads, in turns with the runs.
+  std::vector<double> memcpy_seconds;  ///< Of a plain copy of this process's share of `bytes_written`, in turns with the runs.
   std::int64_t bytes_moved = 0;        ///< As the runtime counted them.
   std::int64_t bytes_written = 0;      ///< To the targets of all devices.
 };

@@ -1,14 +1,15 @@
 #pragma once
 
-#include <tessera/reshard/plan.hpp>
+#include <tessera/reshard/strategy.hpp>
 #include <tessera/runtime/array.hpp>
+#include <tessera/runtime/cluster.hpp>
 #include <tessera/runtime/executable.hpp>
 #include <tessera/runtime/profile.hpp>
 
 namespace tessera {
 
 namespace detail {
-struct Host;
+struct Fleet;
 class LoadedImage;
 }  // namespace detail
 
@@ -25,15 +26,28 @@ public:
   virtual void deallocate(void* data, std::size_t bytes, std::int64_t device, MemoryKind kind) noexcept = 0;
 };
 
+struct GpuOptions {
+  /// The driver's numbers of the GPUs to use. By default one for each device, or as many as there are. Devices take
+  /// them in turn, so several may share one.
+  Dims ordinals;
+  void* context = nullptr;  ///< A `CUcontext` or a `cl_context`, whose one GPU all devices then share.
+  void* stream = nullptr;   ///< A stream or command queue of the first GPU. Calls start after the work queued on it.
+  bool graphs = true;       ///< On CUDA, replay a call as a graph.
+  /// The file to open for `driver`, `blas` or `collectives`, instead of the usual one. An empty name turns it off.
+  std::map<std::string, std::string> libraries;
+};
+
 struct ClientOptions {
-  std::int64_t devices = 1;
+  std::int64_t devices = 1;  ///< Of this process.
   std::int64_t threads = 0;  ///< That all devices share. With 0, as many as the process has cores.
   Executor executor;         ///< If given, it runs the `threads` workers, and the client keeps no pool.
   std::shared_ptr<Allocator> allocator;
+  std::optional<Cluster> cluster;  ///< Joins the devices of its processes, in the order of their ranks.
+  GpuOptions gpu;
 };
 
 struct ExecuteOptions {
-  std::optional<Stream> stream;  ///< The client's own if not given.
+  std::optional<Stream> stream;  ///< The client's own if not given. A cluster has only that one.
   std::span<const Event> after;
   std::shared_ptr<Profile> profile;  ///< Filled in by the time the call has ended.
 };
@@ -76,7 +90,7 @@ public:
 
   std::vector<Array> operator()(std::span<const Array> arguments) const {
     std::vector<Array> results(executable().results().size());
-    execute(arguments, results);
+    execute(arguments, {results.data(), results.size()});
     return results;
   }
   template <std::same_as<Array>... Arrays>
@@ -110,22 +124,29 @@ using FillShard = std::function<void(std::int64_t device, const Box& box, const 
 class TESSERA_API Client {
 public:
   /// Virtual devices on this machine's CPU.
-  static Client host(ClientOptions options = {});
+  static Client host(ClientOptions options = {}) { return on("host", std::move(options)); }
+  /// `platform` is `host`, `cuda`, `hip` or `opencl`. Throws DeviceError if its driver or a device is missing.
+  static Client on(std::string_view platform, ClientOptions options = {});
 
   const Topology& topology() const;
   std::int64_t threads() const;
+  /// The devices of this process.
+  Interval local_devices() const;
+  /// The driver's number of the GPU that a local device is on.
+  std::optional<std::int64_t> gpu_of(std::int64_t device) const;
+  const std::optional<Cluster>& cluster() const { return cluster_; }
 
-  /// Copies a whole array to the devices.
+  /// Copies an array to the devices. It reads only the elements that local devices hold.
   Array put(const HostView& data, const ArraySpec& spec) const;
   template <ElementRange Range>
   Array put(const Range& elements, const ArraySpec& spec) const {
     return put(detail::view_of<const void>(elements, spec.type()), spec);
   }
-  /// Calls `fill` for each shard, on this thread. Halos are then filled from the neighbours.
+  /// Calls `fill` for each local shard, on this thread. Halos are then filled from the neighbours.
   Array make(const ArraySpec& spec, const FillShard& fill) const;
   Array zeros(const ArraySpec& spec) const;
-  /// Uses the caller's buffers with no copy: one for each position of the mesh, laid out as `spec.shard` says.
-  /// `release` is called when the array and all calls that use it are gone.
+  /// Uses the caller's buffers with no copy: one for each local device in the order of the mesh, laid out as
+  /// `spec.shard` says. `release` is called when the array and all calls that use it are gone.
   Array wrap(const ArraySpec& spec, std::span<void* const> shards, std::function<void()> release = {}) const;
 
   /// Throws if the executable needs another platform, more devices, a CPU feature or a kernel that is not here.
@@ -138,12 +159,14 @@ public:
   }
 
   /// For the library; not part of the stable interface.
-  detail::Host& state() const { return *host_; }
+  const detail::Fleet& fleet() const { return *fleet_; }
 
 private:
-  explicit Client(std::shared_ptr<detail::Host> host) : host_(std::move(host)) {}
+  Client(std::shared_ptr<const detail::Fleet> fleet, std::optional<Cluster> cluster)
+      : fleet_(std::move(fleet)), cluster_(std::move(cluster)), stream_(cluster_ ? cluster_->stream_ : Stream()) {}
 
-  std::shared_ptr<detail::Host> host_;
+  std::shared_ptr<const detail::Fleet> fleet_;
+  std::optional<Cluster> cluster_;
   Stream stream_;
 };
 

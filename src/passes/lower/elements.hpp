@@ -9,6 +9,7 @@ using Index = std::vector<Affine>;
 /// Where the values of a per-device program come from: an op that is fused, or a buffer.
 struct Sources {
   const Graph& graph;
+  bool for_gpu = false;
   std::vector<const Node*> fused;
   std::vector<std::optional<Stored>> stored;
 };

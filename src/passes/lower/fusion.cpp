@@ -20,12 +20,13 @@ struct Facts {
   double work = 0;
   double loads = 0;
   int depth = 0;
+  std::set<Id> buffers;  ///< Counted only for a GPU, whose kernels take few.
 };
 
 class Fusion {
 public:
-  Fusion(const Graph& graph, int64_t cache_bytes)
-      : graph_(graph), cache_bytes_(cache_bytes), facts_(graph.types.size()), fused_(graph.types.size()) {}
+  Fusion(const Graph& graph, const ProcessorTraits& traits)
+      : graph_(graph), traits_(traits), facts_(graph.types.size()), fused_(graph.types.size()) {}
 
   std::vector<bool> run() {
     number_phases(graph_.body, 0);
@@ -115,7 +116,7 @@ private:
     if (elements(id) == 1) return facts.work + facts.loads <= longest_scalar;
     if (facts.loads == 0 && facts.work <= 4) return true;
     // A value that is used in its own phase can pass through the cache, but a large one for a later phase cannot.
-    const bool far = graph_.types[id].bytes() > cache_bytes_ &&
+    const bool far = graph_.types[id].bytes() > traits_.cache_bytes &&
                      std::any_of(facts.readings.begin(), facts.readings.end(),
                                  [&](const Reading& reading) { return reading.phase != facts.phase; });
     const double load = far ? 8 : 2;
@@ -125,6 +126,7 @@ private:
 
   void decide(const Region& region) {
     constexpr int deepest = 256;
+    constexpr std::size_t most_buffers = 24;
     for (const Node& node : region.nodes) {
       for (const Region& inner : node.has_control_flow() ? std::span(node.regions) : std::span<const Region>{})
         decide(inner);
@@ -140,15 +142,16 @@ private:
         facts.work += share * (fused_[operand] ? facts_[operand].work : 0);
         facts.loads += share * (fused_[operand] ? facts_[operand].loads : 1);
         if (fused_[operand]) facts.depth = std::max(facts.depth, facts_[operand].depth + 1);
+        if (traits_.is_gpu()) facts.buffers.merge(fused_[operand] ? std::set(facts_[operand].buffers) : std::set{operand});
       }
       if (elements(id) > 1 && facts.loads < 0.1) facts.loads = 0;
       fused_[id] =
-          facts.depth < deepest && (only_moves(node) || (!facts.required && (!is_shared(id) || worth_repeating(id))));
+          facts.depth < deepest && facts.buffers.size() <= most_buffers && (only_moves(node) || (!facts.required && (!is_shared(id) || worth_repeating(id))));
     }
   }
 
   const Graph& graph_;
-  int64_t cache_bytes_;
+  const ProcessorTraits& traits_;
   std::vector<Facts> facts_;
   std::vector<bool> fused_;
   int regions_ = 0;
@@ -163,6 +166,6 @@ bool can_fuse(const Node& node, const Graph& graph) {
          (node.is<Constant>() && graph.types[node.results[0]].rank() == 0);
 }
 
-std::vector<bool> choose_fused(const Graph& graph, int64_t cache_bytes) { return Fusion(graph, cache_bytes).run(); }
+std::vector<bool> choose_fused(const Graph& graph, const ProcessorTraits& traits) { return Fusion(graph, traits).run(); }
 
 }  // namespace tessera::detail

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <tessera/compiler/target.hpp>
 #include <tessera/ir/graph.hpp>
 
 namespace tessera::detail {
@@ -8,6 +9,6 @@ namespace tessera::detail {
 bool can_fuse(const Node& node, const Graph& graph);
 
 /// Marks the values that are computed where they are used, instead of being stored.
-std::vector<bool> choose_fused(const Graph& graph, int64_t cache_bytes);
+std::vector<bool> choose_fused(const Graph& graph, const ProcessorTraits& traits);
 
 }  // namespace tessera::detail

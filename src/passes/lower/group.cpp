@@ -7,7 +7,6 @@ namespace {
 struct Entry {
   Item item;
   std::map<int64_t, bool> uses;
-  int64_t work = 0;
   int64_t needed_tasks = 1;
 
   bool has_product() const {
@@ -57,9 +56,7 @@ public:
       if (!entry.item.stages.empty()) {
         entry.item.grid =
             mapped(entry.item.stages[0].loops_of(StageLoop::Kind::parallel), [](int64_t loop) { return Dims{loop}; });
-        const TileModel model(entry.item, plan_, traits_);
-        entry.work = model.work();
-        entry.needed_tasks = tasks_for(entry.work, model.most_tasks());
+        entry.needed_tasks = with_tile_model(entry.item, plan_, traits_, [](const auto& model) { return tasks_for(model); });
       }
       entries_.push_back(std::move(entry));
       for (int64_t at = std::ssize(entries_) - 1; at >= 0 && !entries_[at].item.stages.empty();) at = absorb(at);
@@ -74,9 +71,7 @@ private:
   static constexpr int64_t farthest = 48;
   static constexpr std::size_t most_stages = 24;
 
-  int64_t tasks_for(int64_t work, int64_t possible) const {
-    return std::clamp<int64_t>(work / (3 * traits_.task_instructions), 1, std::min<int64_t>(possible, 8));
-  }
+  static int64_t tasks_for(const auto& model) { return std::clamp<int64_t>(model.wanted_tasks(), 1, model.most_tasks()); }
 
   /// Joins the entry at `at` with the nearest earlier one that pays. Returns where the pair now is, or -1.
   int64_t absorb(int64_t at) {
@@ -128,12 +123,12 @@ private:
     Entry both{{{first.item.step.label + " + " + second.item.step.label, Launch{}},
                 joined(first.item.stages, second.item.stages),
                 grid},
-               first.uses,
-               first.work + second.work};
-    const TileModel model(both.item, plan_, traits_);
-    if (!model.fits() || model.most_tasks() < needed) return std::nullopt;
+               first.uses};
+    both.needed_tasks = with_tile_model(both.item, plan_, traits_, [&](const auto& model) {
+      return model.fits() && model.most_tasks() >= needed ? std::max(needed, tasks_for(model)) : 0;
+    });
+    if (both.needed_tasks == 0) return std::nullopt;
     for (const auto [buffer, writes] : second.uses) both.uses[buffer] |= writes;
-    both.needed_tasks = std::max(needed, tasks_for(both.work, model.most_tasks()));
     return both;
   }
 

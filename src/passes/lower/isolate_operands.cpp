@@ -9,9 +9,13 @@ namespace {
 
 Value stored(const Value& x) { return optimization_barrier({x})[0]; }
 
+bool slides(const View& view) {
+  return std::any_of(view.map.reads.begin(), view.map.reads.end(), [](const DimRead& read) { return read.terms.size() > 1; });
+}
+
 class Isolator final : public Rewriter {
 public:
-  using Rewriter::Rewriter;
+  Isolator(const Graph& graph, bool for_gpu) : Rewriter(graph), for_gpu_(for_gpu) {}
 
 private:
   Values rewrite(const Node& node, const Values& operands) override {
@@ -30,6 +34,12 @@ private:
     for (const std::size_t n : {0, 1}) {
       const Dims& labels = n == 0 ? op.lhs : op.rhs;
       const bool reused = product(pick(extents, other_dims(op.labels(), labels))) >= least_reuse;
+      if (for_gpu_) {
+        // Vendors' libraries need plain matrices. The windows of a convolution are read where they are.
+        const View* view = defined_by<View>(operands[n]).first;
+        if (reused && (view == nullptr || !slides(*view))) operands[n] = addressable(operands[n], false);
+        continue;
+      }
       // The operand along the result's rows is packed, which takes care of its views and conversions.
       const bool packed = rows != op.result.rend() && contains(labels, *rows);
       const Value window = addressable(operands[n], packed || !reused);
@@ -61,9 +71,7 @@ private:
   Value addressable(const Value& x, bool lenient) {
     const auto [view, source] = defined_by<View>(x);
     if (view == nullptr) return lenient || is_dense(x) ? x : once(x, x.dtype(), [&] { return stored(x); });
-    const bool slides = std::any_of(view->map.reads.begin(), view->map.reads.end(),
-                                    [](const DimRead& read) { return read.terms.size() > 1; });
-    if (lenient && !slides) return x;
+    if (lenient && !slides(*view)) return x;
     IndexMap window = view->map;
     View padding{IndexMap::identity(source.shape()), view->fill};
     for (int64_t d = 0; d < source.rank(); ++d) {
@@ -88,6 +96,7 @@ private:
     return slice != nullptr && slice->addressing.batch.empty() && !slice->fill && !definitions_.contains(table.id());
   }
 
+  bool for_gpu_;
   std::unordered_map<Id, std::pair<const Node*, Values>> definitions_;
   std::map<std::pair<Id, DType>, Value> stored_;
   std::deque<Node> windows_;
@@ -95,8 +104,8 @@ private:
 
 }  // namespace
 
-Graph isolate_operands(const Graph& graph) {
-  Graph isolated = Isolator(graph).run();
+Graph isolate_operands(const Graph& graph, const ProcessorTraits& traits) {
+  Graph isolated = Isolator(graph, traits.is_gpu()).run();
   remove_dead_nodes(isolated, false);
   return isolated;
 }

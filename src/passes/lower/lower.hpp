@@ -40,7 +40,7 @@ struct Kernel {
 };
 
 /// Keeps the operands that products read many times from being fused into them, unless they are plain windows.
-Graph isolate_operands(const Graph& graph);
+Graph isolate_operands(const Graph& graph, const ProcessorTraits& traits);
 
 /// Decides which values get buffers, and fuses all others into the stages that use them.
 /// Ensures: each buffer is written by one op, apart from those that Copy steps initialise.

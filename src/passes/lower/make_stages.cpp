@@ -20,8 +20,8 @@ public:
   Lowering(const Program& program, const ProcessorTraits& traits)
       : program_(program),
         graph_(program.graph),
-        fused_(choose_fused(graph_, traits.cache_bytes)),
-        sources_{graph_, std::vector<const Node*>(graph_.types.size()),
+        fused_(choose_fused(graph_, traits)),
+        sources_{graph_, traits.is_gpu(), std::vector<const Node*>(graph_.types.size()),
                  std::vector<std::optional<Stored>>(graph_.types.size())} {}
 
   Plan run() {

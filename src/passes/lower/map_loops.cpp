@@ -29,8 +29,7 @@ Candidate along(const Stage& stage, const std::vector<std::uint64_t>& masks, int
                 int64_t lanes) {
   const int64_t extent = stage.loops[loop].extent;
   const auto scattered = static_cast<double>(2 * lanes);
-  const int64_t summed =
-      product(mapped(stage.loops_of(Kind::reduced), [&](int64_t n) { return stage.loops[n].extent; }));
+  const int64_t summed = stage.steps(stage.loops_of(Kind::reduced));
   Candidate candidate{{.vector = loop, .lanes = lanes, .across = across}, static_cast<double>(stage.cost())};
   for (const Expr& expr : stage.exprs) {
     if (expr.kind == Expr::Kind::apply && info(expr.fn()).cost > 100)

@@ -30,30 +30,6 @@ void choose_block(ProductShape& shape, int64_t columns, int64_t rows, int64_t la
   }
 }
 
-/// The load that an operand is, apart from conversions.
-const Expr* plain_load(const Stage& stage, Ref ref) {
-  const Expr& expr = stage.exprs[ref];
-  if (expr.kind == Expr::Kind::apply && expr.fn() == Fn::convert) return plain_load(stage, expr.arguments[0]);
-  const auto is_quotient = [&](Affine::Term term) { return stage.exprs[term.atom].kind == Expr::Kind::quotient; };
-  return expr.kind == Expr::Kind::load && expr.arguments.empty() &&
-                 std::none_of(expr.affine.terms.begin(), expr.affine.terms.end(), is_quotient)
-             ? &expr
-             : nullptr;
-}
-
-/// The summed loops, with those along which the operands are most nearly contiguous last.
-Dims summed_in_order(const Stage& stage) {
-  const std::vector<Access> all = accesses(stage);
-  const auto reach = [&](int64_t loop) {
-    int64_t total = 0;
-    for (const Access& access : all) total += std::abs(stage.stride(*access.address, loop));
-    return total;
-  };
-  Dims summed = stage.loops_of(Kind::reduced);
-  std::stable_sort(summed.begin(), summed.end(), [&](int64_t a, int64_t b) { return reach(a) > reach(b); });
-  return summed;
-}
-
 /// Gives `rewriter` the stage's loops, with the columns cut into panels and `chunked` into parts of `chunk` steps.
 Cut cut_loops(const Stage& stage, StageRewriter& rewriter, const ProductShape& shape, int64_t chunked, int64_t chunk) {
   for (std::size_t n = 0; n < stage.loops.size(); ++n) {
@@ -88,6 +64,28 @@ Affine pack_address(StageRewriter& rewriter, const Cut& cut, const Dims& summed)
 }
 
 }  // namespace
+
+const Expr* plain_load(const Stage& stage, Ref ref) {
+  const Expr& expr = stage.exprs[ref];
+  if (expr.kind == Expr::Kind::apply && expr.fn() == Fn::convert) return plain_load(stage, expr.arguments[0]);
+  const auto is_quotient = [&](Affine::Term term) { return stage.exprs[term.atom].kind == Expr::Kind::quotient; };
+  return expr.kind == Expr::Kind::load && expr.arguments.empty() &&
+                 std::none_of(expr.affine.terms.begin(), expr.affine.terms.end(), is_quotient)
+             ? &expr
+             : nullptr;
+}
+
+Dims summed_in_order(const Stage& stage) {
+  const std::vector<Access> all = accesses(stage);
+  const auto reach = [&](int64_t loop) {
+    int64_t total = 0;
+    for (const Access& access : all) total += std::abs(stage.stride(*access.address, loop));
+    return total;
+  };
+  Dims summed = stage.loops_of(Kind::reduced);
+  std::stable_sort(summed.begin(), summed.end(), [&](int64_t a, int64_t b) { return reach(a) > reach(b); });
+  return summed;
+}
 
 ProductShape shape_product(const Stage& stage, const ProcessorTraits& traits) {
   const int64_t small_operand = traits.cache_bytes / 32;

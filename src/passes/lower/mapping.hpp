@@ -27,6 +27,11 @@ inline int64_t sort_workspace(const Stage& stage) {
   return 4 * (sorts_by_insertion(stage) ? sort_keeps(stage) + 1 : 2 * stage.loops.back().extent);
 }
 
+/// The load that an operand of a product is, apart from conversions, or null.
+const Expr* plain_load(const Stage& stage, Ref ref);
+/// The summed loops, with those along which the operands are most nearly contiguous last.
+Dims summed_in_order(const Stage& stage);
+
 /// The block of results that a product keeps in registers, and how it reads its second operand.
 struct ProductShape {
   int64_t columns = -1;  ///< The loop along the result's rows.

@@ -64,7 +64,7 @@ Stage scan_stage(const Root& root, const Scan& op) {
 }
 
 /// Whether a product should be tiled in registers, with `along_rows` as its second operand.
-bool suits_registers(const Stage& stage, Ref across_rows, Ref along_rows) {
+bool suits_registers(const Stage& stage, Ref across_rows, Ref along_rows, bool for_gpu) {
   const std::vector<std::uint64_t> masks = stage.dependencies();
   int64_t width = 0;
   int64_t height = 1;
@@ -80,7 +80,7 @@ bool suits_registers(const Stage& stage, Ref across_rows, Ref along_rows) {
     return large && std::any_of(summed.begin(), summed.end(),
                                 [&](int64_t loop) { return stage.stride(expr.affine, loop) == 1; });
   });
-  return width >= 4 && !summed.empty() && !(height == 1 && along_sum);
+  return width >= 4 && !summed.empty() && (for_gpu ? height > 4 : !(height == 1 && along_sum));
 }
 
 Stage dot_stage(const Root& root, const Dot& op) {
@@ -95,7 +95,7 @@ Stage dot_stage(const Root& root, const Dot& op) {
                         builder.convert(builder.element(root.node.operands[1], pick(index, op.rhs)), op.dtype)};
   Stage stage = root.finish(builder, pick(index, op.result), root.states(builder));
   for (int turn = 0; turn < 2 && op.dtype != i1; ++turn) {
-    if (suits_registers(stage, stage.next[0], stage.next[1])) return stage;
+    if (suits_registers(stage, stage.next[0], stage.next[1], root.sources.for_gpu)) return stage;
     std::swap(stage.next[0], stage.next[1]);
   }
   StageRewriter rewriter(stage);
@@ -134,7 +134,8 @@ std::vector<Stage> sort_stages(const Root& root, const Sort& op,
   const int64_t extent = root.shape_of(0)[op.dim];
   if (extent > INT32_MAX) throw Unsupported("sort along {} elements is over the limit of {}", extent, INT32_MAX);
   const Dims order_dims = joined(other_dims(std::ssize(shape), {op.dim}), {op.dim});
-  const Stored order = temporary({i32, pick(shape, order_dims)});
+  // A GPU sorts whole lines in place, even if it keeps only their starts.
+  const Stored order = temporary({i32, pick(root.sources.for_gpu ? root.shape_of(0) : shape, order_dims)});
   std::vector<Stage> stages;
   if (extent > 1) {
     StageBuilder builder(root.sources);

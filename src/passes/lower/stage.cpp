@@ -35,6 +35,13 @@ Stage merged_pair(const Stage& stage, int64_t outer, int64_t inner) {
 
 }  // namespace
 
+int64_t StageLoop::granule() const {
+  int64_t common = extent;
+  if (!limit) return common;
+  for (const Affine::Term term : limit->terms) common = std::gcd(common, term.scale);
+  return std::gcd(common, limit->constant);
+}
+
 Ref Stage::atom_of(int64_t loop) const {
   const auto found = std::find_if(exprs.begin(), exprs.end(), [&](const Expr& expr) {
     return expr.kind == Expr::Kind::loop && expr.number == loop;

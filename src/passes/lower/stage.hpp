@@ -14,6 +14,9 @@ struct StageLoop {
   int64_t extent = 1;
   Kind kind = Kind::parallel;
   std::optional<Affine> limit;  ///< It stops here if that is sooner, as in the last tile.
+
+  /// The greatest number that divides every count of steps that it has.
+  int64_t granule() const;
 };
 
 struct Store {
@@ -34,6 +37,7 @@ struct Mapping {
   int64_t chunk = -1;      ///< Of a product: the loop over parts of the sum, between which the result is stored.
   int64_t pack_depth = 0;  ///< Of a product: how many loops of `order` are around its pack.
   Dims pack_key;           ///< Of a product: the dimensions of the grid along which its pack changes.
+  int64_t team = 1;  ///< On a GPU: how many threads share the steps of one result.
 };
 
 /// A nest of loops over expressions: one op with all that is fused into it.
@@ -59,6 +63,7 @@ struct Stage {
   Ref atom_of(int64_t loop) const;
   int64_t stride(const Affine& address, int64_t loop) const { return address.scale_of(atom_of(loop)); }
   int64_t volume() const { return product(mapped(loops, &StageLoop::extent)); }
+  int64_t steps(const Dims& some) const { return product(mapped(pick(loops, some), &StageLoop::extent)); }
   Dims loops_of(StageLoop::Kind wanted) const;
   /// For each expression, a bit for each loop that it changes along.
   std::vector<std::uint64_t> dependencies() const;

@@ -68,7 +68,7 @@ TileModel::TileModel(const Item& item, const Plan& plan, const ProcessorTraits& 
     // Where too few columns would fit with the whole sum, the sum is cut into chunks instead.
     if (product.columns >= 0 &&
         product.column_bytes * std::min(product.extent, 3 * shape.width) > pack_budget(traits) * 5 / 4 && !shape.thin) {
-      product.column_bytes = pack_budget(traits) / (8 * shape.width);
+      product.column_bytes = ceil_div(pack_budget(traits), 8 * shape.width);
       chunked_ = true;
     }
     if (!shape.thin) products_.push_back(product);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "passes/lower/gpu/threads.hpp"
 #include "passes/lower/lower.hpp"
 
 namespace tessera::detail {
@@ -15,9 +16,9 @@ public:
   /// Whether the smallest tile keeps in the cache what its stages pass on and pack.
   bool fits() const;
   int64_t most_tasks() const { return tasks(least_); }
-  /// Roughly the vector instructions of all stages.
-  int64_t work() const { return work_; }
 
+  /// How many tasks the work is worth.
+  int64_t wanted_tasks() const { return std::min<int64_t>(work_ / (3 * traits_.task_instructions), 8); }
   /// For each dimension of the grid.
   Dims tile_sizes() const;
   /// The dimensions of the grid from the outside in, such that neighbouring tasks share their packs.
@@ -42,13 +43,19 @@ private:
   std::vector<bool> repacks_;
   std::vector<Product> products_;
   int64_t written_ = 0;
-  int64_t work_ = 0;
+  int64_t work_ = 0;  ///< Roughly the vector instructions of all stages.
   bool chunked_ = false;
   bool thin_ = false;
 };
 
-/// Tiles and maps a group. Its buffers in `private_buffers` become scratch. Adds the others to `launch`.
-Kernel make_kernel(const Item& item, const Plan& plan, const std::set<int64_t>& private_buffers,
+/// Calls `use` with the model for the processor.
+template <class Use>
+auto with_tile_model(const Item& item, const Plan& plan, const ProcessorTraits& traits, const Use& use) {
+  return traits.is_gpu() ? use(BlockModel(item, traits)) : use(TileModel(item, plan, traits));
+}
+
+/// Tiles and maps a group. Its buffers in `private_buffers` become scratch, if there is room. Adds the others to `launch`.
+Kernel make_kernel(const Item& item, const Plan& plan, std::set<int64_t> private_buffers,
                    const ProcessorTraits& traits, Launch& launch, KernelInfo& info);
 
 }  // namespace tessera::detail

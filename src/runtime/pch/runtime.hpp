@@ -4,4 +4,5 @@
 #include <random>
 #include <thread>
 
+#include <tessera/reshard/plan.hpp>
 #include <tessera/runtime.hpp>

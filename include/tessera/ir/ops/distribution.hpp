@@ -3,8 +3,8 @@
 // Ops about where data lives and how it travels.
 
 #include <tessera/core/layout.hpp>
+#include <tessera/core/sharding.hpp>
 #include <tessera/ir/ops/elementwise.hpp>
-#include <tessera/reshard/schedule.hpp>
 
 namespace tessera::detail {
 
@@ -169,6 +169,8 @@ struct DeviceIndex {
     return {TensorType(u32)};
   }
 };
+
+struct Schedule;
 
 /// All data movement of a per-device program. Its operands are the schedule's sources.
 struct Communicate {

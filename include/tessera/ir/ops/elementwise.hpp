@@ -114,7 +114,7 @@ constexpr Fn combiner(Reduction kind) {
 
 inline std::string short_name(Fn fn) {
   const std::string_view name = info(fn).name;
-  return is_comparison(fn) ? fmt::format("compare {}", name) : std::string(name.substr(name.find('.') + 1));
+  return is_comparison(fn) ? formatted("compare {}", name) : std::string(name.substr(name.find('.') + 1));
 }
 
 /// A function of operands of one shape.

@@ -61,11 +61,11 @@ concept Factored = requires(const T& op, const Signature& signature) {
 };
 
 template <class... Arguments>
-void require(bool holds, fmt::format_string<Arguments...> format, Arguments&&... arguments) {
-  if (!holds) throw ProgramError(fmt::format(format, std::forward<Arguments>(arguments)...));
+void require(bool holds, Format<sizeof...(Arguments)> format, const Arguments&... arguments) {
+  if (!holds) throw ProgramError(format_all(format.text, {format_argument(arguments)...}));
 }
 
-inline std::string list(const Types& types) { return fmt::format("({})", fmt::join(types, ", ")); }
+inline std::string list(const Types& types) { return formatted("({})", separated(types, ", ")); }
 
 inline void require_counts(std::string_view op, const Signature& signature, std::size_t operands,
                            std::size_t regions = 0) {

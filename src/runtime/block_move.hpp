@@ -6,13 +6,28 @@
 
 namespace tessera::detail {
 
-/// Copies, fills or combines a strided block. All data moves by it, outside kernels.
+/// Copies, fills or combines a strided block. All data moves by it, outside kernels; a GPU driver reads its levels.
 class BlockMove {
 public:
   /// Strides are in elements.
   BlockMove(DType dtype, const Dims& counts, const Dims& to_strides, const Dims& from_strides);
 
+  /// Strides are in bytes.
+  struct Level {
+    int64_t count = 1;
+    int64_t to = 0;
+    int64_t from = 0;
+  };
+
+  DType dtype() const { return dtype_; }
+  const std::vector<Level>& levels() const { return levels_; }
   int64_t bytes() const;
+
+  /// Its two halves, through a buffer with no gaps.
+  BlockMove to_dense() const { return with_dense(&Level::to); }
+  BlockMove from_dense() const { return with_dense(&Level::from); }
+  /// Equal for moves whose `to_dense` is the same.
+  Dims source_pattern() const;
 
   /// A move, and how many bytes from the starts of the whole it begins.
   struct Part;
@@ -28,12 +43,7 @@ public:
   void combine(std::byte* to, const std::byte* first, const std::byte* second, Reduction reduction) const;
 
 private:
-  /// Strides are in bytes.
-  struct Level {
-    int64_t count = 1;
-    int64_t to = 0;
-    int64_t from = 0;
-  };
+  BlockMove with_dense(int64_t Level::* side) const;
 
   template <class Visit>
   void for_each(std::size_t level, std::size_t end, int64_t to, int64_t from, const Visit& visit) const;

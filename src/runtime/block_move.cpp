@@ -1,4 +1,4 @@
-#include "runtime/drivers/host/block_move.hpp"
+#include "runtime/block_move.hpp"
 
 #ifdef __x86_64__
 #include <emmintrin.h>
@@ -91,9 +91,10 @@ void combine_half_rows(Rows rows) {
               to_half(Half, combined<Kind>(wide(rows.a + n * rows.a_step), wide(rows.b + n * rows.b_step)))));
 }
 
+constexpr Reduction on_booleans(Reduction kind) { return kind == Reduction::sum ? Reduction::max : kind; }
+
 template <Reduction Kind>
-constexpr std::array<CombineRows, 13> combiners{combine_rows < Kind == Reduction::sum ? Reduction::max : Kind,
-                                                std::uint8_t >,
+constexpr std::array<CombineRows, 13> combiners{combine_rows<on_booleans(Kind), std::uint8_t>,
                                                 combine_rows<Kind, std::int8_t>,
                                                 combine_rows<Kind, std::int16_t>,
                                                 combine_rows<Kind, std::int32_t>,
@@ -136,6 +137,16 @@ BlockMove::BlockMove(DType dtype, const Dims& counts, const Dims& to_strides, co
 }
 
 int64_t BlockMove::bytes() const { return product(mapped(levels_, &Level::count)) * element_bytes(dtype_); }
+
+BlockMove BlockMove::with_dense(int64_t Level::* side) const {
+  BlockMove changed = *this;
+  int64_t stride = element_bytes(dtype_);
+  for (auto level = changed.levels_.rbegin(); level != changed.levels_.rend(); ++level)
+    (*level).*side = std::exchange(stride, stride * level->count);
+  return changed;
+}
+
+Dims BlockMove::source_pattern() const { return joined(mapped(levels_, &Level::count), mapped(levels_, &Level::from)); }
 
 std::vector<BlockMove::Part> BlockMove::split(int64_t bytes) const {
   const int64_t total = this->bytes();

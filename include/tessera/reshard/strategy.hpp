@@ -1,0 +1,20 @@
+#pragma once
+
+// What the compiler's options and the runtime need to name. The definitions are in <tessera/reshard.hpp>.
+
+#include <optional>
+
+#include <tessera/reshard/cost_model.hpp>
+
+namespace tessera {
+
+class ReshardProblem;
+class ReshardPlan;
+
+/// The names of the built-in strategies.
+inline constexpr std::array<std::string_view, 4> strategy_names{"auto", "direct", "collectives", "gather"};
+
+/// Makes a plan, or declines a problem that it does not handle.
+using ReshardStrategy = std::function<std::optional<ReshardPlan>(const ReshardProblem&, const CostModel&)>;
+
+}  // namespace tessera

@@ -1,0 +1,106 @@
+#include "emit/functions.hpp"
+#include "emit/gpu/block.hpp"
+
+namespace tessera::detail {
+namespace {
+
+/// Teams of threads reduce a result each. Along rows a team's threads are neighbours, and across columns the teams are.
+class TeamReduction {
+public:
+  TeamReduction(const Scope& scope, Block& block, std::span<const int64_t> parallel, std::span<const int64_t> reduced)
+      : scope_(scope),
+        code_(scope.code()),
+        stage_(scope.stage()),
+        block_(block),
+        parallel_(parallel),
+        reduced_(reduced),
+        team_(stage_.mapping.team),
+        teams_(block_threads / team_),
+        along_rows_(stage_.mapping.vector >= 0),
+        kind_(stage_.reduction.value_or(Reduction::sum)),
+        member_(along_rows_ ? block.thread & (team_ - 1) : block.thread / teams_),
+        slot_(along_rows_ ? block.thread / team_ : block.thread & (teams_ - 1)) {}
+
+  /// All threads take every turn, since they meet in it.
+  void emit() {
+    const int64_t results = stage_.steps({parallel_.begin(), parallel_.end()});
+    const Reg slot = widened(slot_, results);
+    if (results <= teams_) return emit_turn(slot, results);
+    code_.loop(code_.constant(slot.dtype, 0), code_.constant(slot.dtype, results), teams_, {},
+               [&](Reg first, const Regs& none) { return emit_turn(first + slot, results), none; });
+  }
+
+private:
+  void emit_turn(Reg result, int64_t results) {
+    Spot spot = spot_at(scope_, parallel_, result);
+    const Reg wanted = both(spot.inside, result < results);
+    const Reg nothing = spot.scope.value(stage_.initial[0]);
+    const Reg total = across_team(code_.branch(wanted, {nothing}, [&] { return Regs{own_part(spot.scope, nothing)}; })[0]);
+    spot.scope.set_state({total});
+    only_if(wanted & same(member_, 0), [&] { store_all(spot.scope); });
+  }
+
+  Reg own_part(Scope scope, Reg nothing) const {
+    const int64_t lanes = stage_.mapping.lanes;
+    const int64_t steps = stage_.steps({reduced_.begin(), reduced_.end()}) / lanes;
+    scope.hoist(stage_.next);
+    const Reg first = widened(member_, steps);
+    const Reg sums = code_.loop(first, code_.constant(first.dtype, steps), team_, {code_.splat(nothing, lanes)},
+                                [&](Reg step, const Regs& now) { return advance(spot_at(scope, reduced_, step, lanes).scope, now); })[0];
+    return lanes == 1 ? sums : across_lanes(kind_, sums);
+  }
+
+  /// Only the team's first thread gets the right total.
+  Reg across_team(Reg part) {
+    const int64_t shuffled = along_rows_ ? std::min(team_, code_.traits().warp_lanes) : 1;
+    for (int64_t distance = shuffled / 2; distance > 0; distance /= 2) part = emit_combine(kind_, part, code_.exchange_in_warp(part, distance));
+    if (shuffled == team_) return part;
+
+    const DType dtype = part.dtype;
+    if (!block_.partials.contains(dtype)) block_.partials.emplace(dtype, code_.shared(dtype, block_threads));
+    const auto place = [&](Reg thread) { return code_.offset(block_.partials.at(dtype), dtype, thread); };
+    code_.store(place(block_.thread), part);
+    code_.barrier();
+    const int64_t apart = along_rows_ ? shuffled : teams_;
+    const Reg total = code_.branch(same(member_, 0), {part}, [&] {
+      return code_.loop(code_.constant(i32, 1), code_.constant(i32, team_ / shuffled), 1, {part}, [&](Reg n, const Regs& now) {
+        return Regs{emit_combine(kind_, now[0], code_.load(place(block_.thread + n * apart), dtype))};
+      });
+    })[0];
+    code_.barrier();
+    return total;
+  }
+
+  const Scope& scope_;
+  Code& code_;
+  const Stage& stage_;
+  Block& block_;
+  std::span<const int64_t> parallel_;
+  std::span<const int64_t> reduced_;
+  int64_t team_;
+  int64_t teams_;
+  bool along_rows_;
+  Reduction kind_;
+  Reg member_;
+  Reg slot_;
+};
+
+}  // namespace
+
+void emit_thread_loops(const Scope& scope, Block& block) {
+  const Stage& stage = scope.stage();
+  const Dims loops = stage.loops_of(StageLoop::Kind::parallel);
+  const std::span parallel = std::span(stage.mapping.order).first(loops.size());
+  const std::span others = std::span(stage.mapping.order).subspan(loops.size());
+  if (stage.reduction && !others.empty()) return TeamReduction(scope, block, parallel, others).emit();
+
+  for_each_step(block, stage.steps(loops) / stage.mapping.lanes, [&](Reg step) {
+    const Spot spot = spot_at(scope, parallel, step, stage.mapping.lanes);
+    only_if(spot.inside, [&] {
+      if (!stage.next.empty()) emit_accumulation(spot.scope, others);
+      else emit_nest(spot.scope, others, {}, [](const Scope& inner, const Regs& /*none*/) { return store_all(inner); });
+    });
+  });
+}
+
+}  // namespace tessera::detail

@@ -1,0 +1,38 @@
+#pragma once
+
+#include "runtime/drivers/cuda/symbols.hpp"
+#include "runtime/drivers/gpu/common_gpu.hpp"
+
+namespace tessera::detail {
+
+/// cuBLASLt for one stream. f32 is computed in f32, never in TF32; f16 and bf16 use the tensor cores.
+class Blas {
+public:
+  Blas(CommonGpu& gpu, const BlasSymbols& symbols);
+
+  /// Returns false if the library has no kernel for it. `product` outlives this object.
+  bool multiply(const MatrixProduct& product, std::span<void* const> arguments, void* stream);
+
+private:
+  struct Descriptors {
+    CommonGpu::Handle product;
+    std::array<CommonGpu::Handle, 3> layouts;
+    bool declined = false;
+  };
+  Descriptors describe(const MatrixProduct& product) const;
+  void check(int status, const char* function) const;
+
+  template <class... Parameters>
+  void call(const Symbol<int(Parameters...)>& symbol, std::type_identity_t<Parameters>... arguments) const {
+    const CommonGpu::Current current(gpu_);
+    check(symbol.function(arguments...), symbol.name);
+  }
+
+  CommonGpu& gpu_;
+  const BlasSymbols& symbols_;
+  CommonGpu::Handle handle_;
+  CommonGpu::Handle workspace_;
+  std::map<const MatrixProduct*, Descriptors> described_;
+};
+
+}  // namespace tessera::detail

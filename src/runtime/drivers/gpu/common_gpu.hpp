@@ -1,0 +1,93 @@
+#pragma once
+
+// What CUDA and HIP do alike.
+
+#include "runtime/drivers/gpu/common_symbols.hpp"
+#include "runtime/drivers/gpu/gpu.hpp"
+
+namespace tessera::detail {
+
+class CommonGpu : public Gpu {
+public:
+  explicit CommonGpu(const CommonSymbols& symbols) : common(symbols) {}
+
+  /// Makes it the thread's current GPU for a while. The thread may be the user's, so it puts back what was current.
+  class Current {
+  public:
+    explicit Current(const CommonGpu& gpu) : gpu_(gpu), before_(gpu.enter()) {}
+    Current(const Current&) = delete;
+    Current& operator=(const Current&) = delete;
+    ~Current() { gpu_.leave(before_); }
+
+  private:
+    const CommonGpu& gpu_;
+    int before_;
+  };
+
+  void check(int status, const char* function) const {
+    if (status != 0) throw DeviceError("{} failed on GPU {}: {} ({})", function, ordinal, error_text(status), status);
+  }
+
+  /// Calls a function with this GPU current. Returns its status, which is 0 or `tolerated`.
+  template <class... Parameters>
+  int attempt(int tolerated, const Symbol<int(Parameters...)>& symbol, std::type_identity_t<Parameters>... arguments) const {
+    const Current current(*this);
+    const int status = symbol.function(arguments...);
+    if (status != tolerated) check(status, symbol.name);
+    return status;
+  }
+  template <class... Parameters>
+  void call(const Symbol<int(Parameters...)>& symbol, std::type_identity_t<Parameters>... arguments) const {
+    attempt(0, symbol, arguments...);
+  }
+
+  /// Owns a handle. If the driver cannot free it, the next call reports why.
+  using Handle = std::unique_ptr<void, std::function<void(void*)>>;
+  Handle own(void* handle, const Symbol<int(void*)>& free) const;
+
+  void* allocate(std::size_t bytes, MemoryKind kind) override;
+  void deallocate(void* data, MemoryKind kind) noexcept override;
+  std::unique_ptr<GpuModule> load(const std::string& code) override;
+
+  virtual void copy(void* to, const void* from, std::size_t bytes, void* stream) const = 0;
+  virtual void enable_peer(const CommonGpu& peer) const = 0;
+
+  /// Sets `address`, from `device`.
+  void find_address();
+
+  CommonSymbols common;
+  int device = 0;
+
+protected:
+  /// Returns what `leave` needs.
+  virtual int enter() const = 0;
+  virtual void leave(int before) const noexcept = 0;
+  virtual std::string error_text(int status) const = 0;
+};
+
+/// Lets each read the others' memory, or throws.
+void enable_peers(const Gpus& gpus);
+
+class CommonStream : public GpuStream {
+public:
+  CommonStream(const CommonGpu& gpu, void* given);
+
+  void launch(const GpuLaunch& launch) override;
+  void copy(void* to, const void* from, int64_t bytes) override { gpu_.copy(to, from, bytes, stream_); }
+  void follow(GpuStream& other) override;
+  void lend(const std::function<void(void*)>& use) override;
+  bool is_idle() override { return gpu_.attempt(CommonSymbols::not_ready, gpu_.common.query_stream, stream_) == 0; }
+  void finish() override { gpu_.call(gpu_.common.finish_stream, stream_); }
+
+protected:
+  void* handle() const { return stream_; }
+
+private:
+  const CommonGpu& gpu_;
+  void* stream_;
+  CommonGpu::Handle owner_;
+  CommonGpu::Handle event_;
+  std::vector<void*> arguments_;
+};
+
+}  // namespace tessera::detail

@@ -1,0 +1,99 @@
+#pragma once
+
+// One GPU, as CUDA, HIP and OpenCL all offer it. Every function throws DeviceError if the vendor's fails.
+
+#include <tessera/runtime/client.hpp>
+
+#include "runtime/image.hpp"
+#include "runtime/shared_library.hpp"
+
+namespace tessera::detail {
+
+/// A kernel takes some addresses, and then one value.
+struct GpuLaunch {
+  void* function = nullptr;
+  int64_t blocks = 1;
+  int64_t threads = 1;
+  std::span<void* const> addresses;
+  std::span<const std::byte> value;
+};
+
+/// Work that runs in order. One thread uses it at a time.
+class GpuStream {
+public:
+  GpuStream() = default;
+  GpuStream(const GpuStream&) = delete;
+  GpuStream& operator=(const GpuStream&) = delete;
+  virtual ~GpuStream() = default;
+
+  virtual void launch(const GpuLaunch& launch) = 0;
+  virtual void copy(void* to, const void* from, int64_t bytes) = 0;
+  /// Its later work waits for what is now on `other`, a stream of the same driver.
+  virtual void follow(GpuStream& other) = 0;
+  /// Calls `use` with the vendor's stream, and the GPU current on this thread.
+  virtual void lend(const std::function<void(void* stream)>& use) = 0;
+  virtual bool is_idle() = 0;
+  virtual void finish() = 0;
+
+  /// Does what `steps` would queue on it. They queue the same whenever `addresses` are the same.
+  virtual void replay(const std::vector<std::vector<std::byte*>>& /*addresses*/, const std::function<void()>& steps) {
+    steps();
+  }
+  /// Returns false if the vendor's library is missing or declines.
+  virtual bool multiply(const MatrixProduct& /*product*/, std::span<void* const> /*arguments*/) { return false; }
+};
+
+class GpuModule {
+public:
+  GpuModule() = default;
+  GpuModule(const GpuModule&) = delete;
+  GpuModule& operator=(const GpuModule&) = delete;
+  virtual ~GpuModule() = default;
+
+  virtual void* function(const std::string& name) = 0;
+};
+
+/// It outlives its streams and modules.
+class Gpu {
+public:
+  Gpu() = default;
+  Gpu(const Gpu&) = delete;
+  Gpu& operator=(const Gpu&) = delete;
+  virtual ~Gpu() = default;
+
+  int64_t ordinal = 0;
+  TargetDescription target;
+  std::string address;  ///< On its machine's bus, if known.
+
+  /// Returns null if there is no memory.
+  virtual void* allocate(std::size_t bytes, MemoryKind kind) = 0;
+  virtual void deallocate(void* data, MemoryKind kind) noexcept = 0;
+  virtual std::unique_ptr<GpuModule> load(const std::string& code) = 0;
+  /// The kernel of moves.cl.
+  virtual std::unique_ptr<GpuModule> load_moves() = 0;
+  /// A new stream, or one that borrows the vendor's stream `given`.
+  virtual std::unique_ptr<GpuStream> make_stream(void* given) = 0;
+};
+using Gpus = std::vector<std::unique_ptr<Gpu>>;
+
+/// Of `count` GPUs, chooses those that a client uses.
+using ChooseGpus = std::function<Dims(int64_t count)>;
+
+/// Each GPU of the result can read the memory of the others.
+Gpus open_cuda(const GpuOptions& options, const ChooseGpus& choose);
+Gpus open_hip(const GpuOptions& options, const ChooseGpus& choose);
+Gpus open_opencl(const GpuOptions& options, const ChooseGpus& choose);
+
+/// The library that the options give for `role`, or else the first of the `usual` ones that is there.
+inline SharedLibrary open_library(const GpuOptions& options, const std::string& role, std::vector<std::string> usual) {
+  const auto given = options.libraries.find(role);
+  if (given != options.libraries.end()) usual.assign(given->second.empty() ? 0 : 1, given->second);
+  SharedLibrary library(usual);
+  if (given != options.libraries.end() && !usual.empty()) library.required("the library that is given for " + role);
+  return library;
+}
+
+/// moves.cl as it is embedded: `source`, `ptx`, or the code object for an AMD processor. Throws if the build has none.
+std::string embedded_moves(std::string_view form);
+
+}  // namespace tessera::detail

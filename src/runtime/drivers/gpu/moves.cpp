@@ -1,0 +1,55 @@
+#include "runtime/drivers/gpu/moves.hpp"
+
+#include "runtime/drivers/gpu/block.h"
+
+namespace tessera::detail {
+namespace {
+
+using Levels = std::span<const BlockMove::Level>;
+
+/// Copies rows in the widest words that keep them aligned.
+void widen(Block& block, const std::byte* to, const std::byte* from) {
+  if (block.action != block_copy || block.to[0] != block.bytes || block.from[0] != block.bytes) return;
+  const int64_t row = block.counts[0] * block.bytes;
+  auto offsets = static_cast<int64_t>(reinterpret_cast<std::uintptr_t>(to) | reinterpret_cast<std::uintptr_t>(from));
+  for (int level = 1; level < block_levels; ++level) offsets |= block.counts[level] > 1 ? block.to[level] | block.from[level] : 0;
+  block.bytes = 1 << std::countr_zero(static_cast<Bits>(offsets | row | 16));
+  block.to[0] = block.from[0] = block.bytes;
+  block.counts[0] = row / block.bytes;
+}
+
+void queue_block(GpuStream& stream, void* function, Block block, Levels levels, std::byte* to, std::byte* from) {
+  constexpr int64_t threads = 256;
+  if (levels.size() > block_levels) {
+    for (int64_t n = 0; n < levels[0].count; ++n)
+      queue_block(stream, function, block, levels.subspan(1), to + n * levels[0].to, from + n * levels[0].from);
+    return;
+  }
+  for (std::size_t n = 0; n < block_levels; ++n) {
+    const BlockMove::Level level = n < levels.size() ? levels[levels.size() - 1 - n] : BlockMove::Level{};
+    std::tie(block.counts[n], block.to[n], block.from[n]) = std::tie(level.count, level.to, level.from);
+  }
+  widen(block, to, from);
+  block.total = std::accumulate(std::begin(block.counts), std::end(block.counts), int64_t{1}, std::multiplies{});
+  const std::array<void*, 2> addresses{to, from};
+  stream.launch({function, ceil_div(block.total, threads), threads, addresses, std::as_bytes(std::span(&block, 1))});
+}
+
+}  // namespace
+
+void queue_move(GpuStream& stream, void* function, const Move& move, const BufferTables& tables) {
+  const DType dtype = move.part.move.dtype();
+  const Reduction reduction = dtype == i1 && move.reduction == Reduction::sum ? Reduction::max : move.reduction;
+  Block block{.fill = move.fill,
+              .bytes = static_cast<int>(element_bytes(dtype)),
+              .action = block_fill,
+              .kind = dtype == bf16 ? block_bfloat : is_float(dtype) ? block_float : is_signed(dtype) ? block_signed : block_unsigned};
+  std::byte* to = tables[move.receiver][move.to] + move.part.to;
+  if (move.senders.empty()) queue_block(stream, function, block, move.part.move.levels(), to, to);
+  for (const int64_t& sender : move.senders) {
+    block.action = move.onto || &sender != move.senders.data() ? block_sum + static_cast<int>(reduction) : int{block_copy};
+    queue_block(stream, function, block, move.part.move.levels(), to, tables[sender][move.from] + move.part.from);
+  }
+}
+
+}  // namespace tessera::detail

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "runtime/driver.hpp"
+#include "runtime/drivers/gpu/gpu.hpp"
+
+namespace tessera::detail {
+
+/// Queues `move`, whose buffers are in `tables`. `function` is the kernel of moves.cl.
+void queue_move(GpuStream& stream, void* function, const Move& move, const BufferTables& tables);
+
+}  // namespace tessera::detail

@@ -1,0 +1,153 @@
+// Virtual devices on this machine's CPU.
+
+#include "runtime/driver.hpp"
+
+#include "runtime/drivers/host/library.hpp"
+#include "runtime/drivers/host/processor.hpp"
+#include "runtime/drivers/host/workers.hpp"
+#include "runtime/memory.hpp"
+#include "runtime/transport.hpp"
+
+namespace tessera::detail {
+namespace {
+
+/// Sharing a shorter step costs more than it saves.
+bool runs_alone(int64_t flops, int64_t bytes) { return host_nanoseconds(flops, bytes) < 3000; }
+
+class HostRunner final : public Runner {
+public:
+  HostRunner(Workers& workers, const Script& script, const std::vector<KernelFunction>& functions, const Crew& crew,
+             const BufferTables& tables, const std::shared_ptr<Allocator>& allocator)
+      : workers_(workers), script_(script), functions_(functions), crew_(crew), tables_(tables) {
+    int64_t bytes = 0;
+    for (const KernelInfo& kernel : script.kernels) bytes = std::max(bytes, kernel.scratch_bytes);
+    for (int64_t worker = 0; worker < workers.count(); ++worker)
+      scratch_.push_back(allocate(allocator, bytes, crew.devices[0], MemoryKind::device));
+  }
+
+  void launch(const Launch& launch, const Dims& members) override {
+    const KernelInfo& kernel = script_.kernels[launch.kernel];
+    const int64_t count = std::ssize(members);
+    const int64_t tasks = kernel.tasks;
+    workers_.run(count * tasks, runs_alone(count * kernel.flops, count * kernel.bytes),
+                 [&](int64_t index, int64_t previous, int64_t worker) {
+                   const int64_t first = index / tasks * tasks;
+                   const int64_t member = members[index / tasks];
+                   functions_[launch.kernel](tables_[member].data(), launch.buffers.data(),
+                                             crew_.partitions[member % std::ssize(crew_.partitions)], index - first,
+                                             previous >= first && previous < first + tasks ? previous - first : -1,
+                                             scratch_[worker].get());
+                 });
+  }
+
+  void copy(const Copy& copy, const Dims& members) override {
+    constexpr int64_t piece = int64_t{256} << 10;
+    const int64_t bytes = script_.buffers[copy.to].bytes;
+    const int64_t tasks = ceil_div(bytes, piece);
+    workers_.run(std::ssize(members) * tasks, runs_alone(0, 2 * bytes * std::ssize(members)),
+                 [&](int64_t index, int64_t /*previous*/, int64_t /*worker*/) {
+                   const std::vector<std::byte*>& table = tables_[members[index / tasks]];
+                   const int64_t start = index % tasks * piece;
+                   std::memcpy(table[copy.to] + start, table[copy.from] + start, std::min(piece, bytes - start));
+                 });
+  }
+
+  void move(const Wave& wave, const std::vector<bool>& active, bool aside) override {
+    // What is written beyond this would leave the cache before it is read.
+    constexpr int64_t streaming_bytes = int64_t{24} << 20;
+    workers_.run(std::ssize(wave.task_ends), aside, [&](int64_t task, int64_t /*previous*/, int64_t /*worker*/) {
+      for (std::size_t n = task == 0 ? 0 : wave.task_ends[task - 1]; n < wave.task_ends[task]; ++n) {
+        if (active[wave.moves[n].receiver]) run_move(wave.moves[n], wave.bytes > streaming_bytes);
+      }
+    });
+  }
+
+  void call(const Dims& members, const std::function<void(int64_t, void*)>& kernel) override {
+    std::mutex mutex;
+    std::exception_ptr failure;
+    workers_.run(std::ssize(members), false, [&](int64_t index, int64_t /*previous*/, int64_t /*worker*/) {
+      try {
+        kernel(members[index], nullptr);
+      } catch (...) {
+        const std::scoped_lock lock(mutex);
+        failure = std::current_exception();
+      }
+    });
+    if (failure) std::rethrow_exception(failure);
+  }
+
+  void finish() override {}
+
+private:
+  void run_move(const Move& move, bool streaming) const {
+    const BlockMove& block = move.part.move;
+    std::byte* target = tables_[move.receiver][move.to] + move.part.to;
+    const auto source = [&](std::size_t n) { return tables_[move.senders[n]][move.from] + move.part.from; };
+    if (move.senders.empty()) return block.fill(target, move.fill);
+    if (!move.onto && move.senders.size() == 1) return block.copy(target, source(0), streaming);
+    if (!move.onto) block.combine(target, source(0), source(1), move.reduction);
+    for (std::size_t n = move.onto ? 0 : 2; n < move.senders.size(); ++n) block.combine(target, source(n), move.reduction);
+  }
+
+  Workers& workers_;
+  const Script& script_;
+  const std::vector<KernelFunction>& functions_;
+  const Crew& crew_;
+  const BufferTables& tables_;
+  std::vector<std::shared_ptr<std::byte>> scratch_;  ///< By worker.
+};
+
+class HostKernels final : public Kernels {
+public:
+  HostKernels(Workers& workers, const Script& script) : workers_(workers), script_(script) {
+    if (script.kernels.empty()) return;
+    const Library& library = library_.emplace(script.code);
+    functions_ = mapped(script.kernels, [&](const KernelInfo& kernel) { return library.kernel(kernel.name); });
+  }
+
+  std::unique_ptr<Runner> make_runner(const Crew& crew, const BufferTables& tables,
+                                      const std::shared_ptr<Allocator>& allocator) const override {
+    return std::make_unique<HostRunner>(workers_, script_, functions_, crew, tables, allocator);
+  }
+
+private:
+  Workers& workers_;
+  const Script& script_;
+  std::optional<Library> library_;
+  std::vector<KernelFunction> functions_;
+};
+
+class HostDriver final : public Driver {
+public:
+  HostDriver(int64_t threads, Executor executor) : workers_(threads, std::move(executor)) {}
+
+  TargetDescription target() const override { return host_processor(); }
+  std::vector<std::string> missing(const TargetDescription& target, std::string_view /*code*/) const override {
+    return missing_features(target);
+  }
+  std::optional<int64_t> gpu_of(int64_t /*device*/) const override { return std::nullopt; }
+  std::shared_ptr<Allocator> make_allocator() override { return make_host_allocator(); }
+
+  void copy(void* to, const void* from, int64_t bytes, int64_t /*device*/) override {
+    const int64_t parts = bytes < int64_t{128} << 10 ? 1 : workers_.count();
+    workers_.run(parts, false, [&](int64_t n, int64_t /*previous*/, int64_t /*worker*/) {
+      const int64_t first = bytes * n / parts;
+      std::copy_n(static_cast<const std::byte*>(from) + first, bytes * (n + 1) / parts - first,
+                  static_cast<std::byte*>(to) + first);
+    });
+  }
+
+  std::unique_ptr<Kernels> load(const Script& script) override { return std::make_unique<HostKernels>(workers_, script); }
+  std::unique_ptr<Transport> connect(const std::shared_ptr<Network>& /*network*/) override { return nullptr; }
+
+private:
+  Workers workers_;
+};
+
+}  // namespace
+
+std::shared_ptr<Driver> make_host_driver(int64_t threads, Executor executor) {
+  return std::make_shared<HostDriver>(threads, std::move(executor));
+}
+
+}  // namespace tessera::detail

@@ -1,0 +1,209 @@
+// OpenCL devices that take SPIR-V. Their memory is shared virtual memory, so that addresses work as on other GPUs.
+
+#include <filesystem>
+#include <fstream>
+#include <mutex>
+
+#include "runtime/drivers/gpu/gpu.hpp"
+#include "runtime/drivers/opencl/symbols.hpp"
+
+namespace tessera::detail {
+namespace {
+
+using Handle = std::unique_ptr<void, int (*)(void*)>;
+
+void check(int status, const char* function) {
+  if (status != 0) throw DeviceError("{} failed with the OpenCL error {}", function, status);
+}
+
+template <class... Parameters>
+void call(const Symbol<int(Parameters...)>& symbol, std::type_identity_t<Parameters>... arguments) {
+  check(symbol.function(arguments...), symbol.name);
+}
+
+/// Calls a function that returns an object and gives its status through its last parameter.
+template <class Signature, class... Arguments>
+Handle create(const Symbol<Signature>& symbol, const Symbol<int(void*)>& release, Arguments... arguments) {
+  int status = 0;
+  void* object = symbol.function(arguments..., &status);
+  check(status, symbol.name);
+  return {object, release.function};
+}
+
+/// The context of all the GPUs of a client.
+struct Context {
+  OpenclSymbols cl;
+  Handle handle{nullptr, nullptr};
+  std::mutex arguments;  ///< A kernel holds its arguments until it is queued.
+};
+
+class OpenclModule final : public GpuModule {
+public:
+  OpenclModule(const OpenclSymbols& cl, Handle program, void* device) : cl_(cl), program_(std::move(program)) {
+    const int status = cl.build.function(program_.get(), 1, &device, "", nullptr, nullptr);
+    if (status == 0) return;
+    std::size_t length = 0;
+    call(cl.build_info, program_.get(), device, opencl::build_log, 0, nullptr, &length);
+    std::string log(length, '\0');
+    call(cl.build_info, program_.get(), device, opencl::build_log, length, log.data(), nullptr);
+    throw DeviceError("clBuildProgram failed with the OpenCL error {}: {}", status, log.c_str());
+  }
+
+  void* function(const std::string& name) override {
+    return kernels_.emplace_back(create(cl_.create_kernel, cl_.release_kernel, program_.get(), name.c_str())).get();
+  }
+
+private:
+  const OpenclSymbols& cl_;
+  Handle program_;
+  std::vector<Handle> kernels_;
+};
+
+class OpenclStream final : public GpuStream {
+public:
+  OpenclStream(Context& context, Handle queue) : context_(context), cl_(context.cl), queue_(std::move(queue)) {}
+
+  void launch(const GpuLaunch& launch) override {
+    const auto local = static_cast<std::size_t>(launch.threads);
+    const std::size_t global = local * launch.blocks;
+    const std::scoped_lock lock(context_.arguments);
+    for (std::size_t n = 0; n < launch.addresses.size(); ++n) call(cl_.set_address, launch.function, n, launch.addresses[n]);
+    call(cl_.set_value, launch.function, launch.addresses.size(), launch.value.size(), launch.value.data());
+    call(cl_.launch, queue_.get(), launch.function, 1, nullptr, &global, &local, 0, nullptr, nullptr);
+  }
+
+  void copy(void* to, const void* from, int64_t bytes) override {
+    call(cl_.copy, queue_.get(), 0, to, from, bytes, 0, nullptr, nullptr);
+  }
+
+  void follow(GpuStream& other) override {
+    const Handle marker = dynamic_cast<OpenclStream&>(other).mark();
+    void* event = marker.get();
+    call(cl_.wait_for_event, queue_.get(), 1, &event, nullptr);
+  }
+
+  void lend(const std::function<void(void*)>& use) override { use(queue_.get()); }
+  bool is_idle() override { return finish(), true; }
+
+  /// Unlike `clFinish`, an event tells if the work before it has failed.
+  void finish() override {
+    const Handle marker = mark();
+    void* event = marker.get();
+    call(cl_.await, 1, &event);
+  }
+
+private:
+  Handle mark() {
+    void* event = nullptr;
+    call(cl_.mark, queue_.get(), 0, nullptr, &event);
+    Handle marker(event, cl_.release_event.function);
+    call(cl_.flush, queue_.get());
+    return marker;
+  }
+
+  Context& context_;
+  const OpenclSymbols& cl_;
+  Handle queue_;
+};
+
+class OpenclGpu final : public Gpu {
+public:
+  OpenclGpu(std::shared_ptr<Context> context, void* device, int64_t number)
+      : context_(std::move(context)), cl_(context_->cl), device_(device) {
+    ordinal = number;
+    target = Topology::opencl().target();
+  }
+
+  void* allocate(std::size_t bytes, MemoryKind /*kind*/) override {
+    return cl_.allocate.function(context_->handle.get(), opencl::read_write, bytes, 0);
+  }
+  void deallocate(void* data, MemoryKind /*kind*/) noexcept override { cl_.free.function(context_->handle.get(), data); }
+
+  std::unique_ptr<GpuModule> load(const std::string& code) override {
+    return std::make_unique<OpenclModule>(
+        cl_, create(cl_.from_spirv, cl_.release_program, context_->handle.get(), code.data(), code.size()), device_);
+  }
+
+  std::unique_ptr<GpuModule> load_moves() override {
+    const std::string source = embedded_moves("source");
+    const char* text = source.c_str();
+    return std::make_unique<OpenclModule>(
+        cl_, create(cl_.from_source, cl_.release_program, context_->handle.get(), 1U, &text, nullptr), device_);
+  }
+
+  std::unique_ptr<GpuStream> make_stream(void* given) override {
+    if (given != nullptr) call(cl_.retain_queue, given);
+    return std::make_unique<OpenclStream>(
+        *context_, given != nullptr ? Handle(given, cl_.release_queue.function)
+                                    : create(cl_.create_queue, cl_.release_queue, context_->handle.get(), device_, nullptr));
+  }
+
+private:
+  std::shared_ptr<Context> context_;
+  const OpenclSymbols& cl_;
+  void* device_;
+};
+
+/// Drivers bring an LLVM of their own. In a process that has another, theirs must keep to its own symbols.
+void shield_drivers_from_llvm() {
+  if (::dlsym(RTLD_DEFAULT, "LLVMContextCreate") == nullptr) return;
+  const char* vendors = std::getenv("OCL_ICD_VENDORS");  // NOLINT(concurrency-mt-unsafe): the library never sets one.
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator(vendors != nullptr ? vendors : "/etc/OpenCL/vendors", ignored)) {
+    std::string file;
+    if (entry.path().extension() == ".icd" && std::getline(std::ifstream(entry.path()), file))
+      ::dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_DEEPBIND);
+  }
+}
+
+bool is_usable(const OpenclSymbols& cl, void* device) {
+  std::uint64_t svm = 0;
+  std::array<char, 1024> languages{};
+  return cl.device_info.function(device, opencl::svm_capabilities, sizeof svm, &svm, nullptr) == 0 && svm != 0 &&
+         cl.device_info.function(device, opencl::il_version, languages.size() - 1, languages.data(), nullptr) == 0 &&
+         std::string_view(languages.data()).find("SPIR-V") != std::string_view::npos;
+}
+
+/// Those of the first platform that has any, GPUs before other kinds.
+std::vector<void*> usable_devices(const OpenclSymbols& cl) {
+  constexpr unsigned most = 64;
+  std::vector<void*> platforms(most);
+  unsigned count = 0;
+  platforms.resize(cl.get_platforms.function(most, platforms.data(), &count) == 0 ? std::min(count, most) : 0);
+  for (const std::uint64_t kind : {opencl::gpu_devices, opencl::all_devices}) {
+    for (void* platform : platforms) {
+      std::vector<void*> devices(most);
+      devices.resize(cl.get_devices.function(platform, kind, most, devices.data(), &count) == 0 ? std::min(count, most) : 0);
+      std::erase_if(devices, [&](void* device) { return !is_usable(cl, device); });
+      if (!devices.empty()) return devices;
+    }
+  }
+  throw DeviceError("no OpenCL driver has a device with SPIR-V and shared virtual memory");
+}
+
+}  // namespace
+
+Gpus open_opencl(const GpuOptions& options, const ChooseGpus& choose) {
+  shield_drivers_from_llvm();
+  const std::shared_ptr<Context> context(
+      new Context{OpenclSymbols(open_library(options, "driver", {"libOpenCL.so.1"}).required("the OpenCL loader"))});
+  const OpenclSymbols& cl = context->cl;
+  Dims ordinals{0};
+  std::vector<void*> devices(1);
+  if (options.context != nullptr) {
+    call(cl.context_info, options.context, opencl::context_devices, sizeof(void*), static_cast<void*>(devices.data()), nullptr);
+    call(cl.retain_context, options.context);
+    context->handle = {options.context, cl.release_context.function};
+  } else {
+    devices = usable_devices(cl);
+    ordinals = choose(std::ssize(devices));
+    devices = pick(devices, ordinals);
+    context->handle = create(cl.create_context, cl.release_context, nullptr, static_cast<unsigned>(devices.size()),
+                             devices.data(), nullptr, nullptr);
+  }
+  Gpus gpus;
+  for (std::size_t n = 0; n < devices.size(); ++n) gpus.push_back(std::make_unique<OpenclGpu>(context, devices[n], ordinals[n]));
+  return gpus;
+}
+
+}  // namespace tessera::detail

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <atomic>
+#include <mutex>
+
+#include <tessera/runtime/client.hpp>
+
+#include "runtime/driver.hpp"
+#include "runtime/transport.hpp"
+
+namespace tessera::detail {
+
+/// What a client's arrays and executables share.
+struct Fleet {
+  Topology topology;
+  Interval local;  ///< The devices of this process. Every process has as many.
+  int64_t threads = 1;
+  std::shared_ptr<Driver> driver;
+  std::shared_ptr<Allocator> allocator;
+  std::shared_ptr<Network> network;    ///< Null unless there are other processes.
+  std::unique_ptr<Transport> between;  ///< From GPU to GPU. Without it, data crosses the network in host memory.
+
+  int64_t process_of(int64_t device) const { return device / local.size(); }
+  Transport& transport() const { return between ? *between : *network; }
+};
+
+/// The state of an Array.
+struct Storage {
+  std::shared_ptr<const Fleet> fleet;
+  std::shared_ptr<const ArraySpec> spec;
+  std::vector<std::shared_ptr<std::byte>> shards;  ///< By position in the mesh. Null for other processes' devices.
+  std::atomic<bool> donated = false;
+
+  std::mutex mutex;  ///< Guards the events.
+  Event written;
+  std::vector<Event> reads;  ///< The last on each stream.
+};
+
+/// New, unwritten memory for `spec`.
+std::shared_ptr<Storage> make_storage(std::shared_ptr<const Fleet> fleet, std::shared_ptr<const ArraySpec> spec);
+
+}  // namespace tessera::detail

@@ -1,0 +1,90 @@
+# The loops that copy and combine rely on the vectoriser.
+block_move = static_library(
+  'block-move',
+  'block_move.cpp',
+  include_directories: sources,
+  gnu_symbol_visibility: 'inlineshidden',
+  override_options: ['optimization=3'],
+  dependencies: tessera_headers_dep,
+)
+
+# moves.cl is embedded as text for OpenCL, and prebuilt for CUDA and HIP. The header only makes the build notice changes.
+moves_sources = files('drivers/gpu/block.h', 'drivers/gpu/moves.cl')
+moves_defines = ['-DTESSERA_SOURCES="@0@"'.format(meson.current_source_dir() / 'drivers/gpu')]
+prebuilt_moves = []
+clang = find_program(get_option('clang'), required: false, native: true)
+if clang.found()
+  moves_defines += '-DTESSERA_PREBUILT="@0@"'.format(meson.current_build_dir())
+  foreach gpu, flags : {
+    'sm_80': ['--target=nvptx64-nvidia-cuda', '-march=sm_80', '-S'],
+    'gfx90a': ['--target=amdgcn-amd-amdhsa', '-mcpu=gfx90a', '-mcode-object-version=5'],
+    'gfx942': ['--target=amdgcn-amd-amdhsa', '-mcpu=gfx942', '-mcode-object-version=5'],
+  }
+    prebuilt_moves += custom_target(
+      input: moves_sources,
+      output: 'moves.' + gpu,
+      command: [clang, flags, '-w', '-O2', '-nogpulib', '-cl-no-stdinc', '-DTESSERA_PREBUILT', '-include', '@INPUT0@', '@INPUT1@', '-o', '@OUTPUT@'],
+    )
+  endforeach
+endif
+moves_digest = custom_target(
+  input: [moves_sources, prebuilt_moves],
+  output: 'moves_digest.hpp',
+  command: ['sh', '-c', 'cat "$@" | cksum | sed "s|^|// |"', 'sh', '@INPUT@'],
+  capture: true,
+)
+
+runtime = shared_library(
+  'tessera-runtime',
+  files(
+    'array.cpp',
+    'benchmark.cpp',
+    'client.cpp',
+    'cluster.cpp',
+    'courier.cpp',
+    'drivers/cuda/blas.cpp',
+    'drivers/cuda/cuda.cpp',
+    'drivers/gpu/common_gpu.cpp',
+    'drivers/gpu/driver.cpp',
+    'drivers/gpu/embedded.cpp',
+    'drivers/gpu/moves.cpp',
+    'drivers/hip/hip.cpp',
+    'drivers/host/driver.cpp',
+    'drivers/host/pages.cpp',
+    'drivers/host/processor.cpp',
+    'drivers/host/workers.cpp',
+    'drivers/opencl/opencl.cpp',
+    'executable.cpp',
+    'file_format.cpp',
+    'frame.cpp',
+    'invocation.cpp',
+    'json.cpp',
+    'loaded_image.cpp',
+    'memory.cpp',
+    'overlap.cpp',
+    'profile.cpp',
+    'queue.cpp',
+    'transfers.cpp',
+    'transports/nccl.cpp',
+  ),
+  moves_digest,
+  cpp_pch: 'pch/runtime.hpp',
+  cpp_args: moves_defines,
+  link_with: block_move,
+  dependencies: [tessera_headers_dep, json, xxhash, threads, dl],
+  kwargs: library_options,
+)
+tessera_runtime_dep = declare_dependency(link_with: runtime, dependencies: tessera_headers_dep)
+meson.override_dependency('tessera-runtime', tessera_runtime_dep)
+
+mpi = dependency('ompi-c', 'mpich', required: get_option('mpi'), include_type: 'system')
+if mpi.found()
+  mpi_library = shared_library(
+    'tessera-mpi',
+    'transports/mpi.cpp',
+    include_directories: sources,
+    gnu_symbol_visibility: 'inlineshidden',
+    dependencies: [tessera_headers_dep, mpi, threads],
+    install: true,
+  )
+endif

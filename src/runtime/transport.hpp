@@ -1,0 +1,82 @@
+#pragma once
+
+// What the runtime asks of the ways between processes. Devices of one process read each other's buffers instead.
+
+#include <tessera/core/dims.hpp>
+#include <tessera/runtime/cluster.hpp>
+
+namespace tessera::detail {
+
+class GpuStream;
+
+struct Message {
+  int64_t peer = 0;
+  int64_t offset = 0;  ///< In the outbox or the inbox.
+  int64_t bytes = 0;   ///< Far below 2 GiB.
+};
+
+/// The messages that a process sends and receives at once.
+struct Post {
+  /// In a collective, both lists have an entry for every process of the group in order, and for this one too.
+  enum class Pattern : std::uint8_t { pairs, all_to_all, all_gather };
+  Pattern pattern = Pattern::pairs;
+  int64_t group = 0;
+  std::vector<Message> sends;
+  std::vector<Message> receives;
+};
+
+class Transport {
+public:
+  Transport() = default;
+  Transport(const Transport&) = delete;
+  Transport& operator=(const Transport&) = delete;
+  virtual ~Transport() = default;
+
+  /// How many posts may be on their way.
+  static constexpr int slots = 2;
+
+  /// The number of this process's group, when those of equal `colors` form groups. All processes call it together.
+  virtual int64_t group(const Dims& colors) = 0;
+  virtual void start(int slot, const Post& post, const std::byte* outbox, std::byte* inbox, GpuStream* stream) = 0;
+  /// Errors name `step`.
+  virtual void wait(int slot, std::string_view step) = 0;
+};
+
+/// The transport for host memory, which also tells the processes about each other's faults.
+class Network : public Transport {
+public:
+  virtual int64_t rank() const = 0;
+  virtual int64_t size() const = 0;
+  /// The same for the processes on one machine.
+  virtual std::string machine() const = 0;
+
+  /// Polls `done`. Throws if another process fails first, or the time runs out.
+  virtual void watch(const std::function<bool()>& done, std::string_view step) = 0;
+  virtual void barrier(std::string_view step) = 0;
+  virtual void fail(std::string_view message) noexcept = 0;
+  /// If it has failed, messages may yet arrive in `memory`, so it is never freed.
+  virtual void keep_if_failed(std::shared_ptr<void> memory) noexcept = 0;
+};
+
+/// What `libtessera-mpi` exports as `tessera_make_mpi_network`.
+using MakeNetwork = Network* (*)(const ClusterOptions&);
+
+/// Gives the `bytes` of each process to every process, or to the first alone.
+enum class GatherTo : std::uint8_t { all, first };
+std::vector<std::string> gather(Network& network, std::string_view bytes, GatherTo where, std::string_view step);
+
+/// Runs `work`, and ends the other processes with what it throws. `network` may be null.
+template <class Work>
+decltype(auto) sharing_faults(Network* network, const Work& work) {
+  try {
+    return work();
+  } catch (const std::exception& error) {
+    if (network != nullptr) network->fail(error.what());
+    throw;
+  } catch (...) {
+    if (network != nullptr) network->fail("an unknown exception");
+    throw;
+  }
+}
+
+}  // namespace tessera::detail

@@ -1,0 +1,40 @@
+#pragma once
+
+// NCCL, and RCCL, which has the same symbols. A test checks each row against nccl.h.
+
+#include "runtime/drivers/gpu/gpu.hpp"
+#include "runtime/transport.hpp"
+
+// clang-format off
+#define TESSERA_NCCL_SYMBOLS(X)                                                                      \
+  X(error_text,  ncclGetErrorString,    const char*(int))                                            \
+  X(make_id,     ncclGetUniqueId,       int(tessera::detail::nccl::Id*))                             \
+  X(join,        ncclCommInitRank,      int(void**, int, tessera::detail::nccl::Id, int))            \
+  X(split,       ncclCommSplit,         int(void*, int, int, void**, void*))                         \
+  X(async_error, ncclCommGetAsyncError, int(void*, int*))                                            \
+  X(destroy,     ncclCommDestroy,       int(void*))                                                  \
+  X(abort,       ncclCommAbort,         int(void*))                                                  \
+  X(begin_group, ncclGroupStart,        int())                                                       \
+  X(end_group,   ncclGroupEnd,          int())                                                       \
+  X(send,        ncclSend,              int(const void*, std::size_t, int, int, void*, void*))       \
+  X(receive,     ncclRecv,              int(void*, std::size_t, int, int, void*, void*))             \
+  X(all_gather,  ncclAllGather,         int(const void*, void*, std::size_t, int, void*, void*))
+// clang-format on
+
+namespace tessera::detail {
+namespace nccl {
+
+struct Id {
+  std::array<char, 128> bytes;
+};
+inline constexpr int uint8 = 1;
+
+}  // namespace nccl
+
+TESSERA_SYMBOLS(NcclSymbols, TESSERA_NCCL_SYMBOLS);
+
+/// A transport between the first GPUs of all processes, which call it together. Null unless each has the library and a
+/// GPU to itself.
+std::unique_ptr<Transport> connect_nccl(const std::shared_ptr<Network>& network, Gpu& gpu, const GpuOptions& options);
+
+}  // namespace tessera::detail

@@ -1,0 +1,65 @@
+#include <llvm/IR/Constants.h>
+#include <llvm/IR/Instructions.h>
+#include <llvm/IR/Module.h>
+
+#include <mutex>
+
+#include "targets/device_library.hpp"
+#include "targets/llvm_target.hpp"
+
+namespace tessera::detail {
+namespace {
+
+/// OpenCL kernels. The driver optimises them.
+class SpirvTarget final : public LlvmTarget {
+public:
+  explicit SpirvTarget(const GpuTargetOptions& options)
+      : LlvmTarget(gpu_traits(ProcessorTraits::Family::spirv, 32), "spirv64v1.3-unknown-unknown", "", {}),
+        binary_(options.code == GpuTargetOptions::Code::binary) {}
+
+  void configure(llvm::Module& module) const override {
+    constexpr int local_and_global_fence = 3;
+    LlvmTarget::configure(module);
+    rename_math_calls(module, [](const std::string& name, bool single, int64_t arity) {
+      return formatted("_Z{}{}{}", name.size(), name, std::string(arity, single ? 'f' : 'd'));
+    });
+    for (llvm::Function& function : module) {
+      if (!function.isDeclaration() || function.isIntrinsic()) continue;
+      function.setCallingConv(llvm::CallingConv::SPIR_FUNC);
+      for (llvm::User* user : function.users()) {
+        auto* call = llvm::cast<llvm::CallInst>(user);
+        call->setCallingConv(llvm::CallingConv::SPIR_FUNC);
+        // Stages also pass data on through global memory.
+        if (function.getName() == "_Z7barrierj")
+          call->setArgOperand(0, llvm::ConstantInt::get(call->getArgOperand(0)->getType(), local_and_global_fence));
+      }
+    }
+  }
+
+  /// Anything more makes types and intrinsics that SPIR-V lacks.
+  void optimize(llvm::Module& module) const override {
+    run_passes(module, "function(scalarizer<load-store>,early-cse,dce)");
+  }
+
+  std::string emit(llvm::Module& module, Output output) const override {
+    static std::mutex mutex;  // This back end of LLVM keeps state in globals.
+    const std::scoped_lock lock(mutex);
+    return LlvmTarget::emit(module, binary_ ? output : Output::assembly);
+  }
+
+  bool can_link() const override { return false; }
+  std::string link(std::span<const std::string> /*objects*/) const override { throw InternalError("SPIR-V is not linked"); }
+
+private:
+  bool binary_;
+};
+
+}  // namespace
+
+std::unique_ptr<Target> make_spirv_target(const TargetDescription& description, const GpuTargetOptions& options) {
+  if (description != Topology::opencl().target())
+    throw ProgramError("unknown OpenCL processor '{}'; valid: spirv, with no features", description.processor);
+  return std::make_unique<SpirvTarget>(options);
+}
+
+}  // namespace tessera::detail
