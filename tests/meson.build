@@ -1,4 +1,12 @@
+test('layering', files('layering.sh'), suite: 'project')
+if not get_option('compiler')
+  subdir_done()
+endif
+
 tests = include_directories('.')
+doctest = dependency('doctest', fallback: ['doctest', 'doctest_dep'], include_type: 'system')
+# Tests spend their time in the library, so optimising them would only lengthen the build.
+quick = {'override_options': ['optimization=0']}
 
 support = static_library(
   'test-support',
@@ -9,9 +17,88 @@ support = static_library(
     'support/generator.cpp',
     'support/harness.cpp',
   ),
+  cpp_pch: 'pch/support.hpp',
   include_directories: [sources, tests],
   dependencies: tessera_dep,
 )
-support_dep = declare_dependency(link_with: support, include_directories: [sources, tests], dependencies: tessera_dep)
+support_dep = declare_dependency(link_with: support, include_directories: [sources, tests], dependencies: [tessera_dep, threads])
 
-generate = executable('generate', 'generate.cpp', dependencies: support_dep)
+executable('generate', 'generate.cpp', dependencies: support_dep, kwargs: quick)
+
+test_main = static_library('test-main', 'main.cpp', dependencies: doctest, kwargs: quick)
+gpu_double = shared_library(
+  'gpu-double',
+  'doubles/gpu.cpp',
+  cpp_args: '-Wno-unknown-pragmas',
+  include_directories: sources,
+  dependencies: tessera_headers_dep,
+  kwargs: quick,
+)
+double_paths = ['-DTESSERA_GPU_DOUBLE="@0@"'.format(gpu_double.full_path())]
+
+unit = executable(
+  'unit',
+  files(
+    'compiler/compiler.cpp',
+    'compiler/gpu_targets.cpp',
+    'core/values.cpp',
+    'import/stablehlo.cpp',
+    'ir/builder.cpp',
+    'passes/partition.cpp',
+    'reshard/planner.cpp',
+    'runtime/client.cpp',
+    'runtime/conformance.cpp',
+    'runtime/gpu_drivers.cpp',
+  ),
+  cpp_pch: 'pch/unit.hpp',
+  cpp_args: double_paths,
+  link_with: [test_main, gpu_double],
+  dependencies: [support_dep, doctest],
+  kwargs: quick,
+)
+# The double needs the prebuilt kernels, and so clang.
+foreach suite : ['core', 'reshard', 'ir', 'import', 'passes', 'runtime', 'compiler', 'threads', 'gpu'] + (clang.found() ? ['doubles'] : [])
+  test(suite, unit, args: '--test-suite=' + suite, suite: suite, timeout: 900)
+endforeach
+test('command', files('cli/command.sh'), args: tessera_command, suite: 'cli', timeout: 300)
+
+mpirun = find_program('mpirun', required: false)
+if mpi.found() and mpi.name() == 'ompi-c' and mpirun.found() and clang.found()
+  nccl_double = shared_library(
+    'nccl-double',
+    'doubles/nccl.cpp',
+    include_directories: sources,
+    link_with: gpu_double,
+    dependencies: [tessera_headers_dep, mpi],
+    kwargs: quick,
+  )
+  cluster = executable(
+    'cluster',
+    'runtime/cluster.cpp',
+    cpp_args: [double_paths, '-DTESSERA_NCCL_DOUBLE="@0@"'.format(nccl_double.full_path())],
+    objects: runtime.extract_objects(runtime_transfers),
+    link_with: [test_main, gpu_double, block_move],
+    dependencies: [support_dep, doctest, mpi],
+    kwargs: quick,
+  )
+  test('cluster', files('runtime/cluster.sh'), args: cluster, depends: [mpi_library, nccl_double], suite: 'cluster', timeout: 900, is_parallel: false)
+endif
+
+# Building these is the test.
+cuda_headers = ['-isystem', '/usr/local/cuda/include']
+foreach vendor, needs : {
+  'cuda': ['cublasLt.h', cuda_headers],
+  'nccl': ['nccl.h', cuda_headers],
+  'hip': ['hip/hip_runtime_api.h', ['-D__HIP_PLATFORM_AMD__', '-D__HIP_DISABLE_CPP_FUNCTIONS__']],
+  'opencl': ['CL/cl.h', ['-DCL_TARGET_OPENCL_VERSION=210']],
+}
+  if cpp.has_header(needs[0], args: needs[1])
+    static_library(
+      'symbols-' + vendor,
+      'runtime/symbols.cpp',
+      cpp_args: [needs[1], '-DCHECK_' + vendor.to_upper()],
+      include_directories: sources,
+      dependencies: tessera_headers_dep,
+    )
+  endif
+endforeach

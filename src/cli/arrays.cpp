@@ -14,6 +14,16 @@ namespace {
 struct Input {
   std::string name;
   std::function<Contents()> read;
+
+  HostArray array() const {
+    try {
+      return parse_npy(read());
+    } catch (const DeviceError&) {
+      throw;
+    } catch (const Error& error) {
+      throw ProgramError("{}: {}", name, error.what());
+    }
+  }
 };
 
 /// The arrays of a `.npz` in the order in which they were saved.
@@ -60,6 +70,40 @@ Input file_at(const std::string& path) {
           }};
 }
 
+std::vector<Input> inputs_of(const std::vector<std::string>& paths) {
+  std::vector<Input> inputs;
+  for (const std::string& path : paths)
+    inputs = detail::joined(std::move(inputs), path.ends_with(".npz") ? members_of(path) : std::vector{file_at(path)});
+  return inputs;
+}
+
+/// Describes the first element of row-major `bytes` that is not as expected, or returns nothing.
+std::string difference(const TensorType& type, const std::string& bytes, const HostArray& expected, double tolerance) {
+  if (type.shape() != expected.type.shape()) return fmt::format("is {}, not {}", type, expected.type);
+  const auto element = [](DType dtype, const char* data, std::int64_t n) {
+    return detail::load_bits(dtype, data + n * detail::element_bytes(dtype));
+  };
+  const DType theirs = expected.type.dtype();
+  double largest = 0;
+  for (std::int64_t n = 0; is_float(type.dtype()) && n < type.elements(); ++n) {
+    const double value = detail::to_double(theirs, element(theirs, expected.data.bytes.data(), n));
+    if (std::isfinite(value)) largest = std::max(largest, std::abs(value));
+  }
+  std::string found;
+  std::int64_t n = 0;
+  detail::for_each_index(type.shape(), [&](const Dims& index) {
+    const detail::Bits got = element(type.dtype(), bytes.data(), n++);
+    const detail::Bits wanted = element(theirs, expected.data.bytes.data(), detail::inner_product(index, expected.strides));
+    const double a = detail::to_double(type.dtype(), got);
+    const double b = detail::to_double(theirs, wanted);
+    const bool agree = theirs == type.dtype() && !is_float(theirs)
+                           ? got == wanted
+                           : a == b || (std::isnan(a) && std::isnan(b)) || std::abs(a - b) <= tolerance * largest;
+    if (!agree && found.empty()) found = fmt::format("has {} at {}, not {}", a, detail::list(index), b);
+  });
+  return found;
+}
+
 /// What `device` holds of `array`, in row-major order, on process 0.
 std::string shard_of(const Request& request, const Client& client, const Array& array, std::int64_t device) {
   const TensorType type = array.type().with_shape(array.spec().shard(device).box.shape());
@@ -85,9 +129,7 @@ std::string whole_of(const Request& request, const Client& client, Array array) 
 std::vector<Array> make_arguments(const Request& request, const Client& client, const Executable& executable,
                                   bool random) {
   const std::vector<NamedSpec>& parameters = executable.parameters();
-  std::vector<Input> inputs;
-  for (const std::string& path : request.inputs)
-    inputs = detail::joined(std::move(inputs), path.ends_with(".npz") ? members_of(path) : std::vector{file_at(path)});
+  const std::vector<Input> inputs = inputs_of(request.inputs);
   random = random && request.inputs.empty();
   if (!random && inputs.size() != parameters.size())
     throw UsageError("{} takes {} arguments, but {} inputs are given; pass --input for each, or --random-inputs",
@@ -95,19 +137,23 @@ std::vector<Array> make_arguments(const Request& request, const Client& client, 
   std::vector<Array> arguments;
   for (std::size_t n = 0; n < parameters.size(); ++n) {
     const ArraySpec& spec = parameters[n].spec;
-    HostArray array;
-    try {
-      array = random ? random_array(spec.type(), n) : parse_npy(inputs[n].read());
-      if (array.type != spec.type())
-        throw ProgramError("it holds {}, but argument {} is {}", array.type, n, spec.type());
-    } catch (const DeviceError&) {
-      throw;
-    } catch (const Error& error) {
-      throw ProgramError("{}: {}", inputs[n].name, error.what());
-    }
+    const HostArray array = random ? random_array(spec.type(), n) : inputs[n].array();
+    if (array.type != spec.type()) throw ProgramError("{}: it holds {}, but argument {} is {}", inputs[n].name, array.type, n, spec.type());
     arguments.push_back(client.put(array.view(), spec));
   }
   return arguments;
+}
+
+void check_results(const Request& request, const Client& client, const std::vector<Array>& results) {
+  if (request.expected.empty()) return;
+  const std::vector<Input> expected = inputs_of(request.expected);
+  if (expected.size() != results.size())
+    throw UsageError("{} has {} results, but {} are expected", request.program, results.size(), expected.size());
+  for (std::size_t n = 0; n < results.size(); ++n) {
+    const std::string bytes = whole_of(request, client, results[n]);
+    const std::string found = request.is_first() ? difference(results[n].type(), bytes, expected[n].array(), request.tolerance) : "";
+    if (!found.empty()) throw Error("result {} {} as in {}", n, found, expected[n].name);
+  }
 }
 
 void write_results(const Request& request, const Client& client, const std::vector<Array>& results, const Profile& profile) {

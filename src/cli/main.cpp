@@ -58,6 +58,8 @@ int run_command(int argc, char** argv, Request& request) {
                                "model.mlir --input x.npy --input w.npy --output-dir out");
   add_running(running, request);
   running.add_flag("--random-inputs", request.random_inputs, "Make seeded inputs if none is given");
+  running.add_option("--expect", request.expected, "Fail unless the results are these: a .npy for each, or a .npz")->allow_extra_args(false);
+  running.add_option("--tolerance", request.tolerance, "For floats under --expect, as a fraction of the largest expected magnitude")->check(CLI::NonNegativeNumber);
   CLI::Option* folder =
       running.add_option("--output-dir", request.output_dir, "Write the results here, as 0.npy, 1.npy, ...");
   running.add_flag("--shards", request.shards, "Also write what each device holds, as 0.device3.npy")->needs(folder);

@@ -20,6 +20,8 @@ struct Request {
   std::vector<std::string> inputs;
   bool random_inputs = false;
   std::string output_dir;
+  std::vector<std::string> expected;
+  double tolerance = 1e-4;
   bool shards = false;
   bool profile = false;
   std::string trace;

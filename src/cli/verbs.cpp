@@ -145,6 +145,7 @@ void run(const Request& request) {
   const auto profile = std::make_shared<Profile>(Profile{.time_steps = request.profile || !request.trace.empty()});
   session.loaded.execute(arguments, session.results, {.profile = profile}).wait();
   profile->bytes_moved = total(request, profile->bytes_moved);
+  check_results(request, session.client, session.results);
   write_results(request, session.client, session.results, *profile);
   std::string text = request.profile ? profile->table() : "";
   for (const NamedSpec& port : session.executable.results()) text += fmt::format("{}: {}\n", port.name, port.spec);

@@ -47,11 +47,13 @@ void Code::gpu_kernel(const std::string& name, int64_t buffers, int64_t threads,
 
 Pointer Code::shared(DType dtype, int64_t count) {
   State& s = *state_;
+  // PoCL gives each block its own copy only of what is named as clang names a kernel's local arrays.
+  const llvm::StringRef kernel = mlir::cast<llvm_dialect::LLVMFuncOp>(s.entry->getParentOp()).getSymName();
   const mlir::OpBuilder::InsertionGuard guard(s.builder);
   s.builder.setInsertionPointToStart(s.module->getBody());
   auto global = s.make<llvm_dialect::GlobalOp>(llvm_dialect::LLVMArrayType::get(s.type(in_memory(dtype)), count),
                                                /*isConstant=*/false, llvm_dialect::Linkage::Internal,
-                                               formatted("shared{}", s.globals++), mlir::Attribute(),
+                                               formatted("{}.shared{}", kernel.str(), s.globals++), mlir::Attribute(),
                                                traits_.vector_bytes, shared_memory);
   s.builder.setInsertionPointToStart(s.entry);
   return {s.make<llvm_dialect::AddressOfOp>(global).getResult().getAsOpaquePointer()};

@@ -209,6 +209,19 @@ private:
     return changed;
   }
 
+  /// Whether two of its values split a factor in ways that cannot both hold.
+  bool is_contested(const Edge& edge) {
+    for (int64_t factor = 0; factor < std::ssize(edge.rule.kinds); ++factor) {
+      Axes longest;
+      for (std::size_t tensor = 0; tensor < edge.values.size(); ++tensor) {
+        Axes axes = read(edge, tensor, factor);
+        if (is_prefix(longest, axes)) longest = std::move(axes);
+        else if (!is_prefix(axes, longest)) return true;
+      }
+    }
+    return false;
+  }
+
   /// Returns the values that changed. Where tensors disagree, the largest wins, since it costs most to move.
   Ids visit(const Edge& edge) {
     struct Offer {
@@ -239,7 +252,7 @@ private:
     return changed;
   }
 
-  /// Runs to a fixed point. Eager edges always settle before another is tried.
+  /// Runs to a fixed point. Eager edges always settle before another is tried, unless they are contested.
   void settle() {
     std::array<std::deque<std::size_t>, 2> queues;
     std::vector<bool> queued(edges_.size());
@@ -250,9 +263,13 @@ private:
     };
     for (std::size_t n = 0; n < edges_.size(); ++n) enqueue(n);
     while (!queues[0].empty() || !queues[1].empty()) {
-      std::deque<std::size_t>& queue = queues[queues[0].empty() ? 1 : 0];
-      const std::size_t n = queue.front();
-      queue.pop_front();
+      const bool eager = !queues[0].empty();
+      const std::size_t n = queues[eager ? 0 : 1].front();
+      queues[eager ? 0 : 1].pop_front();
+      if (eager && is_contested(edges_[n])) {
+        queues[1].push_back(n);
+        continue;
+      }
       queued[n] = false;
       for (const Id id : visit(edges_[n])) {
         for (const std::size_t neighbour : state(id).edges) enqueue(neighbour);

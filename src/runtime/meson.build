@@ -34,6 +34,7 @@ moves_digest = custom_target(
   capture: true,
 )
 
+runtime_transfers = files('transfers.cpp')
 runtime = shared_library(
   'tessera-runtime',
   files(
@@ -64,9 +65,9 @@ runtime = shared_library(
     'overlap.cpp',
     'profile.cpp',
     'queue.cpp',
-    'transfers.cpp',
     'transports/nccl.cpp',
   ),
+  runtime_transfers,
   moves_digest,
   cpp_pch: 'pch/runtime.hpp',
   cpp_args: moves_defines,

@@ -331,18 +331,25 @@ private:
   int parameters_ = 0;
 };
 
-std::string check(std::uint64_t seed, int ops) {
+std::string check(std::uint64_t seed, int ops, Machine& machine) {
   std::string text;
   try {
     const Computation program = generate_program(seed, ops);
     text = program.to_string();
     Random random(seed);
-    const ProcessorTraits tiny{random.among({16, 32, 64}), random.among({16, 32}), random.among({256, 2048, 16384}),
-                               random.among({1, 8, 50}), random.one_in(2)};
-    const CompileOptions options{
-        .reshard = std::string(random.among<std::string_view>({"auto", "auto", "direct", "collectives", "gather"}))};
-    std::string fault = disagreement(program, arguments_for(program, seed), options, 0,
-                                     random.one_in(3) ? std::nullopt : std::optional(tiny));
+    ProcessorTraits tiny = make_target(machine.with(1).topology().target())->traits();
+    if (!tiny.is_gpu()) {
+      tiny.vector_bytes = random.among({16, 32, 64});
+      tiny.vector_registers = random.among({16, 32});
+      tiny.fused_multiply_add = random.one_in(2);
+    }
+    tiny.cache_bytes = random.among({256, 2048, 16384});
+    tiny.task_instructions = random.among({1, 8, 50});
+    Setup setup{.traits = random.one_in(3) ? std::nullopt : std::optional(tiny), .machine = &machine};
+    setup.options.reshard = random.among<std::string_view>({"auto", "auto", "direct", "collectives", "gather"});
+    std::string fault = disagreement(program, arguments_for(program, seed), setup);
+    // The processes of a cluster must all go on to the same program.
+    if (const std::optional<Cluster>& cluster = machine.with(1).cluster()) fault = separated(cluster->all_gather(fault), "");
     if (fault.empty() && import_stablehlo(text) != program)
       fault = "it reads back as\n" + import_stablehlo(text).to_string();
     return fault.empty() ? "" : fmt::format("{}\n{}", fault, text);
@@ -355,11 +362,11 @@ std::string check(std::uint64_t seed, int ops) {
 
 Computation generate_program(std::uint64_t seed, int ops) { return Generator(seed).run(ops); }
 
-std::string check_generated(std::uint64_t seed) {
+std::string check_generated(std::uint64_t seed, Machine& machine) {
   const int ops = 1 + static_cast<int>(seed % 6);
-  if (check(seed, ops).empty()) return {};
+  if (check(seed, ops, machine).empty()) return {};
   for (int fewer = 0;; ++fewer) {
-    if (const std::string fault = check(seed, fewer); !fault.empty() || fewer == ops)
+    if (const std::string fault = check(seed, fewer, machine); !fault.empty() || fewer == ops)
       return fmt::format("seed {}, {} ops: {}", seed, fewer, fault);
   }
 }

@@ -9,6 +9,6 @@ Computation generate_program(std::uint64_t seed, int ops);
 
 /// Compiles and runs the program of `seed`. If it disagrees with the interpreter or does not read back from its text,
 /// returns the fault and the shortest start of the program that shows one.
-std::string check_generated(std::uint64_t seed);
+std::string check_generated(std::uint64_t seed, Machine& machine);
 
 }  // namespace tessera::test

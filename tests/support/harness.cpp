@@ -1,10 +1,35 @@
 #include "support/harness.hpp"
 
+#include "passes/evaluate.hpp"
+#include "runtime/fleet.hpp"
+
 #include <tessera/reshard/tiling.hpp>
 
 namespace tessera::test {
 
 using namespace detail;
+
+namespace {
+
+Dims local_devices(const Client& client, const ArraySpec& spec) {
+  Dims devices = spec.sharding().mesh().devices();
+  std::erase_if(devices, [&](int64_t device) { return !client.local_devices().contains(device); });
+  return devices;
+}
+
+Box held_box(const ArraySpec& spec, int64_t device) {
+  Box box = spec.shard(device).box;
+  for (std::size_t d = 0; d < box.dims.size(); ++d) box.dims[d] = with_halo(box.dims[d], spec.sharding().dims()[d].halo);
+  return box;
+}
+
+std::vector<std::byte> buffer_of(const Client& client, const Array& array, int64_t device) {
+  std::vector<std::byte> bytes(array.spec().tile_type().bytes());
+  client.fleet().driver->copy(bytes.data(), array.shard_data(device), std::ssize(bytes), device);
+  return bytes;
+}
+
+}  // namespace
 
 Tensor small_integers(const TensorType& type, Random& random) {
   return make_tensor(type, [&](const Dims&) {
@@ -45,32 +70,20 @@ Sharding random_sharding(const Mesh& mesh, const Dims& shape, Random& random, bo
 }
 
 Array put(const Client& client, const Tensor& tensor, const ArraySpec& spec) {
-  // Padding holds arbitrary bits, so start from some that would show.
-  const int64_t bytes = spec.tile_type().bytes();
-  const auto memory = std::make_shared<std::vector<std::byte>>(
-      spec.sharding().mesh().size() * round_up(bytes, 64) + 64,
-      std::byte{tensor.type.dtype() == i1 ? std::uint8_t{1} : std::uint8_t{0xFF}});
-  const int64_t words = 8 / element_bytes(tensor.type.dtype());
-  const Array clean =
-      client.put({tensor.elements.data(), tensor.type,
-                  mapped(row_major_strides(tensor.type.shape()), [&](int64_t stride) { return stride * words; })},
-                 spec);
-  std::vector<void*> shards;
-  for (const int64_t device : spec.sharding().mesh().devices()) {
-    std::byte* shard = memory->data() + (-reinterpret_cast<std::uintptr_t>(memory->data()) % 64) +
-                       std::ssize(shards) * round_up(bytes, 64);
-    const ShardSpec place = spec.shard(device);
-    Dims held = place.box.shape();
-    for (std::size_t d = 0; d < held.size(); ++d)
-      held[d] = with_halo(place.box.dims[d], spec.sharding().dims()[d].halo).size();
-    for_each_index(held, [&](const Dims& index) {
-      const int64_t at = inner_product(index, place.strides) * element_bytes(tensor.type.dtype());
-      std::memcpy(shard + at, static_cast<std::byte*>(clean.shard_data(device)) + at,
-                  element_bytes(tensor.type.dtype()));
+  const int64_t size = element_bytes(tensor.type.dtype());
+  const Dims strides = mapped(row_major_strides(tensor.type.shape()), [&](int64_t stride) { return stride * 8 / size; });
+  Array array = client.put({tensor.elements.data(), tensor.type, strides}, spec);
+  // Padding holds arbitrary bits, so give it some that would show.
+  for (const int64_t device : local_devices(client, spec)) {
+    const std::vector<std::byte> clean = buffer_of(client, array, device);
+    std::vector<std::byte> dirty(clean.size(), tensor.type.dtype() == i1 ? std::byte{1} : std::byte{0xFF});
+    const Dims apart = spec.shard(device).strides;
+    for_each_index(held_box(spec, device).shape(), [&](const Dims& index) {
+      std::copy_n(&clean[inner_product(index, apart) * size], size, &dirty[inner_product(index, apart) * size]);
     });
-    shards.push_back(shard);
+    client.fleet().driver->copy(array.shard_data(device), dirty.data(), std::ssize(dirty), device);
   }
-  return client.wrap(spec, shards, [memory] {});
+  return array;
 }
 
 Tensor read(const Array& array) {
@@ -82,7 +95,7 @@ Tensor read(const Array& array) {
   return tensor;
 }
 
-std::string difference(const Array& array, const Tensor& expected, double tolerance) {
+std::string difference(const Client& client, Array array, const Tensor& expected, double tolerance) {
   const DType dtype = expected.type.dtype();
   if (array.type() != expected.type) return fmt::format("{} instead of {}", array.type(), expected.type);
   std::string found;
@@ -94,18 +107,18 @@ std::string difference(const Array& array, const Tensor& expected, double tolera
     if (got != wanted && !close && found.empty())
       found = fmt::format("{} instead of {} at {} on device {} of {}", a, b, list(index), device, array.spec());
   };
-  const Sharding& sharding = array.spec().sharding();
-  if (!sharding.unreduced().empty()) {
-    const Tensor whole = read(array);
-    for_each_index(expected.type.shape(),
-                   [&](const Dims& index) { compare(whole.at(index), expected.at(index), index, -1); });
+  if (const Sharding& partial = array.spec().sharding(); !partial.unreduced().empty() && client.cluster()) {
+    array = client.reshard(array, Sharding(partial.mesh(), partial.dims(), {}, Reduction::sum, partial.fill()));
+  } else if (!partial.unreduced().empty()) {
+    const Tensor all = read(array);
+    for_each_index(expected.type.shape(), [&](const Dims& index) { compare(all.at(index), expected.at(index), index, -1); });
     return found;
   }
-  for (const int64_t device : sharding.mesh().devices()) {
+  const Sharding& sharding = array.spec().sharding();
+  for (const int64_t device : local_devices(client, array.spec())) {
     const ShardSpec shard = array.spec().shard(device);
-    const auto* data = static_cast<const std::byte*>(array.shard_data(device));
-    Box held = shard.box;
-    for (std::size_t d = 0; d < held.dims.size(); ++d) held.dims[d] = with_halo(held.dims[d], sharding.dims()[d].halo);
+    const std::vector<std::byte> data = buffer_of(client, array, device);
+    const Box held = held_box(array.spec(), device);
     for_each_index(held.shape(), [&](const Dims& local) {
       Dims index = local;
       bool outside = false;
@@ -114,45 +127,100 @@ std::string difference(const Array& array, const Tensor& expected, double tolera
         if (sharding.dims()[d].halo.periodic) index[d] = floor_mod(index[d], expected.type.extent(d));
         outside = outside || index[d] < 0 || index[d] >= expected.type.extent(d);
       }
-      compare(load_bits(dtype, data + inner_product(local, shard.strides) * element_bytes(dtype)),
+      compare(load_bits(dtype, data.data() + inner_product(local, shard.strides) * element_bytes(dtype)),
               outside ? from_double(dtype, sharding.fill()) : expected.at(index), index, device);
     });
   }
   return found;
 }
 
-Outcome run(const Computation& computation, const Tensors& arguments, CompileOptions options,
-            const LoadOptions& kernels, const std::optional<ProcessorTraits>& traits) {
+const Client& Machine::with(int64_t devices) {
+  options_.devices = options_.cluster ? ceil_div(devices, options_.cluster->size()) : round_up(devices, 64);
+  if (!clients_.contains(options_.devices)) clients_.emplace(options_.devices, Client::on(platform_, options_));
+  return clients_.at(options_.devices);
+}
+
+Outcome run(const Computation& computation, const Tensors& arguments, const Setup& setup) {
+  static Machine host;
+  const Client& client = (setup.machine != nullptr ? *setup.machine : host).with(computation.devices());
   Compiler compiler;
-  compiler.register_target("host", [&](const TargetDescription& description) {
-    return std::make_unique<WrappedTarget>(description, traits);
+  compiler.register_target(client.topology().target().platform, [&](const TargetDescription& description) {
+    return std::make_unique<WrappedTarget>(description, setup.traits);
   });
-  static const Client client = Client::host({.devices = 64});
+  CompileOptions options = setup.options;
   options.verify = true;
-  Outcome outcome{compiler.compile(computation, client.topology(), options)};
+  Outcome outcome{client, compiler.compile(computation, client.topology(), options)};
   std::vector<Array> arrays;
-  for (const NamedSpec& port : outcome.executable.parameters())
-    arrays.push_back(put(client, arguments[arrays.size()], port.spec));
+  for (const NamedSpec& port : outcome.executable.parameters()) arrays.push_back(put(client, arguments[arrays.size()], port.spec));
   outcome.results.resize(outcome.executable.results().size());
-  const auto profile = std::make_shared<Profile>();
-  client.load(outcome.executable, kernels).execute(arrays, outcome.results, {.profile = profile}).wait();
+  const auto profile = std::make_shared<Profile>(Profile{.time_steps = false});
+  client.load(outcome.executable, setup.kernels).execute(arrays, outcome.results, {.profile = profile}).wait();
   outcome.bytes_moved = profile->bytes_moved;
   for (std::size_t n = 0; n < arrays.size(); ++n) {
-    if (arrays[n] && !difference(arrays[n], arguments[n]).empty())
-      throw InternalError("the call changed argument {}", n);
+    if (arrays[n] && !difference(client, arrays[n], arguments[n]).empty()) throw InternalError("the call changed argument {}", n);
   }
   return outcome;
 }
 
-std::string disagreement(const Computation& computation, const Tensors& arguments, const CompileOptions& options,
-                         double tolerance, const std::optional<ProcessorTraits>& traits) {
+std::string disagreement(const Computation& computation, const Tensors& arguments, const Setup& setup) {
   const Tensors expected = interpret(computation.program(), arguments);
-  const Outcome outcome = run(computation, arguments, options, {}, traits);
+  const Outcome outcome = run(computation, arguments, setup);
+  std::string faults;
   for (std::size_t n = 0; n < expected.size(); ++n) {
-    if (const std::string found = difference(outcome.results[n], expected[n], tolerance); !found.empty())
-      return fmt::format("result {}: {}", n, found);
+    if (const std::string found = difference(outcome.client, outcome.results[n], expected[n], setup.tolerance); !found.empty())
+      faults += fmt::format("result {}: {}\n", n, found);
   }
-  return {};
+  return faults;
+}
+
+std::string reshard_fault(const Client& client, const ReshardPlan& plan) {
+  const ArraySpec& from = plan.problem().from();
+  const Sharding& sharding = from.sharding();
+  // Each partial value is another tensor.
+  Random random(from.type().elements());
+  const Tensors partials = mapped(sequence(parts(sharding.unreduced())), [&](int64_t) {
+    return make_tensor(from.type(), [&](const Dims&) {
+      return from_number(from.type().dtype(), sharding.unreduced().empty() ? random.between(0, 100) : random.between(1, 2));
+    });
+  });
+  Tensor expected = partials[0];
+  for (std::size_t part = 1; part < partials.size(); ++part) {
+    for (std::size_t n = 0; n < expected.elements.size(); ++n)
+      expected.elements[n] = evaluate({combiner(sharding.reduction())}, from.type().dtype(), std::vector{expected.elements[n], partials[part].elements[n]});
+  }
+  const Array source = sharding.unreduced().empty() ? put(client, expected, from)
+      : client.make(from, [&](int64_t device, const Box& box, const MutableHostView& to) {
+          const Tensor& own = partials[coordinate(sharding.unreduced(), sharding.mesh().position(device).value_or(0))];
+          const DType dtype = own.type.dtype();
+          for_each_index(box.shape(), [&](const Dims& index) {
+            Dims at = box.origin();
+            std::transform(at.begin(), at.end(), index.begin(), at.begin(), std::plus{});
+            store_bits(dtype, static_cast<std::byte*>(to.data) + inner_product(index, to.strides) * element_bytes(dtype), own.at(at));
+          });
+        });
+
+  Array target;
+  const auto profile = std::make_shared<Profile>(Profile{.time_steps = false});
+  client.prepare(plan).execute(source, target, {.profile = profile}).wait();
+  std::string fault = difference(client, target, expected);
+  if (!client.cluster() && profile->bytes_moved != plan.traffic().bytes) fault += fmt::format("it moved {} bytes", profile->bytes_moved);
+  return fault.empty() ? "" : fmt::format("{}\n{}", fault, plan);
+}
+
+ReshardProblem random_problem(Random& random) {
+  const Dims shape = mapped(sequence(random.between(0, 3)), [&](int64_t) { return random.one_in(30) ? 0 : random.between(1, 9); });
+  const TensorType type(random.among({f32, f32, i32, i8, u16, bf16, f16, f64, i64}), shape);
+  const auto mesh = [&] {
+    const Mesh axes = random.among<Mesh>({{{"x", 2}, {"y", 2}}, {{"x", 4}, {"y", 2}}, {{"x", 3}, {"y", 2}}, {{"x", 2}}, {{"x", 5}}});
+    return random.one_in(2) ? axes : Mesh(axes.axes(), pick(random.shuffled(sequence(8)), sequence(axes.size())));
+  };
+  const auto spec = [&](const Mesh& on) {
+    return ArraySpec(type, random_sharding(on, shape, random, true), Layout(random.shuffled(sequence(type.rank()))),
+                     random.among({MemoryKind::device, MemoryKind::device, MemoryKind::pinned_host}));
+  };
+  const Mesh first = mesh();
+  const ArraySpec from = spec(first);
+  return {from, spec(random.one_in(2) ? first : mesh()), {.refresh_halos = random.one_in(3)}};
 }
 
 Tensors arguments_for(const Computation& computation, std::uint64_t seed) {

@@ -3,6 +3,7 @@
 #include <random>
 
 #include <tessera/compiler/target.hpp>
+#include <tessera/reshard/plan.hpp>
 #include <tessera/tessera.hpp>
 
 #include "passes/interpret.hpp"
@@ -49,16 +50,17 @@ Sharding random_sharding(const Mesh& mesh, const Dims& shape, Random& random, bo
 
 Array put(const Client& client, const Tensor& tensor, const ArraySpec& spec);
 Tensor read(const Array& array);
-/// Describes the first element of any shard or halo that is not what `expected` says, or returns nothing.
-std::string difference(const Array& array, const Tensor& expected, double tolerance = 0);
+/// Describes the first element of any local shard or halo that is not what `expected` says, or returns nothing.
+std::string difference(const Client& client, Array array, const Tensor& expected, double tolerance = 0);
 
 struct Outcome {
+  Client client;
   Executable executable;
   std::vector<Array> results;
   std::int64_t bytes_moved = 0;
 };
 
-/// The host's back end, behind which a test can change or watch things.
+/// A built-in back end, behind which a test can change or watch things.
 class WrappedTarget : public Target {
 public:
   explicit WrappedTarget(const TargetDescription& description, std::optional<ProcessorTraits> traits = {})
@@ -68,7 +70,7 @@ public:
   void configure(llvm::Module& module) const override { inner_->configure(module); }
   void optimize(llvm::Module& module) const override { inner_->optimize(module); }
   std::string emit(llvm::Module& module, Output output) const override { return inner_->emit(module, output); }
-  bool can_link() const override { return true; }
+  bool can_link() const override { return inner_->can_link(); }
   std::string link(std::span<const std::string> objects) const override { return inner_->link(objects); }
 
 private:
@@ -76,13 +78,42 @@ private:
   ProcessorTraits traits_;
 };
 
-/// Compiles and runs once. With other `traits`, small programs meet the tiling of large ones and of other processors.
-Outcome run(const Computation& computation, const Tensors& arguments, CompileOptions options = {},
-            const LoadOptions& kernels = {}, const std::optional<ProcessorTraits>& traits = {});
+/// Where programs run. It keeps its clients.
+class Machine {
+public:
+  explicit Machine(std::string platform = "host", ClientOptions options = {})
+      : platform_(std::move(platform)), options_(std::move(options)) {}
+
+  /// A client with at least so many devices, spread over the cluster if there is one.
+  const Client& with(std::int64_t devices);
+
+private:
+  std::string platform_;
+  ClientOptions options_;
+  std::map<std::int64_t, Client> clients_;
+};
+
+struct Setup {
+  CompileOptions options;
+  double tolerance = 0;
+  LoadOptions kernels;
+  /// With other traits, small programs meet the tiling of large ones and of other processors.
+  std::optional<ProcessorTraits> traits;
+  Machine* machine = nullptr;  ///< The host if null.
+};
+
+/// Compiles and runs once.
+Outcome run(const Computation& computation, const Tensors& arguments, const Setup& setup = {});
 
 /// Where the compiled program and the interpreter disagree, or nothing.
-std::string disagreement(const Computation& computation, const Tensors& arguments, const CompileOptions& options = {},
-                         double tolerance = 0, const std::optional<ProcessorTraits>& traits = {});
+std::string disagreement(const Computation& computation, const Tensors& arguments, const Setup& setup = {});
+
 Tensors arguments_for(const Computation& computation, std::uint64_t seed = 1);
+
+/// Runs `plan` on small integers. Describes the first thing that comes out wrong, or returns nothing.
+std::string reshard_fault(const Client& client, const ReshardPlan& plan);
+
+/// A problem with random meshes, layouts and irregular shardings, on up to 8 devices.
+ReshardProblem random_problem(Random& random);
 
 }  // namespace tessera::test

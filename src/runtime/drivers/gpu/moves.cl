@@ -17,7 +17,7 @@
 #endif
 
 typedef unsigned long Bits;
-typedef unsigned Quad __attribute__((ext_vector_type(4)));
+typedef unsigned Quad __attribute__((vector_size(16)));
 typedef union {
   unsigned bits;
   float value;

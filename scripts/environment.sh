@@ -1,0 +1,23 @@
+# shellcheck shell=bash
+# What the scripts share. It changes to the top of the repository.
+cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
+
+export CCACHE_SLOPPINESS=pch_defines,time_macros # Without it, ccache passes over files with precompiled headers.
+pocl=${XDG_CACHE_HOME:-$HOME/.cache}/tessera/pocl
+if [[ -d $pocl && -z ${OCL_ICD_VENDORS-} ]]; then export OCL_ICD_VENDORS=$pocl/etc/OpenCL/vendors; fi
+
+# configure FOLDER [MESON OPTIONS]: with clang and lld, unless CXX names another compiler.
+configure() {
+  [[ -f $1/build.ninja ]] || CXX="ccache ${CXX:-clang++-22}" CXX_LD=${CXX_LD:-lld} PATH=$PATH:/usr/lib/llvm-22/bin meson setup "$@"
+}
+
+# build FOLDER [TARGETS]
+build() { PATH=$PATH:/usr/lib/llvm-22/bin ninja -j "$(nproc)" -C "$@"; }
+
+# The build for AddressSanitizer, UBSan and the fuzzers.
+configure_asan() {
+  configure build/asan -Db_sanitize=address,undefined -Db_lundef=false -Doptimization=0 -Dfuzzers=true \
+    -Dexamples=false -Dbenchmarks=false -Dmpi=disabled
+  # LLVM is not instrumented, so the poison that its inline allocators leave behind would be false alarms.
+  export ASAN_OPTIONS=allow_user_poisoning=0:allocator_may_return_null=1 UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1
+}

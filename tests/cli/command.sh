@@ -1,0 +1,58 @@
+#!/usr/bin/env bash
+# The command as a user meets it: command.sh TESSERA
+set -euo pipefail
+tessera=$(realpath "$1")
+tests=$(realpath "$(dirname "$0")/..")
+attention=$tests/programs/attention.mlir
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+trap 'echo "failed at line $LINENO"' ERR
+cd "$work"
+
+# says STATUS TEXT ARGUMENTS...: the command exits so, and prints that.
+says() {
+  local status=0
+  "$tessera" "${@:3}" >said 2>&1 || status=$?
+  if ((status != $1)) || ! grep -q -F -e "$2" said; then
+    printf 'tessera %s\nshould exit with %s and say %s, but exits with %s and says:\n' "${*:3}" "$1" "$2" "$status"
+    cat said
+    return 1
+  fi
+}
+
+for verb in run bench compile inspect plan; do says 0 "tessera $verb " "$verb" --help; done
+
+says 0 '"bytes_moved":' run "$attention" --random-inputs --output-dir text --shards --json --trace trace.json
+test -s text/0.device3.npy
+grep -q traceEvents trace.json
+says 0 'wrote one.tsr' compile "$attention" -j 1 -o one.tsr
+says 0 'wrote two.tsr' compile "$attention" -j 2 -o two.tsr
+cmp one.tsr two.tsr
+says 0 'GFLOP/s' run one.tsr --random-inputs --output-dir saved --profile
+cmp text/0.npy saved/0.npy
+says 0 'bytes moved' run "$attention" --random-inputs --option reshard=gather --expect text/0.npy --expect text/1.npy
+says 1 'result 0 is f32[130,64], not f32[64]' run one.tsr --random-inputs --expect text/1.npy --expect text/1.npy
+says 0 '"median_seconds":' bench "$tests/programs/control.mlir" --json
+says 0 '"layout":[0,1]' inspect "$attention" --json --option stop_after=layouts
+says 0 '"registers":' inspect "$attention" --json --target gfx942
+says 0 '"lower_bound_bytes":28672' plan --mesh x=8 --type 128x64xf32 --from x,_ --to _,x --json
+says 0 '| 0,1 |' plan --mesh x=2,y=2 --type 8x8xf32 --from x,_ --to y,x
+
+# Results that are inputs again, and then are not what is expected.
+says 0 'bytes moved' run "$tests/programs/control.mlir" --random-inputs --output-dir first
+expect=(--expect first/0.npy --expect first/1.npy --expect first/2.npy)
+says 1 'as in first/0.npy' run "$tests/programs/control.mlir" --input first/0.npy --input first/2.npy "${expect[@]}"
+
+says 2 'takes 3 arguments, but 0 inputs' run "$attention"
+says 2 'valid: reshard' inspect "$attention" --option colour=red
+says 1 'it holds f32[64], but argument 0 is f32[130,64]' run one.tsr --input text/1.npy --input text/1.npy --input text/1.npy --output-dir none
+head -c 900 one.tsr >cut.tsr
+says 1 'cut.tsr:1:1: the executable is cut short' run cut.tsr --random-inputs --output-dir none
+sed 's/exponential/exponentiate/' "$attention" >typo.mlir
+says 1 'typo.mlir:10:16: stablehlo.exponentiate' compile typo.mlir -o none
+test ! -e none
+
+# A file of format 1 opens, and gives what its program gives.
+if [[ $(uname -m) == x86_64 ]]; then
+  says 0 'bytes moved' run "$tests/compiler/format1.tsr" --random-inputs "${expect[@]}"
+fi

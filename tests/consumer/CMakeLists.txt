@@ -1,0 +1,7 @@
+cmake_minimum_required(VERSION 3.20)
+project(consumer CXX)
+find_package(Tessera 0.1 REQUIRED)
+foreach(part headers runtime tessera)
+  add_executable(use-${part} ${part}.cpp)
+  target_link_libraries(use-${part} Tessera::${part})
+endforeach()
