@@ -3,7 +3,7 @@ project(
   'cpp',
   version: '0.1.0',
   meson_version: '>=1.0.0',
-  default_options: ['cpp_std=c++20', 'warning_level=2', 'optimization=1', 'debug=false'],
+  default_options: ['cpp_std=c++20', 'warning_level=2', 'optimization=1', 'debug=false', 'pkgconfig.relocatable=true'],
 )
 
 cpp = meson.get_compiler('cpp')
@@ -19,11 +19,17 @@ if cpp.get_id() == 'clang'
   add_project_arguments('-Xclang', '-fno-pch-timestamp', '-Wno-deprecated-declarations', language: 'cpp')
 endif
 
+if get_option('fuzzers')
+  add_project_arguments('-fsanitize=fuzzer-no-link', language: 'cpp')
+endif
+
 fmt = dependency('fmt', version: '>=9.1', fallback: ['fmt', 'fmt_dep'], include_type: 'system')
 ranges = cpp.has_header('range/v3/version.hpp') ? declare_dependency() : subproject('range-v3').get_variable('range_dep')
 
 tessera_headers_dep = declare_dependency(include_directories: 'include', dependencies: [fmt, ranges])
 meson.override_dependency('tessera-headers', tessera_headers_dep)
+pkgconfig = import('pkgconfig')
+pkgconfig.generate(name: 'tessera-headers', description: 'The value types, the reshard planner and the builder', requires: 'fmt')
 
 subdir('src')
 
@@ -42,7 +48,7 @@ tessera_command = executable(
 install_subdir('include/tessera', install_dir: get_option('includedir'))
 
 foreach part : ['examples', 'benchmarks', 'tests']
-  if get_option(part)
+  if get_option(part) and not meson.is_subproject()
     subdir(part)
   endif
 endforeach

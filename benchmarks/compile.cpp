@@ -107,7 +107,9 @@ void with_size(Computation (*build)(std::int64_t), const Dims& sizes, std::strin
     const Cost cost = cost_of([&] { return build(size); });
     show_progress("");
     fmt::print("{} {}: {:.0f} ms, {:.1f} MB{}\n", size, unit, cost.seconds * 1e3, cost.bytes / 1e6,
-               before.seconds == 0 ? "" : fmt::format("; {:.1f} and {:.1f} times the line above", cost.seconds / before.seconds, cost.bytes / before.bytes));
+               before.seconds == 0 ? ""
+                                   : fmt::format("; {:.1f} and {:.1f} times the line above",
+                                                 cost.seconds / before.seconds, cost.bytes / before.bytes));
     before = cost;
   }
 }

@@ -39,18 +39,20 @@ void compare() {
   const Mesh mesh{{"x", ranks}};
   const ReshardPlan plan = plan_reshard({f32, {side, side}}, mesh.shard("x", whole), mesh.shard(whole, "x"));
   const PreparedReshard reshard = client.prepare(plan);
-  const Array from = client.make(plan.problem().from(), [&](std::int64_t /*device*/, const Box& /*box*/, const MutableHostView& view) {
-    std::copy(rows.begin(), rows.end(), static_cast<float*>(view.data));
-  });
+  const Array from =
+      client.make(plan.problem().from(), [&](std::int64_t /*device*/, const Box& /*box*/, const MutableHostView& view) {
+        std::copy(rows.begin(), rows.end(), static_cast<float*>(view.data));
+      });
   Array to;
   const auto line_up = [] { MPI_Barrier(MPI_COMM_WORLD); };
-  const std::vector<double> seconds = benchmark::race({line_up, by_hand, line_up, [&] { reshard.execute(from, to).wait(); }}, 41);
+  const std::vector<double> seconds =
+      benchmark::race({line_up, by_hand, line_up, [&] { reshard.execute(from, to).wait(); }}, 41);
 
   if (!std::equal(columns.begin(), columns.end(), static_cast<const float*>(to.shard_data(cluster.rank()))))
     throw Error("the two results differ");
   if (cluster.rank() == 0)
-    fmt::print("on {} processes, packing and MPI_Alltoall take {:.2f} ms and Tessera {:.2f} ms, {:.2f} times as long\n", ranks,
-               seconds[1] * 1e3, seconds[3] * 1e3, seconds[3] / seconds[1]);
+    fmt::print("on {} processes, packing and MPI_Alltoall take {:.2f} ms and Tessera {:.2f} ms, {:.2f} times as long\n",
+               ranks, seconds[1] * 1e3, seconds[3] * 1e3, seconds[3] / seconds[1]);
 }
 
 }  // namespace

@@ -30,7 +30,7 @@ inline void check(const char* what, const std::vector<float>& got, const std::ve
 }
 
 /// The exit status of `example`.
-inline int run(void (*example)()) {
+inline int run(const std::function<void()>& example) {
   try {
     example();
     return 0;

@@ -1,5 +1,9 @@
 // A decoder with a cache and a position for each row. Its executables for decoding and for prompts of several lengths
 // all take the same arrays, so there is one copy of the weights, and the cache is updated in place.
+// Given a folder, it saves the model there for serving.cpp.
+
+#include <filesystem>
+#include <fstream>
 
 #include <tessera/tessera.hpp>
 
@@ -41,8 +45,9 @@ Computation decoder(std::int64_t length, const std::vector<NamedSpec>& kept, con
   const Value weights = softmax(select(visible, einsum("blhe,bthe->bhlt", project("q"), keys) * 0.25, -HUGE_VAL));
   const Value y = x + einsum("bhlt,bthe,hed->bld", weights, values, w["o"]);
   const Value last = reshape(slice_in_dim(y, 1, length - 1, length), {batch, width});
-  return builder.build(
-      {{"logits", matmul(layer_norm(last), transpose(w["embedding"]))}, {"keys", keys}, {"values", values}});
+  return builder.build({{"logits", matmul(layer_norm(last), transpose(w["embedding"])), mesh.shard()},
+                        {"keys", keys},
+                        {"values", values}});
 }
 
 class Model {
@@ -79,6 +84,22 @@ public:
     return results[0].to_vector<float>();
   }
 
+  /// Saves the decoding step, and each weight as its shards, each at a multiple of 64 bytes.
+  void save(const std::filesystem::path& folder) const {
+    std::filesystem::create_directories(folder);
+    steps_.at(1).executable().save(folder / "decoder.tsr");
+    for (std::size_t n = 0; n < kept_.size(); ++n) {
+      if (kept_[n].donated) continue;
+      std::ofstream file(folder / (kept_[n].name + ".shards"), std::ios::binary);
+      for (const std::int64_t device : mesh_.devices()) {
+        const std::int64_t bytes = kept_[n].spec.shard(device).bytes;
+        file.write(static_cast<const char*>(arguments_[n + 2].shard_data(device)), bytes)
+            << std::string(-bytes & 63, '\0');
+      }
+      if (!file.flush()) throw Error("cannot write the weights to {}", folder.string());
+    }
+  }
+
 private:
   Mesh mesh_{{"model", 4}};
   Client client_ = Client::host({.devices = 4});
@@ -88,8 +109,7 @@ private:
   std::map<std::int64_t, LoadedExecutable> steps_;
 };
 
-void generate() {
-  Model model;
+void generate(Model& model) {
   const std::vector<float> after_four = model.feed(4, {0, 0});
   std::vector<float> stepwise;
   for (std::int32_t position = 4; position < 8; ++position) stepwise = model.feed(1, {position, position});
@@ -103,4 +123,10 @@ void generate() {
 
 }  // namespace
 
-int main() { return example::run(generate); }
+int main(int argc, char** argv) {
+  return example::run([&] {
+    Model model;
+    generate(model);
+    if (argc > 1) model.save(argv[1]);
+  });
+}

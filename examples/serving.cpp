@@ -22,7 +22,9 @@ public:
     total += bytes;
     return std::aligned_alloc(64, bytes);
   }
-  void deallocate(void* data, std::size_t /*bytes*/, std::int64_t /*device*/, MemoryKind /*kind*/) noexcept override { std::free(data); }
+  void deallocate(void* data, std::size_t /*bytes*/, std::int64_t /*device*/, MemoryKind /*kind*/) noexcept override {
+    std::free(data);
+  }
 
   std::atomic<std::size_t> total = 0;
 };
@@ -39,7 +41,8 @@ Array map_weights(const Client& client, const ArraySpec& spec, const std::string
   const std::int64_t apart = (spec.tile_type().bytes() + 63) / 64 * 64;
   const std::int64_t bytes = apart * spec.sharding().mesh().size();
   const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  void* mapping = lseek(file, 0, SEEK_END) == bytes ? mmap(nullptr, bytes, PROT_READ, MAP_PRIVATE, file, 0) : MAP_FAILED;
+  void* mapping =
+      lseek(file, 0, SEEK_END) == bytes ? mmap(nullptr, bytes, PROT_READ, MAP_PRIVATE, file, 0) : MAP_FAILED;
   close(file);
   if (mapping == MAP_FAILED) throw Error("cannot map {} bytes of {}", bytes, path);
   std::vector<void*> shards;
@@ -51,7 +54,10 @@ class Server {
 public:
   explicit Server(const std::string& folder)
       : executable_(Executable::load(folder + "/decoder.tsr")),
-        client_(Client::host({.devices = std::ssize(executable_.devices()), .threads = 2, .executor = run_on_own_threads, .allocator = allocator_})),
+        client_(Client::host({.devices = std::ssize(executable_.devices()),
+                              .threads = 2,
+                              .executor = run_on_own_threads,
+                              .allocator = allocator_})),
         step_(client_.load(executable_)) {
     for (const NamedSpec& port : executable_.parameters()) {
       const bool is_weight = !port.donated && is_float(port.spec.type().dtype());
@@ -68,13 +74,15 @@ public:
     struct alignas(64) Logits {
       std::array<float, 4096> values;
     };
-    if (scores.tile_type() != scores.type() || std::cmp_greater(scores.type().bytes(), sizeof(Logits))) throw Error("this is not the example's decoder");
+    if (scores.tile_type() != scores.type() || std::cmp_greater(scores.type().bytes(), sizeof(Logits)))
+      throw Error("this is not the example's decoder");
     std::vector<Logits> logits(executable_.devices().size());
     std::vector<void*> buffers(logits.size());
     std::transform(logits.begin(), logits.end(), buffers.begin(), [](Logits& own) { return &own; });
 
     std::vector<Array> arguments = weights_;
-    std::array results{client_.wrap(scores, buffers), client_.zeros(executable_.parameter("keys")), client_.zeros(executable_.parameter("values"))};
+    std::array results{client_.wrap(scores, buffers), client_.zeros(executable_.parameter("keys")),
+                       client_.zeros(executable_.parameter("values"))};
     std::copy(results.begin() + 1, results.end(), arguments.begin() + 2);
 
     const Stream stream;
@@ -95,7 +103,9 @@ public:
     return text;
   }
 
-  void report() const { fmt::print("{} steps took {} bytes from our allocator\n", steps_.load(), allocator_->total.load()); }
+  void report() const {
+    fmt::print("{} steps took {} bytes from our allocator\n", steps_.load(), allocator_->total.load());
+  }
 
 private:
   std::atomic<int> steps_ = 0;

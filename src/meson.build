@@ -5,6 +5,7 @@ xxhash = dependency('libxxhash').partial_dependency(compile_args: true)
 threads = dependency('threads')
 dl = cpp.find_library('dl', required: false)
 
+exports = '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map'
 library_options = {
   'include_directories': sources,
   'gnu_symbol_visibility': 'inlineshidden',
@@ -14,6 +15,20 @@ library_options = {
 }
 
 subdir('runtime')
+
+headers_from_libraries = get_option('includedir')
+foreach level : get_option('libdir').split('/')
+  headers_from_libraries = '..' / headers_from_libraries
+endforeach
+foreach name : ['TesseraConfig.cmake', 'TesseraConfigVersion.cmake']
+  configure_file(
+    input: name + '.in',
+    output: name,
+    configuration: {'VERSION': meson.project_version(), 'HEADERS_FROM_LIBRARIES': headers_from_libraries},
+    format: 'cmake@',
+    install_dir: get_option('libdir') / 'cmake/Tessera',
+  )
+endforeach
 
 cli_sources = files('cli/arrays.cpp', 'cli/main.cpp', 'cli/npy.cpp', 'cli/plan.cpp', 'cli/verbs.cpp')
 if not get_option('compiler')
@@ -151,9 +166,10 @@ compiler = shared_library(
   cpp_pch: 'passes/pch/passes.hpp',
   cpp_args: version_define,
   link_whole: [passes, importer, emitter, backend],
-  link_args: '-Wl,--exclude-libs,liblldELF.a:liblldCommon.a',
+  link_args: exports,
   dependencies: [tessera_runtime_dep, llvm, xxhash, threads],
   kwargs: library_options,
 )
 tessera_dep = declare_dependency(link_with: compiler, dependencies: tessera_runtime_dep)
 meson.override_dependency('tessera', tessera_dep)
+pkgconfig.generate(name: 'tessera', description: 'Compiles and runs sharded tensor programs', libraries: ['-L${libdir}', '-ltessera'], requires: 'tessera-runtime')

@@ -84,6 +84,16 @@ if mpi.found() and mpi.name() == 'ompi-c' and mpirun.found() and clang.found()
   test('cluster', files('runtime/cluster.sh'), args: cluster, depends: [mpi_library, nccl_double], suite: 'cluster', timeout: 900, is_parallel: false)
 endif
 
+if get_option('fuzzers')
+  executable(
+    'fuzz',
+    files('../src/cli/npy.cpp', 'fuzz/parsers.cpp'),
+    link_args: '-fsanitize=fuzzer',
+    include_directories: sources,
+    dependencies: [tessera_dep, xxhash],
+  )
+endif
+
 # Building these is the test.
 cuda_headers = ['-isystem', '/usr/local/cuda/include']
 foreach vendor, needs : {

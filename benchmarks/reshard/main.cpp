@@ -57,7 +57,8 @@ Measurements measure(const Flags& flags, const CostModel& costs, const std::opti
     const Dims devices =
         detail::joined(problem.from().sharding().mesh().devices(), problem.to().sharding().mesh().devices());
     const std::int64_t needed = *std::max_element(devices.begin(), devices.end()) + 1;
-    const Client client = Client::on(flags.platform, {.devices = detail::ceil_div(needed, cluster ? cluster->size() : 1), .cluster = cluster});
+    const Client client = Client::on(
+        flags.platform, {.devices = detail::ceil_div(needed, cluster ? cluster->size() : 1), .cluster = cluster});
     for (const std::string_view strategy : strategy_names) {
       show_progress(fmt::format("{} of {}: {}, {}, {}", measurements.size() + 1,
                                 problems.size() * strategy_names.size(), name, size_text(problem.type().bytes()),

@@ -93,7 +93,8 @@ std::string difference(const TensorType& type, const std::string& bytes, const H
   std::int64_t n = 0;
   detail::for_each_index(type.shape(), [&](const Dims& index) {
     const detail::Bits got = element(type.dtype(), bytes.data(), n++);
-    const detail::Bits wanted = element(theirs, expected.data.bytes.data(), detail::inner_product(index, expected.strides));
+    const detail::Bits wanted =
+        element(theirs, expected.data.bytes.data(), detail::inner_product(index, expected.strides));
     const double a = detail::to_double(type.dtype(), got);
     const double b = detail::to_double(theirs, wanted);
     const bool agree = theirs == type.dtype() && !is_float(theirs)
@@ -138,7 +139,8 @@ std::vector<Array> make_arguments(const Request& request, const Client& client, 
   for (std::size_t n = 0; n < parameters.size(); ++n) {
     const ArraySpec& spec = parameters[n].spec;
     const HostArray array = random ? random_array(spec.type(), n) : inputs[n].array();
-    if (array.type != spec.type()) throw ProgramError("{}: it holds {}, but argument {} is {}", inputs[n].name, array.type, n, spec.type());
+    if (array.type != spec.type())
+      throw ProgramError("{}: it holds {}, but argument {} is {}", inputs[n].name, array.type, n, spec.type());
     arguments.push_back(client.put(array.view(), spec));
   }
   return arguments;
@@ -151,16 +153,19 @@ void check_results(const Request& request, const Client& client, const std::vect
     throw UsageError("{} has {} results, but {} are expected", request.program, results.size(), expected.size());
   for (std::size_t n = 0; n < results.size(); ++n) {
     const std::string bytes = whole_of(request, client, results[n]);
-    const std::string found = request.is_first() ? difference(results[n].type(), bytes, expected[n].array(), request.tolerance) : "";
+    const std::string found =
+        request.is_first() ? difference(results[n].type(), bytes, expected[n].array(), request.tolerance) : "";
     if (!found.empty()) throw Error("result {} {} as in {}", n, found, expected[n].name);
   }
 }
 
-void write_results(const Request& request, const Client& client, const std::vector<Array>& results, const Profile& profile) {
+void write_results(const Request& request, const Client& client, const std::vector<Array>& results,
+                   const Profile& profile) {
   std::deque<detail::PendingFile> files;
   if (!request.trace.empty() && request.is_first()) files.emplace_back(request.trace).write({profile.trace()});
   const auto add = [&](const std::string& name, const TensorType& type, const std::string& bytes) {
-    if (request.is_first()) files.emplace_back(fmt::format("{}/{}.npy", request.output_dir, name)).write({npy_header(type), bytes});
+    if (request.is_first())
+      files.emplace_back(fmt::format("{}/{}.npy", request.output_dir, name)).write({npy_header(type), bytes});
   };
   if (!request.output_dir.empty() && request.is_first()) detail::make_folder(request.output_dir);
   for (std::size_t n = 0; !request.output_dir.empty() && n < results.size(); ++n) {

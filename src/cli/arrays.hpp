@@ -12,6 +12,7 @@ std::vector<Array> make_arguments(const Request& request, const Client& client, 
 void check_results(const Request& request, const Client& client, const std::vector<Array>& results);
 
 /// Writes all the files that the request asks for, or none. In a cluster all processes call it, and the first writes.
-void write_results(const Request& request, const Client& client, const std::vector<Array>& results, const Profile& profile);
+void write_results(const Request& request, const Client& client, const std::vector<Array>& results,
+                   const Profile& profile);
 
 }  // namespace tessera::cli

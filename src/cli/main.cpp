@@ -37,7 +37,8 @@ void add_running(CLI::App& verb, Request& request) {
       ->check(CLI::IsMember({"host", "cuda", "hip", "opencl"}));
   verb.add_option("--input", request.inputs, "A .npy for each argument in order, or a .npz with them all")
       ->allow_extra_args(false);
-  verb.add_option("--timeout", request.timeout, "Under mpirun, the seconds to wait for another process")->check(CLI::PositiveNumber);
+  verb.add_option("--timeout", request.timeout, "Under mpirun, the seconds to wait for another process")
+      ->check(CLI::PositiveNumber);
   verb.add_flag("--profile", request.profile, "Print the time, GFLOP/s and GB/s of each step");
   verb.add_option("--trace", request.trace, "Write the steps of one call as a trace for Perfetto");
 }
@@ -46,7 +47,7 @@ void add_target(CLI::App& verb, Request& request) {
   add_program(verb, request);
   verb.add_option("--target", request.target,
                   "host, x86-64, x86-64-v2, x86-64-v3, x86-64-v4, aarch64, sm_80, sm_90, sm_100, gfx90a, gfx942, "
-"spirv, or a topology in a .json file");
+                  "spirv, or a topology in a .json file");
 }
 
 int run_command(int argc, char** argv, Request& request) {
@@ -58,8 +59,12 @@ int run_command(int argc, char** argv, Request& request) {
                                "model.mlir --input x.npy --input w.npy --output-dir out");
   add_running(running, request);
   running.add_flag("--random-inputs", request.random_inputs, "Make seeded inputs if none is given");
-  running.add_option("--expect", request.expected, "Fail unless the results are these: a .npy for each, or a .npz")->allow_extra_args(false);
-  running.add_option("--tolerance", request.tolerance, "For floats under --expect, as a fraction of the largest expected magnitude")->check(CLI::NonNegativeNumber);
+  running.add_option("--expect", request.expected, "Fail unless the results are these: a .npy for each, or a .npz")
+      ->allow_extra_args(false);
+  running
+      .add_option("--tolerance", request.tolerance,
+                  "For floats under --expect, as a fraction of the largest expected magnitude")
+      ->check(CLI::NonNegativeNumber);
   CLI::Option* folder =
       running.add_option("--output-dir", request.output_dir, "Write the results here, as 0.npy, 1.npy, ...");
   running.add_flag("--shards", request.shards, "Also write what each device holds, as 0.device3.npy")->needs(folder);

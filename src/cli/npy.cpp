@@ -49,7 +49,8 @@ HostArray parse_npy(Contents file) {
   const std::int64_t size = detail::element_bytes(type.dtype());
   if (code[0] == '>') {
     std::string swapped(bytes);
-    for (auto element = swapped.begin(); element != swapped.end(); element += size) std::reverse(element, element + size);
+    for (auto element = swapped.begin(); element != swapped.end(); element += size)
+      std::reverse(element, element + size);
     file = Contents::of(std::move(swapped));
   }
   return {type,

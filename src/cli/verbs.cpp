@@ -15,7 +15,8 @@ Compiled read_program(const Request& request, const std::string& bytes, const To
   if (!Executable::is_serialized(bytes)) return compile_text(bytes, request, topology_for);
   if (!request.options.empty() || request.target != "host")
     throw UsageError("{} is already compiled, so options and targets cannot change it", request.program);
-  return {detail::at({std::make_shared<const std::string>(request.program), 1, 1}, [&] { return Executable::deserialize(bytes); })};
+  return {detail::at({std::make_shared<const std::string>(request.program), 1, 1},
+                     [&] { return Executable::deserialize(bytes); })};
 }
 
 /// For the request's target: `host`, a processor, a topology as it prints, or a JSON file with one.
@@ -37,7 +38,8 @@ struct Session {
     std::optional<Client> client;
     const auto connect = [&](std::int64_t devices) -> const Client& {
       const std::int64_t each = detail::ceil_div(devices, request.cluster ? request.cluster->size() : 1);
-      return client ? *client : client.emplace(Client::on(request.platform, {.devices = each, .cluster = request.cluster}));
+      return client ? *client
+                    : client.emplace(Client::on(request.platform, {.devices = each, .cluster = request.cluster}));
     };
     const Executable executable =
         read_program(request, bytes, [&](std::int64_t devices) { return connect(devices).topology(); }).executable;
@@ -135,7 +137,8 @@ void show_progress(std::string_view activity) {
 
 void answer(const Request& request, const Json& report, const std::string& text) {
   show_progress("");
-  if (request.is_first()) fmt::print("{}", request.json ? report.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n' : text);
+  if (request.is_first())
+    fmt::print("{}", request.json ? report.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n' : text);
 }
 
 void run(const Request& request) {

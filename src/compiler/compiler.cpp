@@ -1,8 +1,8 @@
 #include <mutex>
 
 #include <tessera/compiler/compiler.hpp>
-#include <tessera/reshard/plan.hpp>
 #include <tessera/core/codec.hpp>
+#include <tessera/reshard/plan.hpp>
 
 #include "compiler/pipeline.hpp"
 
@@ -70,8 +70,9 @@ Executable Compiler::compile(const Computation& computation, const Topology& top
   const bool cached = !options.cache.empty() && options.dump.empty() && (!has_users_code || !options.cache_key.empty());
   if (std::optional<Executable> found = cached ? detail::find_cached(options.cache, fingerprint) : std::nullopt)
     return *std::move(found);
-  detail::Image image = detail::run_pipeline(computation.program(), topology, options,
-                                             [&]() -> const Target& { return backends().get(topology.target(), options.gpu); });
+  detail::Image image = detail::run_pipeline(computation.program(), topology, options, [&]() -> const Target& {
+    return backends().get(topology.target(), options.gpu);
+  });
   image.fingerprint = fingerprint;
   Executable executable(std::make_shared<const detail::Image>(std::move(image)));
   if (cached) detail::store_cached(options.cache, executable, options.cache_bytes);

@@ -76,7 +76,9 @@ constexpr std::array keys{
         [](const Options& o) { return fmt::format("{}", fmt::join(o.device_assignment, ",")); }},
     choice<&Options::stop_after, stop_after_names>("stop_after"),
     Key{"gpu_code",
-        [](Options& o, Text /*key*/, Text value) { o.gpu.code = detail::parse_enum<GpuTargetOptions::Code>(value, code_names, "value for gpu_code"); },
+        [](Options& o, Text /*key*/, Text value) {
+          o.gpu.code = detail::parse_enum<GpuTargetOptions::Code>(value, code_names, "value for gpu_code");
+        },
         [](const Options& o) { return std::string(code_names.at(static_cast<std::size_t>(o.gpu.code))); }},
     Key{"cuda_toolkit", [](Options& o, Text /*key*/, Text value) { o.gpu.cuda_toolkit = value; },
         [](const Options& o) { return o.gpu.cuda_toolkit; }},

@@ -64,12 +64,12 @@ public:
     return program;
   }
 
-  Lowered back_end(Program program, const ProcessorTraits& traits) {
+  Lowered back_end(Program program, const ProcessorTraits& traits, bool frugal) {
     rewrite("split-reductions", program, [&] { return split_reductions(program.graph, traits.task_instructions); });
     rewrite("isolate-operands", program, [&] { return isolate_operands(program.graph, traits); });
     Plan plan = timed("fuse", [&] { return make_stages(program, traits); });
     timed("coalesce", [&] { return coalesce_copies(plan), 0; });
-    timed("group", [&] { return group_stages(plan, traits), 0; });
+    timed("group", [&] { return group_stages(plan, traits, frugal), 0; });
     return timed("tile", [&] { return make_script(std::move(plan), traits); });
   }
 
@@ -114,16 +114,17 @@ Image run_pipeline(const Program& program, const Topology& topology, const Compi
   const Program local = pipeline.front_end(/*frugal=*/false);
   assign_devices(image, local, options);
   if (options.stop_after == CompileOptions::StopAfter::code) {
-    Lowered lowered = pipeline.back_end(local, target().traits());
+    Lowered lowered = pipeline.back_end(local, target().traits(), /*frugal=*/false);
     const int64_t limit = options.memory_limit.value_or(INT64_MAX);
     if (temp_bytes(lowered.script) > limit)
-      lowered = pipeline.back_end(pipeline.front_end(/*frugal=*/true), target().traits());
+      lowered = pipeline.back_end(pipeline.front_end(/*frugal=*/true), target().traits(), /*frugal=*/true);
     image.figures = figures_of(lowered.script, options.replicas);
     require(image.figures.temp_bytes <= limit,
             "'{}' needs {} bytes of temporary memory on each device, over the memory_limit of {}", program.name,
             image.figures.temp_bytes, limit);
     lowered.script.code = pipeline.generate(lowered, target());
     if (!lowered.kernels.empty()) target().describe(lowered.script.code, lowered.script.kernels);
+    pipeline.dump().write("code", lowered.script.code);
     image.script = std::move(lowered.script);
   }
   image.replications = std::move(pipeline.replications);

@@ -182,8 +182,8 @@ Reg Code::lane(Reg x, int64_t number) {
 
 Pointer Code::offset(Pointer base, DType dtype, Reg index) {
   State& s = *state_;
-  return {s.make<llvm_dialect::GEPOp>(State::shaped(unwrap(base).getType(), index.lanes), s.type(in_memory(dtype)), unwrap(base),
-                                      mlir::ValueRange{unwrap(index)})
+  return {s.make<llvm_dialect::GEPOp>(State::shaped(unwrap(base).getType(), index.lanes), s.type(in_memory(dtype)),
+                                      unwrap(base), mlir::ValueRange{unwrap(index)})
               .getResult()
               .getAsOpaquePointer()};
 }

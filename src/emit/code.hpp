@@ -57,7 +57,8 @@ public:
     Reg block;
     Reg thread;
   };
-  void gpu_kernel(const std::string& name, int64_t buffers, int64_t threads, const std::function<void(const GpuEntry&)>& body);
+  void gpu_kernel(const std::string& name, int64_t buffers, int64_t threads,
+                  const std::function<void(const GpuEntry&)>& body);
   /// Memory that the threads of a block share.
   Pointer shared(DType dtype, int64_t count);
   /// All threads of a block must reach it. They then see each other's stores.
@@ -112,7 +113,6 @@ private:
   struct State;
   void load_gpu_dialect();
   std::uint32_t alignment_of(DType dtype, int64_t lanes) const;
-
 
   ProcessorTraits traits_;
   std::unique_ptr<State> state_;

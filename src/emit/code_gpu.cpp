@@ -37,11 +37,16 @@ void Code::gpu_kernel(const std::string& name, int64_t buffers, int64_t threads,
     function.setIntelReqdSubGroupSize(traits_.warp_lanes);
   }
 
-  const auto number = [&](mlir::Value index) { return like({this, nullptr, i32}, s.make<arith::IndexCastUIOp>(s.type(i32), index)); };
+  const auto number = [&](mlir::Value index) {
+    return like({this, nullptr, i32}, s.make<arith::IndexCastUIOp>(s.type(i32), index));
+  };
   const auto argument = [&](int64_t n) { return s.entry->getArgument(n).getAsOpaquePointer(); };
   const Reg block = number(s.make<mlir::gpu::BlockIdOp>(mlir::gpu::Dimension::x));
   const Reg thread = number(s.make<mlir::gpu::ThreadIdOp>(mlir::gpu::Dimension::x, s.builder.getIndexAttr(threads)));
-  body({mapped(sequence(buffers), [&](int64_t n) { return Pointer{argument(n)}; }), {this, argument(buffers), i32}, block, thread});
+  body({mapped(sequence(buffers), [&](int64_t n) { return Pointer{argument(n)}; }),
+        {this, argument(buffers), i32},
+        block,
+        thread});
   s.make<llvm_dialect::ReturnOp>(mlir::ValueRange{});
 }
 
@@ -63,9 +68,11 @@ void Code::barrier() { state_->make<mlir::gpu::BarrierOp>(); }
 
 Reg Code::exchange_in_warp(Reg x, int64_t distance) {
   const auto exchange = [&](Reg word) {
-    return like(word, state_->make<mlir::gpu::ShuffleOp>(unwrap(word), unwrap(constant(i32, distance)),
-                                                         unwrap(constant(i32, traits_.warp_lanes)), mlir::gpu::ShuffleMode::XOR)
-                          .getShuffleResult());
+    return like(word,
+                state_
+                    ->make<mlir::gpu::ShuffleOp>(unwrap(word), unwrap(constant(i32, distance)),
+                                                 unwrap(constant(i32, traits_.warp_lanes)), mlir::gpu::ShuffleMode::XOR)
+                    .getShuffleResult());
   };
   if (x.dtype == i1) return differ(exchange(choose(x, 1, constant(u32, 0))), 0);
   const Reg bits = bitcast(x, unsigned_of_width(bit_width(x.dtype)));

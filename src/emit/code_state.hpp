@@ -18,7 +18,9 @@ inline std::vector<mlir::Value> unwrap_all(const Regs& regs) {
 }
 
 /// `value` with the type of `model`.
-inline Reg like(Reg model, mlir::Value value) { return {model.code, value.getAsOpaquePointer(), model.dtype, model.lanes}; }
+inline Reg like(Reg model, mlir::Value value) {
+  return {model.code, value.getAsOpaquePointer(), model.dtype, model.lanes};
+}
 
 inline Regs like_all(Regs models, mlir::ValueRange values) {
   for (std::size_t n = 0; n < models.size(); ++n) models[n] = like(models[n], values[n]);

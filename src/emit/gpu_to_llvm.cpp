@@ -29,7 +29,8 @@ bool lower_gpu_ops(mlir::ModuleOp module, ProcessorTraits::Family family) {
   }
   // The rest is left as it is, since these patterns would turn plain arithmetic into calls of a device library.
   mlir::ConversionTarget target(context);
-  target.markUnknownOpDynamicallyLegal([](mlir::Operation* op) { return op->getName().getDialectNamespace() != "gpu"; });
+  target.markUnknownOpDynamicallyLegal(
+      [](mlir::Operation* op) { return op->getName().getDialectNamespace() != "gpu"; });
   return mlir::succeeded(mlir::applyFullConversion(module, target, std::move(patterns)));
 }
 

@@ -33,7 +33,8 @@ void load_kernel_dialects(mlir::MLIRContext& context) {
   mlir::registerLLVMDialectTranslation(context);
 }
 
-std::unique_ptr<llvm::Module> to_llvm(mlir::ModuleOp module, llvm::LLVMContext& context, ProcessorTraits::Family family, bool verify) {
+std::unique_ptr<llvm::Module> to_llvm(mlir::ModuleOp module, llvm::LLVMContext& context, ProcessorTraits::Family family,
+                                      bool verify) {
   mlir::MLIRContext* source = module.getContext();
   std::string problem;
   const mlir::ScopedDiagnosticHandler handler(source, [&](mlir::Diagnostic& diagnostic) {
@@ -43,7 +44,8 @@ std::unique_ptr<llvm::Module> to_llvm(mlir::ModuleOp module, llvm::LLVMContext& 
   if (verify && mlir::failed(mlir::verify(module))) throw InternalError("a kernel is not valid MLIR: {}", problem);
 
   const bool for_gpu = family != ProcessorTraits::Family::cpu;
-  if (for_gpu && !lower_gpu_ops(module, family)) throw InternalError("a kernel's gpu ops cannot be lowered: {}", problem);
+  if (for_gpu && !lower_gpu_ops(module, family))
+    throw InternalError("a kernel's gpu ops cannot be lowered: {}", problem);
 
   const mlir::LLVMTypeConverter types(source);
   mlir::RewritePatternSet patterns(source);

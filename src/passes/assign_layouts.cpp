@@ -5,20 +5,29 @@
 namespace tessera::detail {
 namespace {
 
-/// An `auto` layout is the one in which a transpose next to the port moves nothing.
+/// An `auto` layout is the one in which a transpose next to the port moves nothing, or that of an elementwise source.
 void choose_layouts(Program& program) {
   const Graph& graph = program.graph;
   const std::vector<int> uses = count_uses(graph);
   std::unordered_map<Id, Layout> preferred;
+  std::unordered_map<Id, std::size_t> numbers;
+  for (std::size_t n = 0; n < program.parameters.size(); ++n) {
+    numbers.emplace(graph.body.parameters[n], n);
+    if (const std::optional<Layout>& fixed = program.parameters[n].placement.layout)
+      preferred.emplace(graph.body.parameters[n], *fixed);
+  }
   for (const Node& node : graph.body.nodes) {
+    for (const Id id : node.is<Elementwise>() ? node.operands : Ids{}) {
+      if (preferred.contains(id)) preferred.emplace(node.results[0], preferred.at(id));
+    }
     const auto* view = node.as<View>();
     const std::optional<Dims> dims =
         view != nullptr ? permutation_of(view->map, graph.types[node.operands[0]].shape()) : std::nullopt;
     if (!dims) continue;
     const Dims minor_first = Layout::row_major(std::ssize(*dims)).minor_to_major();
-    const bool of_parameter = contains(graph.body.parameters, node.operands[0]) && uses[node.operands[0]] == 1;
-    const int64_t parameter = index_of(graph.body.parameters, node.operands[0]);
-    if (of_parameter && program.parameters[parameter].placement.auto_layout)
+    const auto parameter = numbers.find(node.operands[0]);
+    if (parameter != numbers.end() && uses[node.operands[0]] == 1 &&
+        program.parameters[parameter->second].placement.auto_layout)
       preferred.emplace(node.operands[0], mapped(minor_first, [&](int64_t d) { return index_of(*dims, d); }));
     else preferred.emplace(node.results[0], pick(*dims, minor_first));
   }

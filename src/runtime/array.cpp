@@ -47,7 +47,8 @@ std::byte* shard_of(const Storage& storage, int64_t device) {
 class HostShards {
 public:
   enum class Use : std::uint8_t { read, write };
-  HostShards(const Storage& storage, Use use) : storage_(storage), use_(use), bytes_(storage.spec->tile_type().bytes()) {}
+  HostShards(const Storage& storage, Use use)
+      : storage_(storage), use_(use), bytes_(storage.spec->tile_type().bytes()) {}
 
   std::byte* buffer(int64_t device) {
     std::byte* shard = shard_of(storage_, device);
@@ -81,7 +82,8 @@ void receive_now(const Exchange& exchange, int64_t receiver, DType dtype, const 
                  Hosts hosts = {}) {
   for (const Piece& piece : expand(exchange, receiver, hosts)) {
     const BlockMove move(dtype, piece.counts, to.strides, from.strides);
-    std::byte* target = to.buffer(receiver) + inner_product(mapped(piece.to, &Run::start), to.strides) * element_bytes(dtype);
+    std::byte* target =
+        to.buffer(receiver) + inner_product(mapped(piece.to, &Run::start), to.strides) * element_bytes(dtype);
     if (piece.senders.empty()) move.fill(target, piece.fill);
     for (const int64_t& sender : piece.senders) {
       const std::byte* source =
@@ -159,7 +161,8 @@ Array Client::put(const HostView& data, const ArraySpec& spec) const {
   auto* bytes = const_cast<std::byte*>(static_cast<const std::byte*>(data.data));  // It is only read.
   const detail::Side source{[bytes](std::int64_t) { return bytes; }, detail::strides_of(data, type)};
   const auto storage = make_storage(fleet_, std::make_shared<const ArraySpec>(spec));
-  const detail::Exchange exchange = detail::one_exchange(type, Sharding::replicated({}, type.rank()), spec.sharding(), {});
+  const detail::Exchange exchange =
+      detail::one_exchange(type, Sharding::replicated({}, type.rank()), spec.sharding(), {});
   detail::HostShards shards(*storage, detail::HostShards::Use::write);
   for (const std::int64_t device : devices) {
     detail::receive_now(exchange, device, type.dtype(), source, shards.side());
@@ -177,8 +180,8 @@ Array Client::make(const ArraySpec& spec, const FillShard& fill) const {
     const ShardSpec shard = spec.shard(device);
     if (shard.box.volume() == 0) continue;
     fill(device, shard.box,
-         {shards.buffer(device) + shard.offset * detail::element_bytes(type.dtype()), type.with_shape(shard.box.shape()),
-          shard.strides});
+         {shards.buffer(device) + shard.offset * detail::element_bytes(type.dtype()),
+          type.with_shape(shard.box.shape()), shard.strides});
     shards.flush();
   }
   if (!spec.sharding().has_halos()) return Array(storage);

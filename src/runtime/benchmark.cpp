@@ -108,7 +108,8 @@ std::optional<ReshardSamples> benchmark_reshard(const Client& client, const Resh
   std::int64_t bytes = 0;
   for (const std::int64_t device : target.mesh().devices()) {
     Box box = problem.to().shard(device).box;
-    for (std::size_t d = 0; d < box.dims.size(); ++d) box.dims[d] = detail::with_halo(box.dims[d], target.dims()[d].halo);
+    for (std::size_t d = 0; d < box.dims.size(); ++d)
+      box.dims[d] = detail::with_halo(box.dims[d], target.dims()[d].halo);
     if (client.local_devices().contains(device)) bytes += problem.type().with_shape(box.shape()).bytes();
   }
   samples.bytes_written = detail::total(client, bytes);
@@ -122,7 +123,8 @@ std::optional<ReshardSamples> benchmark_reshard(const Client& client, const Resh
 
   // Asking all processes whether to go on also lines them up for the next run.
   const detail::Stopwatch watch;
-  while (detail::total(client, std::ssize(samples.seconds) < options.least_runs || watch.seconds() < options.seconds) > 0) {
+  while (detail::total(client, std::ssize(samples.seconds) < options.least_runs || watch.seconds() < options.seconds) >
+         0) {
     samples.seconds.push_back(detail::timed([&] { reshard.execute(from, to).wait(); }));
     samples.memcpy_seconds.push_back(detail::timed(copy));
   }

@@ -31,7 +31,8 @@ Executable executable_of(const ReshardPlan& plan, const Topology& topology) {
   std::sort(devices.begin(), devices.end());
   devices.erase(std::unique(devices.begin(), devices.end()), devices.end());
   const std::string fingerprint = detail::digest(detail::encoded(from, to, plan.schedule()));
-  return Executable(std::make_shared<const detail::Image>(detail::Image{.name = "reshard", .fingerprint = fingerprint,
+  return Executable(std::make_shared<const detail::Image>(detail::Image{.name = "reshard",
+                                                                        .fingerprint = fingerprint,
                                                                         .topology = topology,
                                                                         .parameters = {{"source", from}},
                                                                         .results = {{"target", to}},
@@ -67,9 +68,10 @@ void require_same_executable(const Cluster& cluster, const Executable& executabl
   const std::size_t digits = executable.fingerprint().size();
   for (const std::string& other : all) {
     if (other.substr(0, digits) != all[0].substr(0, digits))
-      throw ProgramError("the processes load different executables: '{}' ({}) on process 0, but '{}' ({}) on process {}",
-                         all[0].substr(digits), all[0].substr(0, digits), other.substr(digits), other.substr(0, digits),
-                         &other - all.data());
+      throw ProgramError(
+          "the processes load different executables: '{}' ({}) on process 0, but '{}' ({}) on process {}",
+          all[0].substr(digits), all[0].substr(0, digits), other.substr(digits), other.substr(0, digits),
+          &other - all.data());
   }
 }
 
@@ -86,7 +88,9 @@ Client Client::on(std::string_view platform, ClientOptions options) {
   const std::optional<Cluster>& cluster = options.cluster;
   const std::int64_t rank = cluster ? cluster->rank() : 0;
   if (cluster && cluster->size() > 1) fleet->network = cluster->network_;
-  const auto from_all = [&](const std::string& mine) { return cluster ? cluster->all_gather(mine) : std::vector{mine}; };
+  const auto from_all = [&](const std::string& mine) {
+    return cluster ? cluster->all_gather(mine) : std::vector{mine};
+  };
   const std::vector<std::string> machines = from_all(fleet->network ? fleet->network->machine() : "");
   const std::int64_t neighbours = std::count(machines.begin(), machines.end(), machines[rank]);
 
@@ -107,7 +111,8 @@ Client Client::on(std::string_view platform, ClientOptions options) {
   const std::int64_t hosts = count_hosts(machines);
   fleet->topology = {common_target(each), {hosts, std::ssize(each) / hosts * devices}};
   if (fleet->network)
-    fleet->between = detail::sharing_faults(fleet->network.get(), [&] { return fleet->driver->connect(fleet->network); });
+    fleet->between =
+        detail::sharing_faults(fleet->network.get(), [&] { return fleet->driver->connect(fleet->network); });
   return {fleet, cluster};
 }
 
@@ -129,7 +134,8 @@ LoadedExecutable Client::load(const Executable& executable, const LoadOptions& o
                       target.platform, topology().target().platform);
   const std::int64_t needed = *std::max_element(executable.devices().begin(), executable.devices().end()) + 1;
   if (needed > topology().devices())
-    throw ProgramError("'{}' needs {} devices, but the client has {}{}", executable.name(), needed, topology().devices(),
+    throw ProgramError("'{}' needs {} devices, but the client has {}{}", executable.name(), needed,
+                       topology().devices(),
                        cluster_ ? fmt::format(": {} processes of {}", cluster_->size(), local_devices().size()) : "");
 
   return detail::sharing_faults(fleet_->network.get(), [&]() -> LoadedExecutable {

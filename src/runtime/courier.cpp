@@ -38,7 +38,8 @@ void Courier::send(const Errand& errand, const Transfers::Batch& batch, int slot
     errand.runner->finish();
     fleet_.driver->copy(outbox.posted.get(), outbox.staged.get(), extent_of(batch.post.sends), fleet_.local.begin);
   }
-  fleet_.transport().start(slot, batch.post, outbox.posted.get(), inboxes_.at(slot).posted.get(), errand.runner->stream());
+  fleet_.transport().start(slot, batch.post, outbox.posted.get(), inboxes_.at(slot).posted.get(),
+                           errand.runner->stream());
 }
 
 void Courier::receive(const Errand& errand, const Transfers::Batch& batch, int slot) {

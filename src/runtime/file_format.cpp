@@ -36,7 +36,9 @@ Executable Executable::deserialize(std::string_view bytes) {
     throw ProgramError("the executable is cut short: it has {} of {} bytes", body.size(), length);
   if (body.size() > length || header.word() != detail::digest(body))
     throw ProgramError("the executable is corrupt: its checksum does not match");
-  return Executable(std::make_shared<const detail::Image>(detail::decoded<detail::Image>(body)));
+  auto image = std::make_shared<const detail::Image>(detail::decoded<detail::Image>(body));
+  validate(*image);
+  return Executable(std::move(image));
 }
 
 void Executable::save(const std::string& path) const { detail::write_file(path, serialize()); }

@@ -152,7 +152,8 @@ void Frame::decide(int64_t buffer, DType dtype, const Active& active, bool share
   runner_->finish();
   std::fill(decisions_.begin(), decisions_.end(), undecided);
   for (const int64_t member : active.local)
-    fleet_.driver->copy(&(decisions_[member] = 0), tables_[member][buffer], element_bytes(dtype), image_.crew.devices[member]);
+    fleet_.driver->copy(&(decisions_[member] = 0), tables_[member][buffer], element_bytes(dtype),
+                        image_.crew.devices[member]);
   if (!shared || !fleet_.network) return;
   Dims mine;
   for (const int64_t member : active.local) mine.insert(mine.end(), {member, decisions_[member]});

@@ -118,8 +118,11 @@ struct Image {
   std::vector<Replication> replications;
 };
 
-/// Runs one task of a kernel on the host. Its buffer `n` is `table[buffers[n]]`. `previous` is the task of the same launch and
-/// device that last used `scratch`, or -1.
+/// Throws ProgramError unless the numbers by which its parts refer to each other are in range.
+void validate(const Image& image);
+
+/// Runs one task of a kernel on the host. Its buffer `n` is `table[buffers[n]]`. `previous` is the task of the same
+/// launch and device that last used `scratch`, or -1.
 using KernelFunction = void (*)(std::byte* const* table, const int64_t* buffers, int64_t partition, int64_t task,
                                 int64_t previous, std::byte* scratch);
 

@@ -59,7 +59,8 @@ void LoadedImage::prepare_steps(const LoadOptions& options) {
       prepared.number = number++;
       nanoseconds += host_nanoseconds(prepared.flops, prepared.bytes);
       fixed = fixed && blocks_of(step).empty() && !prepared.custom;
-      brief = brief && nanoseconds < brief_nanoseconds && !std::holds_alternative<Loop>(step.action) && !prepared.custom;
+      brief =
+          brief && nanoseconds < brief_nanoseconds && !std::holds_alternative<Loop>(step.action) && !prepared.custom;
       only_communicates = only_communicates && prepared.transfers;
       if (prepared.transfers) box_bytes = std::max(box_bytes, prepared.transfers->box_bytes);
       slow.push_back(on_host && prepared.transfers && prepared.transfers->bytes_posted >= slow_bytes);

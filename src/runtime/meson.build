@@ -66,17 +66,20 @@ runtime = shared_library(
     'profile.cpp',
     'queue.cpp',
     'transports/nccl.cpp',
+    'validate.cpp',
   ),
   runtime_transfers,
   moves_digest,
   cpp_pch: 'pch/runtime.hpp',
   cpp_args: moves_defines,
+  link_args: exports,
   link_with: block_move,
   dependencies: [tessera_headers_dep, json, xxhash, threads, dl],
   kwargs: library_options,
 )
 tessera_runtime_dep = declare_dependency(link_with: runtime, dependencies: tessera_headers_dep)
 meson.override_dependency('tessera-runtime', tessera_runtime_dep)
+pkgconfig.generate(name: 'tessera-runtime', description: 'Runs saved executables and reshards', libraries: ['-L${libdir}', '-ltessera-runtime'], requires: 'tessera-headers')
 
 mpi = dependency('ompi-c', 'mpich', required: get_option('mpi'), include_type: 'system')
 if mpi.found()
@@ -86,6 +89,7 @@ if mpi.found()
     include_directories: sources,
     gnu_symbol_visibility: 'inlineshidden',
     dependencies: [tessera_headers_dep, mpi, threads],
+    link_args: exports,
     install: true,
   )
 endif

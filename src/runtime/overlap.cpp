@@ -5,7 +5,8 @@ namespace {
 
 bool share_memory(const Buffer& a, const Buffer& b) {
   if (a.kind != Buffer::Kind::temporary || b.kind != a.kind) return &a == &b;
-  return a.memory == b.memory && intersect({a.index, a.index + a.bytes}, Interval{b.index, b.index + b.bytes}).size() > 0;
+  return a.memory == b.memory &&
+         intersect({a.index, a.index + a.bytes}, Interval{b.index, b.index + b.bytes}).size() > 0;
 }
 
 bool can_pass(const Step& slow, const Step& other, const std::vector<Buffer>& buffers) {
@@ -30,8 +31,9 @@ std::vector<Turn> overlapped(const std::vector<Step>& steps, const std::vector<B
   }
   for (auto turn = turns.begin(); turn != turns.end(); ++turn) {
     if (!slow[turn->step]) continue;
-    const auto needs = std::find_if_not(
-        turn + 1, turns.end(), [&](const Turn& later) { return can_pass(steps[turn->step], steps[later.step], buffers); });
+    const auto needs = std::find_if_not(turn + 1, turns.end(), [&](const Turn& later) {
+      return can_pass(steps[turn->step], steps[later.step], buffers);
+    });
     turn->aside = needs != turn + 1;
     if (turn->aside && needs != turns.end()) needs->waits = true;
   }

@@ -70,14 +70,15 @@ private:
   bool is_all_gather(const std::set<int64_t>& group) const {
     const int64_t bytes = sent_[*group.begin()].begin()->second.bytes;
     return group.size() > 2 && std::all_of(group.begin(), group.end(), [&](int64_t member) {
-      return std::all_of(sent_[member].begin(), sent_[member].end(), [&](const auto& message) {
-        return message.second.bytes == bytes && message.second == sent_[member].begin()->second;
-      });
-    });
+             return std::all_of(sent_[member].begin(), sent_[member].end(), [&](const auto& message) {
+               return message.second.bytes == bytes && message.second == sent_[member].begin()->second;
+             });
+           });
   }
 
   std::vector<std::map<int64_t, Payload>> sent_;
-  std::vector<std::set<int64_t>> partners_;  ///< Those that each sends to or receives from, and itself if there are any.
+  std::vector<std::set<int64_t>>
+      partners_;  ///< Those that each sends to or receives from, and itself if there are any.
 };
 
 }  // namespace tessera::detail

@@ -50,10 +50,9 @@ struct Symbol {
 // A table of symbols is a macro with a row `X(member, symbol, signature)` for each. These make a struct of one.
 #define TESSERA_DECLARE_SYMBOL(member, symbol, ...) Symbol<__VA_ARGS__> member;
 #define TESSERA_LOAD_SYMBOL(member, symbol, ...) (member).load(library, #symbol);
-#define TESSERA_SYMBOLS(Name, TABLE)                                           \
-  struct Name {                                                                \
-    explicit Name(const SharedLibrary& library) { TABLE(TESSERA_LOAD_SYMBOL) } \
-    TABLE(TESSERA_DECLARE_SYMBOL)                                              \
+#define TESSERA_SYMBOLS(Name, TABLE)                                                                      \
+  struct Name {                                                                                           \
+    explicit Name(const SharedLibrary& library){TABLE(TESSERA_LOAD_SYMBOL)} TABLE(TESSERA_DECLARE_SYMBOL) \
   }
 
 }  // namespace tessera::detail

@@ -102,7 +102,8 @@ private:
       if (is_local(receiver)) {
         const int64_t bytes = move->part.move.bytes();
         result_.bytes_touched += bytes * (std::ssize(senders) + 1);
-        phase.received[receiver] += bytes * (std::ssize(senders) - std::count(senders.begin(), senders.end(), receiver));
+        phase.received[receiver] +=
+            bytes * (std::ssize(senders) - std::count(senders.begin(), senders.end(), receiver));
       }
       if (std::any_of(senders.begin(), senders.end(), [&](int64_t n) { return process_of(n) != process_of(receiver); }))
         crossing.push_back(*std::move(move));
@@ -122,7 +123,8 @@ private:
     int64_t most_blocks = 1;
     for (const Move& move : crossing) {
       for (const int64_t sender : move.senders)
-        most_blocks = std::max({most_blocks, ++blocks[2 * process_of(sender)], ++blocks[2 * process_of(move.receiver) + 1]});
+        most_blocks =
+            std::max({most_blocks, ++blocks[2 * process_of(sender)], ++blocks[2 * process_of(move.receiver) + 1]});
     }
     const int64_t slice = std::max((int64_t{on_gpu_ ? 16 : 1} << 20) / most_blocks, least_slice);
     std::vector<std::vector<Move>> batches;
@@ -149,7 +151,8 @@ private:
                    joined({sender, move.from, move.part.from}, move.part.move.source_pattern()));
       }
     }
-    Transfers::Batch& batch = phase.batches.emplace_back(Transfers::Batch{.post = routes.post_of(me, fleet_.transport())});
+    Transfers::Batch& batch =
+        phase.batches.emplace_back(Transfers::Batch{.post = routes.post_of(me, fleet_.transport())});
 
     std::map<int64_t, int64_t> written;
     std::map<int64_t, int64_t> read;
@@ -173,9 +176,13 @@ private:
           if (is_local(sender)) continue;
           own.part = {part.move.from_dense(), part.to, take(read.at(process_of(sender)))};
           std::tie(own.senders[0], own.from) = std::pair(move.receiver, inbox_of(script_, slot));
-        } else if (const auto next = written.find(process_of(move.receiver)); is_local(sender) && next != written.end()) {
-          batch.pack.moves.push_back(
-              {{part.move.to_dense(), take(next->second), part.from}, sender, {sender}, outbox_of(script_, slot), move.from});
+        } else if (const auto next = written.find(process_of(move.receiver));
+                   is_local(sender) && next != written.end()) {
+          batch.pack.moves.push_back({{part.move.to_dense(), take(next->second), part.from},
+                                      sender,
+                                      {sender},
+                                      outbox_of(script_, slot),
+                                      move.from});
         }
       }
     }

@@ -19,17 +19,21 @@ void validate_script(const Script& script, const Image& image) {
     expect(buffer.kind == Buffer::Kind::argument   ? is_index(buffer.index, image.parameters)
            : buffer.kind == Buffer::Kind::result   ? is_index(buffer.index, image.results)
            : buffer.kind == Buffer::Kind::constant ? is_index(buffer.index, script.constants)
-                                                   : buffer.index <= script.arena_bytes[memory] && buffer.bytes <= script.arena_bytes[memory] - buffer.index,
+                                                   : buffer.index <= script.arena_bytes[memory] &&
+                                                         buffer.bytes <= script.arena_bytes[memory] - buffer.index,
            "buffer");
   }
   // The blocks are a tree, in which each comes after the one that runs it.
   Dims depths(script.blocks.size());
   for (int64_t block = 0; block < std::ssize(script.blocks); ++block) {
     for (const Step& step : script.blocks[block]) {
-      for_each_buffer(step, [&](int64_t buffer, bool /*writes*/) { expect(is_index(buffer, script.buffers), "buffer number"); });
-      if (const auto* launch = std::get_if<Launch>(&step.action)) expect(is_index(launch->kernel, script.kernels), "kernel number");
+      for_each_buffer(
+          step, [&](int64_t buffer, bool /*writes*/) { expect(is_index(buffer, script.buffers), "buffer number"); });
+      if (const auto* launch = std::get_if<Launch>(&step.action))
+        expect(is_index(launch->kernel, script.kernels), "kernel number");
       for (const int64_t inner : blocks_of(step)) {
-        expect(inner > block && is_index(inner, depths) && depths[inner] == 0 && depths[block] < limits::nesting, "block number");
+        expect(inner > block && is_index(inner, depths) && depths[inner] == 0 && depths[block] < limits::nesting,
+               "block number");
         depths[inner] = depths[block] + 1;
       }
     }
@@ -41,7 +45,9 @@ void validate_script(const Script& script, const Image& image) {
 void validate(const Image& image) {
   const Crew& crew = image.crew;
   const int64_t members = std::ssize(crew.devices);
-  expect(members > 0 && crew.replicas > 0 && members % crew.replicas == 0 && members / crew.replicas == std::ssize(crew.partitions), "list of devices");
+  expect(members > 0 && crew.replicas > 0 && members % crew.replicas == 0 &&
+             members / crew.replicas == std::ssize(crew.partitions),
+         "list of devices");
   const Mesh all({{"devices", members}}, crew.devices);
   for (const NamedSpec& port : joined(image.parameters, image.results)) {
     expect(!port.aliases || is_index(*port.aliases, image.results), "alias");

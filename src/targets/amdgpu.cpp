@@ -17,7 +17,8 @@ constexpr int code_object_version = 500;
 class AmdgpuTarget final : public LlvmTarget {
 public:
   AmdgpuTarget(std::size_t processor, const TargetDescription& description, const GpuTargetOptions& options)
-      : LlvmTarget(gpu_traits(ProcessorTraits::Family::rocdl, 64), "amdgcn-amd-amdhsa", description.processor, description.features),
+      : LlvmTarget(gpu_traits(ProcessorTraits::Family::rocdl, 64), "amdgcn-amd-amdhsa", description.processor,
+                   description.features),
         isa_version_(isa_versions.at(processor)),
         binary_(options.code == GpuTargetOptions::Code::binary),
         folders_{"/opt/rocm/amdgcn/bitcode", "/usr/lib/x86_64-linux-gnu/amdgcn/bitcode", "/usr/lib64/amdgcn/bitcode"} {
@@ -30,7 +31,8 @@ public:
       return formatted("__ocml_{}_{}", name, single ? f32 : f64);
     });
     for (const std::string library : {"ocml", "ockl"}) {
-      if (calls_into(module, "__" + library)) link_device_library(module, folders_, library + ".bc", "rocm_device_libs");
+      if (calls_into(module, "__" + library))
+        link_device_library(module, folders_, library + ".bc", "rocm_device_libs");
     }
     module.setModuleFlag(llvm::Module::Error, "amdhsa_code_object_version", code_object_version);
     // The libraries read their settings from these. The rest, such as finite_only_opt, are off.
@@ -41,7 +43,8 @@ public:
     for (llvm::GlobalVariable& global : module.globals()) {
       const std::string name = global.getName().str();
       if (!global.isDeclaration() || !name.starts_with("__oclc_")) continue;
-      global.setInitializer(llvm::ConstantInt::get(global.getValueType(), settings.contains(name) ? settings.at(name) : 0));
+      global.setInitializer(
+          llvm::ConstantInt::get(global.getValueType(), settings.contains(name) ? settings.at(name) : 0));
       global.setLinkage(llvm::GlobalValue::InternalLinkage);
       global.setConstant(true);
     }
@@ -53,7 +56,9 @@ public:
   }
 
   bool can_link() const override { return binary_; }
-  std::string link(std::span<const std::string> objects) const override { return link_shared_object(objects, {"--no-undefined"}); }
+  std::string link(std::span<const std::string> objects) const override {
+    return link_shared_object(objects, {"--no-undefined"});
+  }
 
   /// Each shard has left a note with a MessagePack document.
   void describe(std::string_view code, std::span<KernelInfo> kernels) const override {
@@ -64,7 +69,8 @@ public:
       const std::size_t start = at + sizeof note + round_up(note.n_namesz, 4);
       at = start + round_up(note.n_descsz, 4);
       llvm::msgpack::Document document;
-      if (!document.readFromBlob(notes.substr(start, note.n_descsz), /*Multi=*/false) || !document.getRoot().isMap()) continue;
+      if (!document.readFromBlob(notes.substr(start, note.n_descsz), /*Multi=*/false) || !document.getRoot().isMap())
+        continue;
       for (llvm::msgpack::DocNode& entry : document.getRoot().getMap()["amdhsa.kernels"].getArray(/*Convert=*/true)) {
         const auto number = [&](const char* key) { return static_cast<int64_t>(entry.getMap()[key].getUInt()); };
         found[entry.getMap()[".name"].getString().str()] = {{"registers", number(".vgpr_count")},
@@ -87,7 +93,8 @@ private:
 }  // namespace
 
 std::unique_ptr<Target> make_amdgpu_target(const TargetDescription& description, const GpuTargetOptions& options) {
-  return std::make_unique<AmdgpuTarget>(parse_enum<std::size_t>(description.processor, processors, "HIP processor"), description, options);
+  return std::make_unique<AmdgpuTarget>(parse_enum<std::size_t>(description.processor, processors, "HIP processor"),
+                                        description, options);
 }
 
 }  // namespace tessera::detail

@@ -11,7 +11,8 @@
 
 namespace tessera::detail {
 
-void rename_math_calls(llvm::Module& module, const std::function<std::string(const std::string&, bool, int64_t)>& name) {
+void rename_math_calls(llvm::Module& module,
+                       const std::function<std::string(const std::string&, bool, int64_t)>& name) {
   for (int n = 0; n <= static_cast<int>(Fn::bitcast); ++n) {
     const FnInfo& row = info(static_cast<Fn>(n));
     for (const bool single : {false, true}) {
@@ -28,14 +29,15 @@ bool calls_into(const llvm::Module& module, std::string_view prefix) {
   });
 }
 
-void link_device_library(llvm::Module& module, const std::vector<std::string>& folders, const std::string& file, std::string_view option) {
+void link_device_library(llvm::Module& module, const std::vector<std::string>& folders, const std::string& file,
+                         std::string_view option) {
   const auto folder = std::find_if(folders.begin(), folders.end(), [&](const std::string& any) {
     std::error_code ignored;
     return std::filesystem::exists(any + "/" + file, ignored);
   });
   if (folder == folders.end())
-    throw Unsupported("the program needs math functions from {}, which is not in {}; set the option {} to its folder", file,
-                      separated(folders, " or "), option);
+    throw Unsupported("the program needs math functions from {}, which is not in {}; set the option {} to its folder",
+                      file, separated(folders, " or "), option);
   const std::string path = *folder + "/" + file;
   const std::string bitcode = read_file(path);
   auto library = llvm::getLazyBitcodeModule({bitcode, path}, module.getContext());

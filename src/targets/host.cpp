@@ -26,10 +26,13 @@ constexpr std::array processors{
 class HostTarget final : public LlvmTarget {
 public:
   HostTarget(const Processor& processor, const std::vector<std::string>& features)
-      : LlvmTarget(processor.traits, std::string(processor.triple), std::string(processor.triple == x86 ? processor.name : "generic"), features) {}
+      : LlvmTarget(processor.traits, std::string(processor.triple),
+                   std::string(processor.triple == x86 ? processor.name : "generic"), features) {}
 
   /// The code is already vectorised and unrolled, so it needs only tidying.
-  void optimize(llvm::Module& module) const override { run_passes(module, "function(early-cse,loop(loop-rotate),simplifycfg)"); }
+  void optimize(llvm::Module& module) const override {
+    run_passes(module, "function(early-cse,loop(loop-rotate),simplifycfg)");
+  }
 
   bool can_link() const override { return true; }
   std::string link(std::span<const std::string> objects) const override { return link_shared_object(objects); }
@@ -38,7 +41,8 @@ public:
 }  // namespace
 
 std::unique_ptr<Target> make_host_target(const TargetDescription& description) {
-  const auto number = parse_enum<std::size_t>(description.processor, mapped(processors, &Processor::name), "host processor");
+  const auto number =
+      parse_enum<std::size_t>(description.processor, mapped(processors, &Processor::name), "host processor");
   return std::make_unique<HostTarget>(processors.at(number), description.features);
 }
 

@@ -48,13 +48,15 @@ struct Diagnostics final : llvm::DiagnosticHandler {
 
 }  // namespace
 
-LlvmTarget::LlvmTarget(const ProcessorTraits& traits, std::string triple, std::string cpu, const std::vector<std::string>& features)
+LlvmTarget::LlvmTarget(const ProcessorTraits& traits, std::string triple, std::string cpu,
+                       const std::vector<std::string>& features)
     : traits_(traits), triple_(std::move(triple)), cpu_(std::move(cpu)) {
   initialize_llvm();
   std::string problem;
   target_ = llvm::TargetRegistry::lookupTarget(llvm::Triple(triple_), problem);
   if (target_ == nullptr) throw Unsupported("this LLVM cannot compile for {}: {}", triple_, problem);
-  const std::unique_ptr<llvm::MCSubtargetInfo> subtarget(target_->createMCSubtargetInfo(llvm::Triple(triple_), cpu_, ""));
+  const std::unique_ptr<llvm::MCSubtargetInfo> subtarget(
+      target_->createMCSubtargetInfo(llvm::Triple(triple_), cpu_, ""));
   const auto known = mapped(subtarget->getAllProcessorFeatures(),
                             [](const llvm::SubtargetFeatureKV& feature) { return std::string_view(feature.Key); });
   for (const std::string& feature : features) {
@@ -106,8 +108,9 @@ std::string LlvmTarget::emit(llvm::Module& module, Output output) const {
   llvm::SmallString<0> bytes;
   llvm::raw_svector_ostream stream(bytes);
   llvm::legacy::PassManager passes;
-  if (target->addPassesToEmitFile(passes, stream, nullptr,
-                                  output == Output::object ? llvm::CodeGenFileType::ObjectFile : llvm::CodeGenFileType::AssemblyFile))
+  if (target->addPassesToEmitFile(
+          passes, stream, nullptr,
+          output == Output::object ? llvm::CodeGenFileType::ObjectFile : llvm::CodeGenFileType::AssemblyFile))
     throw InternalError("LLVM cannot write code for {}", triple_);
   std::string errors;
   module.getContext().setDiagnosticHandler(std::make_unique<Diagnostics>(errors));
@@ -125,9 +128,12 @@ std::unique_ptr<Target> make_target(const TargetDescription& description, const 
   if (description.platform == "hip") return detail::make_amdgpu_target(description, options);
   if (description.platform == "opencl") return detail::make_spirv_target(description, options);
   if (description.platform.empty())
-    throw ProgramError("the topology has no target; take a client's, or describe one such as Topology::host(\"x86-64-v3\")");
-  throw Unsupported("there is no target for the platform '{}'; the built-in ones are host, cuda, hip and opencl, and "
-                    "Compiler::register_target adds others", description.platform);
+    throw ProgramError(
+        "the topology has no target; take a client's, or describe one such as Topology::host(\"x86-64-v3\")");
+  throw Unsupported(
+      "there is no target for the platform '{}'; the built-in ones are host, cuda, hip and opencl, and "
+      "Compiler::register_target adds others",
+      description.platform);
 }
 
 }  // namespace tessera

@@ -17,7 +17,8 @@ public:
   std::string emit(llvm::Module& module, Output output) const override;
 
 protected:
-  LlvmTarget(const ProcessorTraits& traits, std::string triple, std::string cpu, const std::vector<std::string>& features);
+  LlvmTarget(const ProcessorTraits& traits, std::string triple, std::string cpu,
+             const std::vector<std::string>& features);
 
   /// Runs passes as `opt -passes` spells them.
   void run_passes(llvm::Module& module, std::string_view pipeline) const;
@@ -35,7 +36,11 @@ private:
 
 /// A GPU's block has about 1024 elements of work, and may fill 32 KiB of shared memory with what its stages pass on.
 constexpr ProcessorTraits gpu_traits(ProcessorTraits::Family family, int64_t warp_lanes) {
-  return {.cache_bytes = 32 << 10, .task_instructions = 1024, .fused_multiply_add = true, .family = family, .warp_lanes = warp_lanes};
+  return {.cache_bytes = 32 << 10,
+          .task_instructions = 1024,
+          .fused_multiply_add = true,
+          .family = family,
+          .warp_lanes = warp_lanes};
 }
 
 std::unique_ptr<Target> make_host_target(const TargetDescription& description);

@@ -26,21 +26,27 @@ public:
     if (!options.cuda_toolkit.empty()) toolkits_ = {std::filesystem::absolute(options.cuda_toolkit).string()};
     for (const std::string& toolkit : toolkits_) {
       const auto has = [&](const char* tool) { return ::access((toolkit + "/bin/" + tool).c_str(), X_OK) == 0; };
-      if (tools_.empty() && options.code == GpuTargetOptions::Code::binary && has("ptxas") && has("nvlink")) tools_ = toolkit + "/bin/";
+      if (tools_.empty() && options.code == GpuTargetOptions::Code::binary && has("ptxas") && has("nvlink"))
+        tools_ = toolkit + "/bin/";
     }
   }
 
   void configure(llvm::Module& module) const override {
     LlvmTarget::configure(module);
-    rename_math_calls(module, [](const std::string& name, bool single, int64_t /*arity*/) { return "__nv_" + name + (single ? "f" : ""); });
-    if (calls_into(module, "__nv_")) link_device_library(module, toolkits_, "nvvm/libdevice/libdevice.10.bc", "cuda_toolkit");
+    rename_math_calls(module, [](const std::string& name, bool single, int64_t /*arity*/) {
+      return "__nv_" + name + (single ? "f" : "");
+    });
+    if (calls_into(module, "__nv_"))
+      link_device_library(module, toolkits_, "nvvm/libdevice/libdevice.10.bc", "cuda_toolkit");
   }
 
   void optimize(llvm::Module& module) const override { run_passes(module, "default<O2>"); }
 
   std::string emit(llvm::Module& module, Output output) const override {
     const std::string ptx = LlvmTarget::emit(module, Output::assembly);
-    return output == Output::assembly || tools_.empty() ? ptx : run_tool({tools_ + "ptxas", "-c", architecture_}, {&ptx, 1}, ".ptx");
+    return output == Output::assembly || tools_.empty()
+               ? ptx
+               : run_tool({tools_ + "ptxas", "-c", architecture_}, {&ptx, 1}, ".ptx");
   }
 
   bool can_link() const override { return !tools_.empty(); }
@@ -58,7 +64,8 @@ public:
     for (std::size_t at = 0; at < records.size();) {
       const std::size_t length = records[at] == 4 ? read_at<std::uint16_t>(records, at + 2) : 0;
       if (const auto key = wanted.find(read_at<std::uint8_t>(records, at + 1)); key != wanted.end() && length == 8)
-        found[cubin.symbol(read_at<std::uint32_t>(records, at + 4))][key->second] = read_at<std::uint32_t>(records, at + 8);
+        found[cubin.symbol(read_at<std::uint32_t>(records, at + 4))][key->second] =
+            read_at<std::uint32_t>(records, at + 8);
       at += 4 + length;
     }
     for (KernelInfo& kernel : kernels) {

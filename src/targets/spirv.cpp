@@ -1,5 +1,6 @@
 #include <llvm/IR/Constants.h>
-#include <llvm/IR/Instructions.h>
+#include <llvm/IR/IRBuilder.h>
+#include <llvm/IR/InstIterator.h>
 #include <llvm/IR/Module.h>
 
 #include <mutex>
@@ -9,6 +10,23 @@
 
 namespace tessera::detail {
 namespace {
+
+/// LLVM 22 folds an extension of a truncation into SPIR-V whose types do not match, so this does it first.
+void fold_extended_truncations(llvm::Function& function) {
+  for (llvm::Instruction& extension : llvm::instructions(function)) {
+    const auto* truncation = llvm::isa<llvm::ZExtInst, llvm::SExtInst>(extension)
+                                 ? llvm::dyn_cast<llvm::TruncInst>(extension.getOperand(0))
+                                 : nullptr;
+    if (truncation == nullptr) continue;
+    llvm::IRBuilder<> builder(&extension);
+    const unsigned spare = extension.getType()->getIntegerBitWidth() - truncation->getType()->getIntegerBitWidth();
+    llvm::Value* source = truncation->getOperand(0);
+    while (const auto* earlier = llvm::dyn_cast<llvm::TruncInst>(source)) source = earlier->getOperand(0);
+    llvm::Value* high = builder.CreateShl(builder.CreateZExtOrTrunc(source, extension.getType()), spare);
+    extension.replaceAllUsesWith(llvm::isa<llvm::ZExtInst>(extension) ? builder.CreateLShr(high, spare)
+                                                                      : builder.CreateAShr(high, spare));
+  }
+}
 
 /// OpenCL kernels. The driver optimises them.
 class SpirvTarget final : public LlvmTarget {
@@ -38,7 +56,9 @@ public:
 
   /// Anything more makes types and intrinsics that SPIR-V lacks.
   void optimize(llvm::Module& module) const override {
-    run_passes(module, "function(scalarizer<load-store>,early-cse,dce)");
+    run_passes(module, "function(scalarizer<load-store>,early-cse)");
+    for (llvm::Function& function : module) fold_extended_truncations(function);
+    run_passes(module, "function(dce)");
   }
 
   std::string emit(llvm::Module& module, Output output) const override {
@@ -48,7 +68,9 @@ public:
   }
 
   bool can_link() const override { return false; }
-  std::string link(std::span<const std::string> /*objects*/) const override { throw InternalError("SPIR-V is not linked"); }
+  std::string link(std::span<const std::string> /*objects*/) const override {
+    throw InternalError("SPIR-V is not linked");
+  }
 
 private:
   bool binary_;

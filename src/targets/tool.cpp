@@ -7,10 +7,12 @@
 
 namespace tessera::detail {
 
-std::string run_tool(std::vector<std::string> command, std::span<const std::string> inputs, std::string_view extension) {
+std::string run_tool(std::vector<std::string> command, std::span<const std::string> inputs,
+                     std::string_view extension) {
   const TemporaryFolder folder;
   command.insert(command.end(), {"-o", "output"});
-  for (std::size_t n = 0; n < inputs.size(); ++n) write_file(folder / command.emplace_back(formatted("{}{}", n, extension)), inputs[n]);
+  for (std::size_t n = 0; n < inputs.size(); ++n)
+    write_file(folder / command.emplace_back(formatted("{}{}", n, extension)), inputs[n]);
   std::vector<char*> arguments(command.size() + 1);
   std::transform(command.begin(), command.end(), arguments.begin(), [](std::string& word) { return word.data(); });
 

@@ -37,7 +37,9 @@ int add(int type, void* stream, Start start) {
 
 extern "C" {
 
-const char* ncclGetErrorString(int status) { return status == invalid_usage ? "invalid usage" : "remote process exited"; }
+const char* ncclGetErrorString(int status) {
+  return status == invalid_usage ? "invalid usage" : "remote process exited";
+}
 int ncclGetUniqueId(Id* id) { return unique.copy(id->bytes.data(), id->bytes.size()), 0; }
 int ncclCommDestroy(void* communicator) { return delete &mpi(communicator), 0; }
 int ncclCommAbort(void* communicator) { return ncclCommDestroy(communicator); }
@@ -51,14 +53,20 @@ int ncclCommSplit(void* all, int color, int key, void** part, void* /*config*/) 
   return MPI_Comm_split(mpi(all), color, key, &mpi(*part = new MPI_Comm));
 }
 
-int ncclCommGetAsyncError(void* /*communicator*/, int* status) { return *status = doubles::settings().failing == "nccl" ? 6 : 0, 0; }
+int ncclCommGetAsyncError(void* /*communicator*/, int* status) {
+  return *status = doubles::settings().failing == "nccl" ? 6 : 0, 0;
+}
 
 int ncclSend(const void* data, std::size_t count, int type, int peer, void* communicator, void* stream) {
-  return add(type, stream, [=, on = mpi(communicator)](MPI_Request* request) { MPI_Isend(data, static_cast<int>(count), MPI_BYTE, peer, 0, on, request); });
+  return add(type, stream, [=, on = mpi(communicator)](MPI_Request* request) {
+    MPI_Isend(data, static_cast<int>(count), MPI_BYTE, peer, 0, on, request);
+  });
 }
 
 int ncclRecv(void* data, std::size_t count, int type, int peer, void* communicator, void* stream) {
-  return add(type, stream, [=, on = mpi(communicator)](MPI_Request* request) { MPI_Irecv(data, static_cast<int>(count), MPI_BYTE, peer, 0, on, request); });
+  return add(type, stream, [=, on = mpi(communicator)](MPI_Request* request) {
+    MPI_Irecv(data, static_cast<int>(count), MPI_BYTE, peer, 0, on, request);
+  });
 }
 
 int ncclGroupEnd() {
@@ -73,7 +81,9 @@ int ncclGroupEnd() {
 }
 
 int ncclAllGather(const void* from, void* to, std::size_t count, int /*type*/, void* communicator, void* stream) {
-  doubles::queue(stream, [=, on = mpi(communicator)] { MPI_Allgather(from, static_cast<int>(count), MPI_BYTE, to, static_cast<int>(count), MPI_BYTE, on); });
+  doubles::queue(stream, [=, on = mpi(communicator)] {
+    MPI_Allgather(from, static_cast<int>(count), MPI_BYTE, to, static_cast<int>(count), MPI_BYTE, on);
+  });
   return 0;
 }
 }

@@ -24,11 +24,13 @@ auto attempt(const Parse& parse) -> std::optional<decltype(parse())> {
 template <class T>
 void read_back(std::string_view text) {
   const std::optional<T> value = attempt([&] { return T::parse(text); });
-  if (value && T::parse(value->to_string()).to_string() != value->to_string()) throw InternalError("{} changes when it is read back", *value);
+  if (value && T::parse(value->to_string()).to_string() != value->to_string())
+    throw InternalError("{} changes when it is read back", *value);
 }
 
 void program(std::string_view text) {
-  if (const auto computation = attempt([&] { return import_stablehlo(text); })) import_stablehlo(computation->to_string());
+  if (const auto computation = attempt([&] { return import_stablehlo(text); }))
+    import_stablehlo(computation->to_string());
 }
 
 void sharding(std::string_view text) {
@@ -54,7 +56,8 @@ void topology(std::string_view text) {
 void executable(std::string_view bytes) {
   attempt([&] { return Executable::deserialize(bytes); });
   const std::string file = fmt::format("tessera-executable 1 {} {}\n{}", bytes.size(), detail::digest(bytes), bytes);
-  if (const auto found = attempt([&] { return Executable::deserialize(file); })) Executable::deserialize(found->serialize()).to_string();
+  if (const auto found = attempt([&] { return Executable::deserialize(file); }))
+    Executable::deserialize(found->serialize()).to_string();
 }
 
 void (*chosen)(std::string_view) = program;
@@ -62,7 +65,8 @@ void (*chosen)(std::string_view) = program;
 }  // namespace
 
 extern "C" int LLVMFuzzerInitialize(const int* argc, char*** argv) {
-  const std::map<std::string, decltype(chosen)> parsers{{"program", program}, {"sharding", sharding}, {"npy", npy}, {"topology", topology}, {"executable", executable}};
+  const std::map<std::string, decltype(chosen)> parsers{
+      {"program", program}, {"sharding", sharding}, {"npy", npy}, {"topology", topology}, {"executable", executable}};
   for (const std::string argument : std::span(*argv, *argc)) {
     if (argument.starts_with("--parser=")) chosen = parsers.at(argument.substr(argument.find('=') + 1));
   }

@@ -24,13 +24,16 @@ void check_reshards(const Client& client) {
   }
   // Large enough for several batches: a gather, an all-to-all, and sums.
   const Mesh mesh{{"x", client.topology().devices()}};
-  for (const auto& [from, to] : {std::pair(mesh.shard("x"), mesh.shard()), {mesh.shard("x"), mesh.shard(whole, "x")}, {mesh.shard().with_unreduced("x"), mesh.shard("x")}})
+  for (const auto& [from, to] : {std::pair(mesh.shard("x"), mesh.shard()),
+                                 {mesh.shard("x"), mesh.shard(whole, "x")},
+                                 {mesh.shard().with_unreduced("x"), mesh.shard("x")}})
     CHECK_NO_FAULT(reshard_fault(client, plan_reshard({f64, {96, from.unreduced().empty() ? 1801 : 601}}, from, to)));
 }
 
 Client on_doubles(const Cluster& cluster) {
   doubles::reset({.gpus = static_cast<int>(cluster.size())});
-  const GpuOptions gpu{.ordinals = {cluster.rank()}, .libraries = {{"driver", TESSERA_GPU_DOUBLE}, {"collectives", TESSERA_NCCL_DOUBLE}}};
+  const GpuOptions gpu{.ordinals = {cluster.rank()},
+                       .libraries = {{"driver", TESSERA_GPU_DOUBLE}, {"collectives", TESSERA_NCCL_DOUBLE}}};
   return Client::on("cuda", {.devices = 8 / cluster.size(), .cluster = cluster, .gpu = gpu});
 }
 
@@ -40,7 +43,8 @@ void sum_after(void (*mischief)()) {
   const Client client = Client::host({.cluster = cluster});
   const Builder builder;
   const Value x = builder.parameter("x", {f32, {cluster.size()}}, Mesh{{"x", cluster.size()}}.shard("x"));
-  const Computation program = builder.build({sum(custom_call(builder, "hook", {x}, {x.type()}, {.rule = "i->i", .aliases = {{0, 0}}})[0])});
+  const Computation program =
+      builder.build({sum(custom_call(builder, "hook", {x}, {x.type()}, {.rule = "i->i", .aliases = {{0, 0}}})[0])});
   const CustomKernel hook = [&](const CallContext& call) {
     if (call.device == 1) mischief();
   };
@@ -52,7 +56,8 @@ TEST_CASE("results") {
   const Cluster cluster = Cluster::mpi();
   Machine machine("host", {.cluster = cluster});
   const Client& client = machine.with(8);
-  CHECK(client.local_devices() == Interval{8 / cluster.size() * cluster.rank(), 8 / cluster.size() * (cluster.rank() + 1)});
+  CHECK(client.local_devices() ==
+        Interval{8 / cluster.size() * cluster.rank(), 8 / cluster.size() * (cluster.rank() + 1)});
   check_reshards(client);
   for (std::uint64_t seed = 0; seed < 20; ++seed) CHECK_NO_FAULT(check_generated(seed, machine));
 
@@ -68,18 +73,21 @@ TEST_CASE("plans") {
   const Builder builder;
   const Value x = builder.parameter("x", {f32, {4096, 4096}}, mesh.shard("process"));
   const Value other = builder.parameter("other", {f32, {64, 64}}, mesh.shard());
-  const Executable executable = Compiler().compile(builder.build({matmul(other, other), {"", x, mesh.shard()}}), client.topology());
+  const Executable executable =
+      Compiler().compile(builder.build({matmul(other, other), {"", x, mesh.shard()}}), client.topology());
   client.load(executable);
   const detail::Script script = executable.image()->script.value_or(detail::Script{});
   REQUIRE(script.blocks[0].size() == 2);
 
   // Both devices of a process need the other processes' rows, which cross once, through little memory.
   const auto& gather = std::get<detail::Communication>(script.blocks[0][1].action);
-  const detail::Transfers transfers = detail::expand_transfers(gather, script, executable.image()->crew, client.fleet());
+  const detail::Transfers transfers =
+      detail::expand_transfers(gather, script, executable.image()->crew, client.fleet());
   std::int64_t received = 0;
   for (const detail::Transfers::Batch& batch : transfers.phases[0].batches) {
     CHECK(batch.post.pattern == detail::Post::Pattern::all_gather);
-    for (const detail::Message& message : batch.post.receives) received += message.peer == cluster.rank() ? 0 : message.bytes;
+    for (const detail::Message& message : batch.post.receives)
+      received += message.peer == cluster.rank() ? 0 : message.bytes;
   }
   CHECK(received == x.type().bytes() / cluster.size() * (cluster.size() - 1));
   CHECK(transfers.phases.at(1).batches.empty());
@@ -88,7 +96,10 @@ TEST_CASE("plans") {
   // The gather comes second, but starts first and ends last.
   const auto profile = std::make_shared<Profile>();
   std::array<Array, 2> results;
-  client.load(executable).execute(std::array{client.zeros(executable.parameter("x")), client.zeros(executable.parameter("other"))}, results, {.profile = profile}).wait();
+  client.load(executable)
+      .execute(std::array{client.zeros(executable.parameter("x")), client.zeros(executable.parameter("other"))},
+               results, {.profile = profile})
+      .wait();
   CHECK((profile->steps.at(1).step == 1 && profile->steps[1].start <= profile->steps[0].start));
 }
 
@@ -101,7 +112,8 @@ TEST_CASE("communicator") {
   MPI_Comm_split(MPI_COMM_WORLD, rank % 2, rank, &pair);
   {
     const Cluster cluster = Cluster::mpi({.communicator = static_cast<const void*>(&pair)});
-    CHECK(cluster.all_gather(std::to_string(rank)) == std::vector{std::to_string(rank % 2), std::to_string(rank % 2 + 2)});
+    CHECK(cluster.all_gather(std::to_string(rank)) ==
+          std::vector{std::to_string(rank % 2), std::to_string(rank % 2 + 2)});
   }
   CHECK(MPI_Finalize() == MPI_SUCCESS);
 }
@@ -119,7 +131,9 @@ TEST_CASE("nccl") {
 
 TEST_CASE("gpus without nccl") {
   doubles::reset({});
-  check_reshards(Client::on("cuda", {.devices = 4, .cluster = Cluster::mpi(), .gpu = {.libraries = {{"driver", TESSERA_GPU_DOUBLE}, {"collectives", ""}}}}));
+  check_reshards(Client::on("cuda", {.devices = 4,
+                                     .cluster = Cluster::mpi(),
+                                     .gpu = {.libraries = {{"driver", TESSERA_GPU_DOUBLE}, {"collectives", ""}}}}));
   CHECK_NO_FAULT(detail::separated(doubles::record().violations, "\n"));
 }
 
@@ -127,15 +141,23 @@ TEST_CASE("mismatch") {
   const Cluster cluster = Cluster::mpi({.timeout_seconds = 20});
   const Client client = Client::host({.cluster = cluster});
   const Mesh many{{"x", 2 * cluster.size()}};
-  CHECK_REFUSED("needs 4 devices, but the client has 2: 2 processes of 1", client.prepare(plan_reshard({f32, {8}}, many.shard("x"), many.shard())));
-  CHECK_REFUSED("the processes load different executables", client.load(Compiler().compile(cluster.rank() == 0 ? increment() : increment({}), client.topology())));
+  CHECK_REFUSED("needs 4 devices, but the client has 2: 2 processes of 1",
+                client.prepare(plan_reshard({f32, {8}}, many.shard("x"), many.shard())));
+  CHECK_REFUSED("the processes load different executables",
+                client.load(Compiler().compile(cluster.rank() == 0 ? increment() : increment({}), client.topology())));
   CHECK_REFUSED("all need the same", Client::host({.devices = 1 + cluster.rank(), .cluster = cluster}));
 }
 
 // These end with the exception, which cluster.sh looks for.
-TEST_CASE("error") { sum_after([] { throw std::runtime_error("the disk is on fire"); }); }
-TEST_CASE("stall") { sum_after([] { std::this_thread::sleep_for(std::chrono::seconds(4)); }); }
-TEST_CASE("kill") { sum_after([] { static_cast<void>(std::raise(SIGKILL)); }); }
+TEST_CASE("error") {
+  sum_after([] { throw std::runtime_error("the disk is on fire"); });
+}
+TEST_CASE("stall") {
+  sum_after([] { std::this_thread::sleep_for(std::chrono::seconds(4)); });
+}
+TEST_CASE("kill") {
+  sum_after([] { static_cast<void>(std::raise(SIGKILL)); });
+}
 TEST_CASE("nccl failure") {
   const Client client = on_doubles(Cluster::mpi());
   doubles::settings().failing = "nccl";

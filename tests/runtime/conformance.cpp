@@ -22,17 +22,22 @@ Computation functions_of(DType dtype, std::int64_t count) {
     if (allowed.at(static_cast<int>(info(fn).domain)))
       results.emplace_back(short_name(fn), info(fn).arity == 1 ? detail::apply(fn, x) : detail::apply(fn, a, x));
   }
-  for (const DType to : {i1, i8, u16, i32, u32, i64, u64, f16, bf16, f32, f64}) results.emplace_back(std::string(to_string(to)), convert(x, to));
+  for (const DType to : {i1, i8, u16, i32, u32, i64, u64, f16, bf16, f32, f64})
+    results.emplace_back(std::string(to_string(to)), convert(x, to));
+  if (dtype != i1) results.emplace_back("narrowed", convert(convert(convert(x, u32), u8), u16) >> 1);
   return builder.build(results);
 }
 
 void check_functions(Machine& machine) {
   for (const DType dtype : {f32, f64, bf16, f16, i32, u8, i64, i1}) {
-    const std::vector<double> edges = is_float(dtype) ? std::vector<double>{0, -0.0, 1, -1, 0.5, -2.5, 0.001, 7, 300, -3e9, HUGE_VAL, -HUGE_VAL, std::nan("")}
-                                                      : std::vector<double>{0, 1, -1, 2, -7, 31, 32, 64, 100, HUGE_VAL, -HUGE_VAL};
+    const std::vector<double> edges =
+        is_float(dtype)
+            ? std::vector<double>{0, -0.0, 1, -1, 0.5, -2.5, 0.001, 7, 300, -3e9, HUGE_VAL, -HUGE_VAL, std::nan("")}
+            : std::vector<double>{0, 1, -1, 2, -7, 31, 32, 64, 100, HUGE_VAL, -HUGE_VAL};
     const double tolerance = dtype == f64 ? 1e-12 : dtype == f32 ? 1e-6 : 0.008;
     const Computation program = functions_of(dtype, std::ssize(edges));
-    CHECK_NO_FAULT(disagreement(program, {tensor_of(program.parameters()[0].type, edges)}, {.tolerance = tolerance, .machine = &machine}));
+    CHECK_NO_FAULT(disagreement(program, {tensor_of(program.parameters()[0].type, edges)},
+                                {.tolerance = tolerance, .machine = &machine}));
   }
 }
 
@@ -40,20 +45,22 @@ void check_functions(Machine& machine) {
 void check_kernels(Machine& machine) {
   const Builder builder;
   const auto input = [&](DType dtype, const Dims& shape) { return builder.parameter("", {dtype, shape}); };
-  const Value wide = input(f32, {70, 1028});
+  const Value wide = input(f32, {21, 1028});
   const Value tall = input(i32, {1100, 37});
   const Value centred = wide - max(wide, {1}, keep_dims);
-  const Values results{centred * sum(centred, {1}, keep_dims),
-                       sum(tall, {0}),
-                       sum(tall),
-                       transpose(tall) + input(i32, {37, 1100}),
-                       argmax(wide, 1),
-                       cumulative(tall, Reduction::max, 0),
-                       top_k(slice_in_dim(wide, 0, 0, 3), 40).indices,
-                       matmul(input(f32, {2, 67, 35}), input(f32, {2, 35, 70})),
-                       matmul(input(bf16, {20, 33}), transpose(input(bf16, {18, 33})), f32),
-                       convolution(input(f32, {2, 9, 9, 5}), input(f32, {3, 3, 5, 18}), {{.strides = {2, 1}, .low = {1, 1}, .high = {1, 1}}}),
-                       scatter(wide, input(i32, {9, 1}), input(f32, {9, 1028}), {{1}, {0}, {}, {}, {0}}, Reduction::sum)};
+  const Values results{
+      centred * sum(centred, {1}, keep_dims),
+      sum(tall, {0}),
+      sum(tall),
+      transpose(tall) + input(i32, {37, 1100}),
+      argmax(wide, 1),
+      cumulative(slice_in_dim(tall, 0, 0, 300), Reduction::max, 1),
+      top_k(slice_in_dim(wide, 0, 0, 3), 40).indices,
+      matmul(input(f32, {2, 67, 35}), input(f32, {2, 35, 70})),
+      matmul(input(bf16, {20, 33}), transpose(input(bf16, {18, 33})), f32),
+      convolution(input(f32, {2, 9, 9, 5}), input(f32, {3, 3, 5, 18}),
+                  {{.strides = {2, 1}, .low = {1, 1}, .high = {1, 1}}}),
+      scatter(wide, input(i32, {9, 1}), input(f32, {9, 1028}), {{1}, {0}, {}, {}, {0}}, Reduction::sum)};
   CHECK_NO_FAULT(fault_of(builder.build({results.begin(), results.end()}), {.machine = &machine}));
 }
 
@@ -93,9 +100,9 @@ void check_driver(const std::string& platform) {
 TEST_CASE("the host driver conforms" * doctest::test_suite("runtime")) { check_driver("host"); }
 
 TEST_SUITE("gpu") {
-TEST_CASE("the CUDA driver conforms") { check_driver("cuda"); }
-TEST_CASE("the HIP driver conforms") { check_driver("hip"); }
-TEST_CASE("the OpenCL driver conforms") { check_driver("opencl"); }
+  TEST_CASE("the CUDA driver conforms") { check_driver("cuda"); }
+  TEST_CASE("the HIP driver conforms") { check_driver("hip"); }
+  TEST_CASE("the OpenCL driver conforms") { check_driver("opencl"); }
 }
 
 }  // namespace

@@ -1,4 +1,5 @@
-// Compiles only if the symbol tables agree with the vendors' headers. It is built once for each vendor that is installed.
+// Compiles only if the symbol tables agree with the vendors' headers. It is built once for each vendor that is
+// installed.
 
 #include "runtime/drivers/cuda/symbols.hpp"
 
@@ -27,8 +28,10 @@ static_assert(!calls_alike(static_cast<int (*)(int)>(nullptr), static_cast<int (
 
 }  // namespace
 
-#define CHECK_SYMBOL(member, symbol, ...) static_assert(calls_alike(static_cast<std::add_pointer_t<__VA_ARGS__>>(nullptr), symbol));
-#define CHECK_CONSTANT(ours, theirs) static_assert(tessera::detail::ours == static_cast<decltype(tessera::detail::ours)>(theirs))
+#define CHECK_SYMBOL(member, symbol, ...) \
+  static_assert(calls_alike(static_cast<std::add_pointer_t<__VA_ARGS__>>(nullptr), symbol));
+#define CHECK_CONSTANT(ours, theirs) \
+  static_assert(tessera::detail::ours == static_cast<decltype(tessera::detail::ours)>(theirs))
 
 #ifdef CHECK_CUDA
 #include <cublasLt.h>

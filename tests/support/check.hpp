@@ -5,13 +5,14 @@
 #include "support/harness.hpp"
 
 /// The expression throws one of Tessera's errors, whose message contains `text`.
-#define CHECK_REFUSED(text, ...) CHECK_THROWS_WITH_AS(static_cast<void>(__VA_ARGS__), doctest::Contains(text), tessera::Error)
+#define CHECK_REFUSED(text, ...) \
+  CHECK_THROWS_WITH_AS(static_cast<void>(__VA_ARGS__), doctest::Contains(text), tessera::Error)
 
 /// A description of a fault is empty.
-#define CHECK_NO_FAULT(...)                    \
-  do {                                         \
-    const std::string fault = __VA_ARGS__;     \
-    CHECK_MESSAGE(fault.empty(), fault);       \
+#define CHECK_NO_FAULT(...)                \
+  do {                                     \
+    const std::string fault = __VA_ARGS__; \
+    CHECK_MESSAGE(fault.empty(), fault);   \
   } while (false)
 
 template <tessera::detail::Printable T>

@@ -349,7 +349,8 @@ std::string check(std::uint64_t seed, int ops, Machine& machine) {
     setup.options.reshard = random.among<std::string_view>({"auto", "auto", "direct", "collectives", "gather"});
     std::string fault = disagreement(program, arguments_for(program, seed), setup);
     // The processes of a cluster must all go on to the same program.
-    if (const std::optional<Cluster>& cluster = machine.with(1).cluster()) fault = separated(cluster->all_gather(fault), "");
+    if (const std::optional<Cluster>& cluster = machine.with(1).cluster())
+      fault = separated(cluster->all_gather(fault), "");
     if (fault.empty() && import_stablehlo(text) != program)
       fault = "it reads back as\n" + import_stablehlo(text).to_string();
     return fault.empty() ? "" : fmt::format("{}\n{}", fault, text);

@@ -1,9 +1,9 @@
 #include "support/harness.hpp"
 
+#include <tessera/reshard/tiling.hpp>
+
 #include "passes/evaluate.hpp"
 #include "runtime/fleet.hpp"
-
-#include <tessera/reshard/tiling.hpp>
 
 namespace tessera::test {
 
@@ -19,7 +19,8 @@ Dims local_devices(const Client& client, const ArraySpec& spec) {
 
 Box held_box(const ArraySpec& spec, int64_t device) {
   Box box = spec.shard(device).box;
-  for (std::size_t d = 0; d < box.dims.size(); ++d) box.dims[d] = with_halo(box.dims[d], spec.sharding().dims()[d].halo);
+  for (std::size_t d = 0; d < box.dims.size(); ++d)
+    box.dims[d] = with_halo(box.dims[d], spec.sharding().dims()[d].halo);
   return box;
 }
 
@@ -71,7 +72,8 @@ Sharding random_sharding(const Mesh& mesh, const Dims& shape, Random& random, bo
 
 Array put(const Client& client, const Tensor& tensor, const ArraySpec& spec) {
   const int64_t size = element_bytes(tensor.type.dtype());
-  const Dims strides = mapped(row_major_strides(tensor.type.shape()), [&](int64_t stride) { return stride * 8 / size; });
+  const Dims strides =
+      mapped(row_major_strides(tensor.type.shape()), [&](int64_t stride) { return stride * 8 / size; });
   Array array = client.put({tensor.elements.data(), tensor.type, strides}, spec);
   // Padding holds arbitrary bits, so give it some that would show.
   for (const int64_t device : local_devices(client, spec)) {
@@ -111,7 +113,8 @@ std::string difference(const Client& client, Array array, const Tensor& expected
     array = client.reshard(array, Sharding(partial.mesh(), partial.dims(), {}, Reduction::sum, partial.fill()));
   } else if (!partial.unreduced().empty()) {
     const Tensor all = read(array);
-    for_each_index(expected.type.shape(), [&](const Dims& index) { compare(all.at(index), expected.at(index), index, -1); });
+    for_each_index(expected.type.shape(),
+                   [&](const Dims& index) { compare(all.at(index), expected.at(index), index, -1); });
     return found;
   }
   const Sharding& sharding = array.spec().sharding();
@@ -151,13 +154,15 @@ Outcome run(const Computation& computation, const Tensors& arguments, const Setu
   options.verify = true;
   Outcome outcome{client, compiler.compile(computation, client.topology(), options)};
   std::vector<Array> arrays;
-  for (const NamedSpec& port : outcome.executable.parameters()) arrays.push_back(put(client, arguments[arrays.size()], port.spec));
+  for (const NamedSpec& port : outcome.executable.parameters())
+    arrays.push_back(put(client, arguments[arrays.size()], port.spec));
   outcome.results.resize(outcome.executable.results().size());
   const auto profile = std::make_shared<Profile>(Profile{.time_steps = false});
   client.load(outcome.executable, setup.kernels).execute(arrays, outcome.results, {.profile = profile}).wait();
   outcome.bytes_moved = profile->bytes_moved;
   for (std::size_t n = 0; n < arrays.size(); ++n) {
-    if (arrays[n] && !difference(client, arrays[n], arguments[n]).empty()) throw InternalError("the call changed argument {}", n);
+    if (arrays[n] && !difference(client, arrays[n], arguments[n]).empty())
+      throw InternalError("the call changed argument {}", n);
   }
   return outcome;
 }
@@ -167,7 +172,8 @@ std::string disagreement(const Computation& computation, const Tensors& argument
   const Outcome outcome = run(computation, arguments, setup);
   std::string faults;
   for (std::size_t n = 0; n < expected.size(); ++n) {
-    if (const std::string found = difference(outcome.client, outcome.results[n], expected[n], setup.tolerance); !found.empty())
+    if (const std::string found = difference(outcome.client, outcome.results[n], expected[n], setup.tolerance);
+        !found.empty())
       faults += fmt::format("result {}: {}\n", n, found);
   }
   return faults;
@@ -180,38 +186,48 @@ std::string reshard_fault(const Client& client, const ReshardPlan& plan) {
   Random random(from.type().elements());
   const Tensors partials = mapped(sequence(parts(sharding.unreduced())), [&](int64_t) {
     return make_tensor(from.type(), [&](const Dims&) {
-      return from_number(from.type().dtype(), sharding.unreduced().empty() ? random.between(0, 100) : random.between(1, 2));
+      return from_number(from.type().dtype(),
+                         sharding.unreduced().empty() ? random.between(0, 100) : random.between(1, 2));
     });
   });
   Tensor expected = partials[0];
   for (std::size_t part = 1; part < partials.size(); ++part) {
     for (std::size_t n = 0; n < expected.elements.size(); ++n)
-      expected.elements[n] = evaluate({combiner(sharding.reduction())}, from.type().dtype(), std::vector{expected.elements[n], partials[part].elements[n]});
+      expected.elements[n] = evaluate({combiner(sharding.reduction())}, from.type().dtype(),
+                                      std::vector{expected.elements[n], partials[part].elements[n]});
   }
-  const Array source = sharding.unreduced().empty() ? put(client, expected, from)
-      : client.make(from, [&](int64_t device, const Box& box, const MutableHostView& to) {
-          const Tensor& own = partials[coordinate(sharding.unreduced(), sharding.mesh().position(device).value_or(0))];
-          const DType dtype = own.type.dtype();
-          for_each_index(box.shape(), [&](const Dims& index) {
-            Dims at = box.origin();
-            std::transform(at.begin(), at.end(), index.begin(), at.begin(), std::plus{});
-            store_bits(dtype, static_cast<std::byte*>(to.data) + inner_product(index, to.strides) * element_bytes(dtype), own.at(at));
-          });
-        });
+  const Array source =
+      sharding.unreduced().empty()
+          ? put(client, expected, from)
+          : client.make(from, [&](int64_t device, const Box& box, const MutableHostView& to) {
+              const Tensor& own =
+                  partials[coordinate(sharding.unreduced(), sharding.mesh().position(device).value_or(0))];
+              const DType dtype = own.type.dtype();
+              for_each_index(box.shape(), [&](const Dims& index) {
+                Dims at = box.origin();
+                std::transform(at.begin(), at.end(), index.begin(), at.begin(), std::plus{});
+                store_bits(dtype,
+                           static_cast<std::byte*>(to.data) + inner_product(index, to.strides) * element_bytes(dtype),
+                           own.at(at));
+              });
+            });
 
   Array target;
   const auto profile = std::make_shared<Profile>(Profile{.time_steps = false});
   client.prepare(plan).execute(source, target, {.profile = profile}).wait();
   std::string fault = difference(client, target, expected);
-  if (!client.cluster() && profile->bytes_moved != plan.traffic().bytes) fault += fmt::format("it moved {} bytes", profile->bytes_moved);
+  if (!client.cluster() && profile->bytes_moved != plan.traffic().bytes)
+    fault += fmt::format("it moved {} bytes", profile->bytes_moved);
   return fault.empty() ? "" : fmt::format("{}\n{}", fault, plan);
 }
 
 ReshardProblem random_problem(Random& random) {
-  const Dims shape = mapped(sequence(random.between(0, 3)), [&](int64_t) { return random.one_in(30) ? 0 : random.between(1, 9); });
+  const Dims shape =
+      mapped(sequence(random.between(0, 3)), [&](int64_t) { return random.one_in(30) ? 0 : random.between(1, 9); });
   const TensorType type(random.among({f32, f32, i32, i8, u16, bf16, f16, f64, i64}), shape);
   const auto mesh = [&] {
-    const Mesh axes = random.among<Mesh>({{{"x", 2}, {"y", 2}}, {{"x", 4}, {"y", 2}}, {{"x", 3}, {"y", 2}}, {{"x", 2}}, {{"x", 5}}});
+    const Mesh axes =
+        random.among<Mesh>({{{"x", 2}, {"y", 2}}, {{"x", 4}, {"y", 2}}, {{"x", 3}, {"y", 2}}, {{"x", 2}}, {{"x", 5}}});
     return random.one_in(2) ? axes : Mesh(axes.axes(), pick(random.shuffled(sequence(8)), sequence(axes.size())));
   };
   const auto spec = [&](const Mesh& on) {

@@ -5,7 +5,6 @@
 #include <memory>
 #include <span>
 
-
 #include <tessera/compiler/options.hpp>
 #include <tessera/runtime/executable.hpp>
 
@@ -50,6 +49,7 @@ public:
 };
 
 /// The built-in target for `description`, for users' targets to build on.
-TESSERA_API std::unique_ptr<Target> make_target(const TargetDescription& description, const GpuTargetOptions& options = {});
+TESSERA_API std::unique_ptr<Target> make_target(const TargetDescription& description,
+                                                const GpuTargetOptions& options = {});
 
 }  // namespace tessera

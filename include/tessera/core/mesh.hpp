@@ -159,7 +159,7 @@ public:
     const auto sizes = detail::mapped(
         axes(), [](const MeshAxis& axis) { return detail::formatted("{}={}", detail::quote(axis.name), axis.size); });
     return detail::formatted("<[{}]{}>", detail::separated(sizes, ", "),
-                       data_->devices.empty() ? "" : ", device_ids=" + detail::list(data_->devices));
+                             data_->devices.empty() ? "" : ", device_ids=" + detail::list(data_->devices));
   }
   bool operator==(const Mesh& other) const { return same_devices(other) && axes() == other.axes(); }
 
@@ -190,8 +190,8 @@ inline Axes spare_axes(const Mesh& mesh, const Axes& used) { return without({{1,
 /// `{"x", "y"}`.
 inline std::string braced_names(const Mesh& mesh, const Axes& axes) {
   const auto names = mesh.names(axes);
-  return formatted(
-      "{{{}}}", separated(names ? *names : flattened(mesh).names(axes).value_or(std::vector<std::string>{}), ", "));
+  return formatted("{{{}}}",
+                   separated(names ? *names : flattened(mesh).names(axes).value_or(std::vector<std::string>{}), ", "));
 }
 
 inline Axes read_axes(Scanner& in, const Mesh& mesh) {

@@ -13,8 +13,7 @@ inline std::string dim_text(const Mesh& mesh, const DimSharding& dim, DimFreedom
   if (!dim.offsets.empty()) items.push_back("offsets=" + list(dim.offsets));
   if (dim.halo != Halo{}) items.push_back("halo=" + list({dim.halo.low, dim.halo.high}));
   if (dim.halo.periodic) items.emplace_back("periodic");
-  return formatted("{{{}}}{}", separated(items, ", "),
-                     freedom.priority == 0 ? "" : formatted("p{}", freedom.priority));
+  return formatted("{{{}}}{}", separated(items, ", "), freedom.priority == 0 ? "" : formatted("p{}", freedom.priority));
 }
 
 inline void read_dim(Scanner& in, const Mesh& mesh, DimSharding& dim, DimFreedom& freedom) {
@@ -86,8 +85,8 @@ inline std::string ShardingConstraint::spec() const {
   if (!replicated_.empty()) text += ", replicated=" + detail::braced_names(mesh, replicated_);
   if (!sharding_.unreduced().empty()) {
     text += detail::formatted(", unreduced={}{}",
-                        sharding_.reduction() == Reduction::sum ? "" : tessera::to_string(sharding_.reduction()),
-                        detail::braced_names(mesh, sharding_.unreduced()));
+                              sharding_.reduction() == Reduction::sum ? "" : tessera::to_string(sharding_.reduction()),
+                              detail::braced_names(mesh, sharding_.unreduced()));
   }
   if (std::bit_cast<detail::Bits>(sharding_.fill()) != 0) text += detail::formatted(", fill={}", sharding_.fill());
   return text;

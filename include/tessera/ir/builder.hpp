@@ -237,7 +237,8 @@ public:
   }
   template <Element T>
   Value constant(const std::vector<T>& elements, const std::optional<Dims>& shape = {}) const {
-    return constant({dtype_of<T>, shape.value_or(Dims{std::ssize(elements)})}, {reinterpret_cast<const std::byte*>(elements.data()), elements.size() * sizeof(T)});
+    return constant({dtype_of<T>, shape.value_or(Dims{std::ssize(elements)})},
+                    {reinterpret_cast<const std::byte*>(elements.data()), elements.size() * sizeof(T)});
   }
 
   /// An array of `type` that holds its own index along `dim`.
@@ -251,7 +252,8 @@ public:
                             .graph = draft_->graph(detail::mapped(results, &Result::value), detail::Draft::Keep::yes),
                             .parameters = draft_->program.parameters};
     for (const Result& result : results) {
-      const std::string name = result.name.empty() ? detail::formatted("result{}", program.results.size()) : result.name;
+      const std::string name =
+          result.name.empty() ? detail::formatted("result{}", program.results.size()) : result.name;
       program.results.push_back(detail::checked_port({name, result.value.type(), result.placement}));
     }
     program.mesh = detail::covering_mesh(detail::meshes_of(program));

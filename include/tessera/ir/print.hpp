@@ -32,11 +32,11 @@ public:
       results.push_back(
           formatted("{} {{{}}}", mlir_type(program_.graph.types[body.results[n]]), attributes(program_.results[n])));
     out_ = formatted("  func.func public @main({}) -> ({}) {{\n", separated(parameters, ",\n      "),
-                       separated(results, ",\n      "));
+                     separated(results, ",\n      "));
     block(body, "func.return", "    ");
     return formatted("module @{} attributes {{mhlo.num_partitions = {} : i32{}}} {{\n{}{}  }}\n}}\n",
-                       quote(program_.name), program_.mesh.size(), program_.per_device ? ", tessera.per_device" : "",
-                       meshes_.declarations(), out_);
+                     quote(program_.name), program_.mesh.size(), program_.per_device ? ", tessera.per_device" : "",
+                     meshes_.declarations(), out_);
   }
 
 private:
@@ -88,11 +88,11 @@ private:
       for (const Id result : node.results) names_[result] = formatted("%{}", count_++);
       const Spelling op = spelling(node);
       out_ += formatted("{}{}{}\"{}\"({}){}", indent, names(node.results), node.results.empty() ? "" : " = ", op.name,
-                          names(node.operands), op.region);
+                        names(node.operands), op.region);
       for (const Region& inner : node.regions) {
         out_ += &inner == node.regions.data() ? " ({\n" : ", {\n";
         out_ += formatted("{}^bb0({}):\n", indent,
-                            separated(mapped(inner.parameters, [&](Id id) { return parameter(id); }), ", "));
+                          separated(mapped(inner.parameters, [&](Id id) { return parameter(id); }), ", "));
         block(inner, node.is<Manual>() ? "sdy.return" : "stablehlo.return", indent + "  ");
         out_ += indent + (&inner == &node.regions.back() ? "})" : "}");
       }

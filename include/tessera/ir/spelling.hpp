@@ -55,7 +55,7 @@ inline std::string array_text(const Dims& values) {
 inline std::string table_text(const std::vector<Dims>& rows, std::size_t columns) {
   const auto texts = mapped(rows, [](const Dims& row) { return list(row); });
   return formatted("dense<{}> : tensor<{}x{}xi64>", rows.empty() ? "" : formatted("[{}]", separated(texts, ", ")),
-                     rows.size(), columns);
+                   rows.size(), columns);
 }
 
 inline std::string window_text(const Window& window) {
@@ -144,12 +144,12 @@ inline MaybeSpelling spell(const View& op, const Signature& signature, MeshNames
   if (in_order && reversal) return Spelling{"stablehlo.reverse", "dimensions = " + array_text(reversed)};
   if (!in_order || *std::min_element(strides.begin(), strides.end()) < 1) return std::nullopt;
   return Spelling{"stablehlo.slice", formatted("start_indices = {}, limit_indices = {}, strides = {}",
-                                                 array_text(start), array_text(limit), array_text(strides))};
+                                               array_text(start), array_text(limit), array_text(strides))};
 }
 
 inline MaybeSpelling spell(const Pad& op, const Signature& /*signature*/, MeshNames& /*meshes*/) {
   return Spelling{"stablehlo.pad", formatted("edge_padding_low = {}, edge_padding_high = {}, interior_padding = {}",
-                                               array_text(op.low), array_text(op.high), array_text(op.interior))};
+                                             array_text(op.low), array_text(op.high), array_text(op.interior))};
 }
 
 inline MaybeSpelling spell(const Concatenate& op, const Signature& /*signature*/, MeshNames& /*meshes*/) {
@@ -187,13 +187,13 @@ inline MaybeSpelling spell(const Gather& op, const Signature& /*signature*/, Mes
     return along < 0 || contains(op.addressing.batch, along) ? 1 : op.shape[along];
   });
   return Spelling{"stablehlo.gather", formatted("dimension_numbers = #stablehlo.gather<{}>, slice_sizes = {}",
-                                                  addressing_text(op.addressing, gather_keys), array_text(sizes))};
+                                                addressing_text(op.addressing, gather_keys), array_text(sizes))};
 }
 
 inline MaybeSpelling spell(const Scatter& op, const Signature& /*signature*/, MeshNames& /*meshes*/) {
   if (op.overhangs) return std::nullopt;
   return Spelling{"stablehlo.scatter", formatted("scatter_dimension_numbers = #stablehlo.scatter<{}>",
-                                                   addressing_text(op.addressing, scatter_keys))};
+                                                 addressing_text(op.addressing, scatter_keys))};
 }
 
 inline MaybeSpelling spell(const Dot& op, const Signature& /*signature*/, MeshNames& /*meshes*/) {
@@ -214,8 +214,8 @@ inline MaybeSpelling spell(const Dot& op, const Signature& /*signature*/, MeshNa
   return Spelling{
       "stablehlo.dot_general",
       formatted("dot_dimension_numbers = #stablehlo.dot<lhs_batching_dimensions = {}, rhs_batching_dimensions = {}, "
-                  "lhs_contracting_dimensions = {}, rhs_contracting_dimensions = {}>",
-                  in(op.lhs, batch), in(op.rhs, batch), in(op.lhs, summed), in(op.rhs, summed))};
+                "lhs_contracting_dimensions = {}, rhs_contracting_dimensions = {}>",
+                in(op.lhs, batch), in(op.rhs, batch), in(op.lhs, summed), in(op.rhs, summed))};
 }
 
 inline MaybeSpelling spell(const Convolution& op, const Signature& /*signature*/, MeshNames& /*meshes*/) {
@@ -227,10 +227,10 @@ inline MaybeSpelling spell(const Convolution& op, const Signature& /*signature*/
   };
   return Spelling{"stablehlo.convolution",
                   formatted("dimension_numbers = #stablehlo.conv<{}x{}->{}>, {}, lhs_dilation = {}, rhs_dilation = "
-                              "{}, feature_group_count = {} : i64, batch_group_count = {} : i64",
-                              roles(op.dims.input, "bf"), roles(op.dims.filter, "oi"), roles(op.dims.output, "bf"),
-                              window_text(op.window), array_text(op.window.base_dilation),
-                              array_text(op.window.window_dilation), op.feature_groups, op.batch_groups)};
+                            "{}, feature_group_count = {} : i64, batch_group_count = {} : i64",
+                            roles(op.dims.input, "bf"), roles(op.dims.filter, "oi"), roles(op.dims.output, "bf"),
+                            window_text(op.window), array_text(op.window.base_dilation),
+                            array_text(op.window.window_dilation), op.feature_groups, op.batch_groups)};
 }
 
 inline MaybeSpelling spell(const Reduce& op, const Signature& /*signature*/, MeshNames& /*meshes*/) {
@@ -241,7 +241,7 @@ inline MaybeSpelling spell(const ReduceWindow& op, const Signature& /*signature*
   return Spelling{
       "stablehlo.reduce_window",
       formatted("window_dimensions = {}, {}, base_dilations = {}, window_dilations = {}", array_text(op.sizes),
-                  window_text(op.window), array_text(op.window.base_dilation), array_text(op.window.window_dilation))};
+                window_text(op.window), array_text(op.window.base_dilation), array_text(op.window.window_dilation))};
 }
 
 inline MaybeSpelling spell(const SelectAndScatter& op, const Signature& /*signature*/, MeshNames& /*meshes*/) {
@@ -273,29 +273,28 @@ inline MaybeSpelling spell(const Relocate& op, const Signature& /*signature*/, M
 inline MaybeSpelling spell(const Manual& op, const Signature& /*signature*/, MeshNames& meshes) {
   if (op.in.empty() && op.out.empty()) return std::nullopt;
   const auto each = [&](const std::vector<ShardingConstraint>& all) {
-    return formatted(
-        "#sdy.sharding_per_value<[{}]>",
-        separated(mapped(all, [&](const ShardingConstraint& one) { return meshes.sharding(one); }), ", "));
+    return formatted("#sdy.sharding_per_value<[{}]>",
+                     separated(mapped(all, [&](const ShardingConstraint& one) { return meshes.sharding(one); }), ", "));
   };
   const std::string in = each(op.in);
   return Spelling{"sdy.manual_computation",
                   formatted("in_shardings = {}, out_shardings = {}, manual_axes = #sdy<manual_axes{}>", in,
-                              each(op.out), braced_names(op.mesh, op.axes))};
+                            each(op.out), braced_names(op.mesh, op.axes))};
 }
 
 inline MaybeSpelling spell(const Collective& op, const Signature& signature, MeshNames& /*meshes*/) {
   using enum Collective::Kind;
   Spelling spelling{formatted("stablehlo.{}", op.label()),
                     formatted("channel_handle = #stablehlo.channel_handle<handle = 1, type = 1>, {} = {}",
-                                op.kind == collective_permute ? "source_target_pairs" : "replica_groups",
-                                table_text(op.groups, op.groups.empty() ? 2 : op.groups[0].size()))};
+                              op.kind == collective_permute ? "source_target_pairs" : "replica_groups",
+                              table_text(op.groups, op.groups.empty() ? 2 : op.groups[0].size()))};
   if (op.reduces() || op.kind == all_gather) spelling.attributes += ", use_global_device_ids";
   if (op.kind == all_gather) spelling.attributes += formatted(", all_gather_dim = {} : i64", op.concat_dim);
   if (op.kind == reduce_scatter) spelling.attributes += formatted(", scatter_dimension = {} : i64", op.split_dim);
   if (op.kind == all_to_all)
     spelling.attributes +=
         formatted(", split_dimension = {} : i64, concat_dimension = {} : i64, split_count = {} : i64", op.split_dim,
-                    op.concat_dim, op.groups[0].size());
+                  op.concat_dim, op.groups[0].size());
   if (op.reduces()) {
     spelling.region = formatted(
         R"( ({{ ^bb0(%a: {0}, %b: {0}): %c = "{1}"(%a, %b) : ({0}, {0}) -> {0} "stablehlo.return"(%c) : ({0}) -> () }}))",

@@ -52,8 +52,8 @@ struct CostModel {
 
   std::string to_string() const {
     std::vector<std::string> pairs;
-    for_each_field(*this,
-                   [&](std::string_view name, auto field) { pairs.push_back(detail::formatted("{}={}", name, field)); });
+    for_each_field(
+        *this, [&](std::string_view name, auto field) { pairs.push_back(detail::formatted("{}={}", name, field)); });
     return detail::separated(pairs, " ");
   }
   bool operator==(const CostModel&) const = default;

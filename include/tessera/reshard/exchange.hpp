@@ -117,7 +117,8 @@ inline int64_t choose_sender(const Mesh& mesh, int64_t position, const Axes& rep
   const int64_t choices = near.empty() ? parts(replicas) : std::ssize(near);
   int64_t digit_sum = 0;
   const bool far = near.empty() && hosts.devices_per_host < limits::devices;
-  for (int64_t rest = far ? hosts.of(receiver) : receiver; choices > 1 && rest > 0; rest /= choices) digit_sum += rest % choices;
+  for (int64_t rest = far ? hosts.of(receiver) : receiver; choices > 1 && rest > 0; rest /= choices)
+    digit_sum += rest % choices;
   return near.empty() ? replica(digit_sum % choices) : near[digit_sum % choices];
 }
 

@@ -42,7 +42,7 @@ public:
     const Sharding& source = from_.sharding();
     const Sharding& target = to_.sharding();
     return detail::formatted("{} from {} to {}", type(), source,
-                       source.mesh() == target.mesh() ? target.spec() : target.to_string());
+                             source.mesh() == target.mesh() ? target.spec() : target.to_string());
   }
   bool operator==(const ReshardProblem&) const = default;
 
@@ -87,12 +87,12 @@ public:
   std::string to_string() const {
     std::string text = detail::formatted("{}, by {}\n", problem_, strategy_);
     for (std::size_t n = 0; n < steps_.size(); ++n)
-      text += detail::formatted("  {}. {}: {} bytes in {} messages\n", n + 1, steps_[n].description, steps_[n].traffic.bytes,
-                          steps_[n].traffic.messages);
-    return text +
-           detail::formatted("  {} bytes moved, {} by the busiest device, {} between hosts; {} of scratch; about {:.3g} s",
-                       traffic_.bytes, traffic_.busiest_device_bytes, traffic_.bytes_between_hosts, scratch_bytes(),
-                       traffic_.seconds);
+      text += detail::formatted("  {}. {}: {} bytes in {} messages\n", n + 1, steps_[n].description,
+                                steps_[n].traffic.bytes, steps_[n].traffic.messages);
+    return text + detail::formatted(
+                      "  {} bytes moved, {} by the busiest device, {} between hosts; {} of scratch; about {:.3g} s",
+                      traffic_.bytes, traffic_.busiest_device_bytes, traffic_.bytes_between_hosts, scratch_bytes(),
+                      traffic_.seconds);
   }
   bool operator==(const ReshardPlan&) const = default;
 

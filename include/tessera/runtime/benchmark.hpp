@@ -15,10 +15,11 @@ struct BenchmarkOptions {
 struct ReshardSamples {
   ReshardPlan plan;
   double planning_seconds = 0;
-  std::vector<double> seconds;         ///< Of each run, after one to warm up.
-  std::vector<double> memcpy_seconds;  ///< Of a plain copy of this process's share of `bytes_written`, in turns with the runs.
-  std::int64_t bytes_moved = 0;        ///< As the runtime counted them.
-  std::int64_t bytes_written = 0;      ///< To the targets of all devices.
+  std::vector<double> seconds;  ///< Of each run, after one to warm up.
+  std::vector<double>
+      memcpy_seconds;  ///< Of a plain copy of this process's share of `bytes_written`, in turns with the runs.
+  std::int64_t bytes_moved = 0;    ///< As the runtime counted them.
+  std::int64_t bytes_written = 0;  ///< To the targets of all devices.
 };
 
 /// Plans, runs and times a reshard. Returns nothing if `strategy` declines, and throws if any shard comes out wrong.

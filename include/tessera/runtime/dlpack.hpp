@@ -11,7 +11,10 @@ namespace detail {
 
 inline DLDataType dlpack_type(DType dtype) {
   constexpr std::uint8_t boolean = 6;  // kDLBool, which older headers lack.
-  const std::uint8_t number = dtype == bf16 ? kDLBfloat : is_float(dtype) ? kDLFloat : is_signed(dtype) ? kDLInt : kDLUInt;
+  const std::uint8_t number = dtype == bf16      ? kDLBfloat
+                              : is_float(dtype)  ? kDLFloat
+                              : is_signed(dtype) ? kDLInt
+                                                 : kDLUInt;
   return {dtype == i1 ? boolean : number, static_cast<std::uint8_t>(8 * element_bytes(dtype)), 1};
 }
 

@@ -7,7 +7,7 @@ namespace tessera::detail {
 
 /// What the threads of a block see, beside the kernel's values.
 struct Block {
-  Reg thread;                       ///< An i32.
+  Reg thread;                         ///< An i32.
   std::map<DType, Pointer> partials;  ///< A place for each thread, for reductions across warps.
 };
 

@@ -40,14 +40,20 @@ void only_if(Reg condition, const std::function<void()>& body) {
 
 void for_each_step(const Block& block, int64_t count, const std::function<void(Reg)>& body) {
   Code& code = *block.thread.code;
-  if (count <= block_threads) return only_if(count < block_threads ? block.thread < count : Reg{}, [&] { body(block.thread); });
+  if (count <= block_threads)
+    return only_if(count < block_threads ? block.thread < count : Reg{}, [&] { body(block.thread); });
   const Reg first = widened(block.thread, count);
-  code.loop(first, code.constant(first.dtype, count), block_threads, {}, [&](Reg step, const Regs& none) { return body(step), none; });
+  code.loop(first, code.constant(first.dtype, count), block_threads, {},
+            [&](Reg step, const Regs& none) { return body(step), none; });
 }
 
 void emit_gpu_kernel(Code& code, const std::string& name, const Kernel& kernel) {
   code.gpu_kernel(name, kernel.parameters, block_threads, [&](const Code::GpuEntry& entry) {
-    KernelValues values{.code = code, .buffers = entry.buffers, .bytes = kernel.bytes, .tile = place_in_grid(entry.block, kernel.grid), .partition = entry.partition};
+    KernelValues values{.code = code,
+                        .buffers = entry.buffers,
+                        .bytes = kernel.bytes,
+                        .tile = place_in_grid(entry.block, kernel.grid),
+                        .partition = entry.partition};
     for (int64_t buffer = kernel.parameters; buffer < std::ssize(kernel.bytes); ++buffer) {
       const DType dtype = dtype_in(kernel, buffer);
       values.buffers.push_back(code.shared(dtype, ceil_div(kernel.bytes[buffer], element_bytes(dtype))));

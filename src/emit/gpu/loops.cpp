@@ -35,7 +35,8 @@ private:
     Spot spot = spot_at(scope_, parallel_, result);
     const Reg wanted = both(spot.inside, result < results);
     const Reg nothing = spot.scope.value(stage_.initial[0]);
-    const Reg total = across_team(code_.branch(wanted, {nothing}, [&] { return Regs{own_part(spot.scope, nothing)}; })[0]);
+    const Reg total =
+        across_team(code_.branch(wanted, {nothing}, [&] { return Regs{own_part(spot.scope, nothing)}; })[0]);
     spot.scope.set_state({total});
     only_if(wanted & same(member_, 0), [&] { store_all(spot.scope); });
   }
@@ -45,15 +46,17 @@ private:
     const int64_t steps = stage_.steps({reduced_.begin(), reduced_.end()}) / lanes;
     scope.hoist(stage_.next);
     const Reg first = widened(member_, steps);
-    const Reg sums = code_.loop(first, code_.constant(first.dtype, steps), team_, {code_.splat(nothing, lanes)},
-                                [&](Reg step, const Regs& now) { return advance(spot_at(scope, reduced_, step, lanes).scope, now); })[0];
+    const Reg sums = code_.loop(
+        first, code_.constant(first.dtype, steps), team_, {code_.splat(nothing, lanes)},
+        [&](Reg step, const Regs& now) { return advance(spot_at(scope, reduced_, step, lanes).scope, now); })[0];
     return lanes == 1 ? sums : across_lanes(kind_, sums);
   }
 
   /// Only the team's first thread gets the right total.
   Reg across_team(Reg part) {
     const int64_t shuffled = along_rows_ ? std::min(team_, code_.traits().warp_lanes) : 1;
-    for (int64_t distance = shuffled / 2; distance > 0; distance /= 2) part = emit_combine(kind_, part, code_.exchange_in_warp(part, distance));
+    for (int64_t distance = shuffled / 2; distance > 0; distance /= 2)
+      part = emit_combine(kind_, part, code_.exchange_in_warp(part, distance));
     if (shuffled == team_) return part;
 
     const DType dtype = part.dtype;
@@ -63,9 +66,10 @@ private:
     code_.barrier();
     const int64_t apart = along_rows_ ? shuffled : teams_;
     const Reg total = code_.branch(same(member_, 0), {part}, [&] {
-      return code_.loop(code_.constant(i32, 1), code_.constant(i32, team_ / shuffled), 1, {part}, [&](Reg n, const Regs& now) {
-        return Regs{emit_combine(kind_, now[0], code_.load(place(block_.thread + n * apart), dtype))};
-      });
+      return code_.loop(code_.constant(i32, 1), code_.constant(i32, team_ / shuffled), 1, {part},
+                        [&](Reg n, const Regs& now) {
+                          return Regs{emit_combine(kind_, now[0], code_.load(place(block_.thread + n * apart), dtype))};
+                        });
     })[0];
     code_.barrier();
     return total;

@@ -22,22 +22,24 @@ public:
     const auto& [rows, columns] = sides_;
     const int64_t depth = stage_.steps(loops_.summed);
     const Reg zero = widened(code_.constant(i32, 0), depth);
-    const Regs sums = code_.loop(zero, code_.constant(zero.dtype, depth), product_side,
-                                 Regs(rows.width, code_.constant(dtype_, 0, columns.width)), [&](Reg first, const Regs& now) {
-      for (const Side& operand : sides_) fetch(operand, first, depth);
-      code_.barrier();
-      Regs next = multiply(now);
-      code_.barrier();
-      return next;
-    });
+    const Regs sums =
+        code_.loop(zero, code_.constant(zero.dtype, depth), product_side,
+                   Regs(rows.width, code_.constant(dtype_, 0, columns.width)), [&](Reg first, const Regs& now) {
+                     for (const Side& operand : sides_) fetch(operand, first, depth);
+                     code_.barrier();
+                     Regs next = multiply(now);
+                     code_.barrier();
+                     return next;
+                   });
     for (int64_t r = 0; r < rows.width; ++r) {
       const Reg row = rows.first + code_.cast(rows.own, rows.first.dtype) + r;
       only_if(is_inside(rows, row), [&] {
         const Scope in_row = spot_at(scope_, rows.loops, row).scope;
         for (int64_t c = 0; c < columns.width; ++c) {
           const Reg column = columns.first + code_.cast(columns.own, columns.first.dtype) + c;
-          only_if(is_inside(columns, column),
-                  [&] { spot_at(in_row, columns.loops, column).scope.store(stage_.stores[0], code_.lane(sums[r], c)); });
+          only_if(is_inside(columns, column), [&] {
+            spot_at(in_row, columns.loops, column).scope.store(stage_.stores[0], code_.lane(sums[r], c));
+          });
         }
       });
     }
@@ -64,8 +66,14 @@ private:
              stage_.stride(expr.affine, loops_.summed.back()) == 1;
     });
     const int64_t extent = stage_.steps(loops);
-    return {stage_.next[number], loops, extent, width, widened(kernel.tile[number + 1], extent) * (product_side * width),
-            place * width, kernel.buffers[kernel.buffers.size() - 2 + number], along_sum};
+    return {stage_.next[number],
+            loops,
+            extent,
+            width,
+            widened(kernel.tile[number + 1], extent) * (product_side * width),
+            place * width,
+            kernel.buffers[kernel.buffers.size() - 2 + number],
+            along_sum};
   }
 
   static Reg is_inside(const Side& side, Reg index) {
@@ -79,18 +87,21 @@ private:
   /// Steps past the end of the sum are zero. Places past the end of the tile repeat the last one, and are never stored.
   void fetch(const Side& side, Reg first_step, int64_t depth) const {
     const int64_t length = product_side * side.width;
-    code_.loop(code_.constant(i32, 0), code_.constant(i32, product_side * length), block_threads, {}, [&](Reg first, const Regs& none) {
-      const Reg element = code_.bitcast(first + block_.thread, u32);
-      const Reg step = code_.bitcast(side.runs_along_sum ? element % product_side : element / length, i32);
-      const Reg place = code_.bitcast(side.runs_along_sum ? element / product_side : element % length, i32);
-      const Reg index = side.first + code_.cast(place, side.first.dtype);
-      const Reg summed = first_step + code_.cast(step, first_step.dtype);
-      const bool ragged = depth % product_side != 0;
-      const Scope at = spot_at(scope_, side.loops, is_inside(side, index) ? lesser(index, side.extent - 1) : index).scope;
-      const Reg value = spot_at(at, loops_.summed, ragged ? lesser(summed, depth - 1) : summed).scope.value(side.value);
-      code_.store(in_slice(side, step, place), ragged ? choose(summed >= depth, 0, value) : value);
-      return none;
-    });
+    code_.loop(code_.constant(i32, 0), code_.constant(i32, product_side * length), block_threads, {},
+               [&](Reg first, const Regs& none) {
+                 const Reg element = code_.bitcast(first + block_.thread, u32);
+                 const Reg step = code_.bitcast(side.runs_along_sum ? element % product_side : element / length, i32);
+                 const Reg place = code_.bitcast(side.runs_along_sum ? element / product_side : element % length, i32);
+                 const Reg index = side.first + code_.cast(place, side.first.dtype);
+                 const Reg summed = first_step + code_.cast(step, first_step.dtype);
+                 const bool ragged = depth % product_side != 0;
+                 const Scope at =
+                     spot_at(scope_, side.loops, is_inside(side, index) ? lesser(index, side.extent - 1) : index).scope;
+                 const Reg value =
+                     spot_at(at, loops_.summed, ragged ? lesser(summed, depth - 1) : summed).scope.value(side.value);
+                 code_.store(in_slice(side, step, place), ragged ? choose(summed >= depth, 0, value) : value);
+                 return none;
+               });
   }
 
   Regs multiply(const Regs& sums) const {

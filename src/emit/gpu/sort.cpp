@@ -43,12 +43,13 @@ void emit_block_sort(const Scope& scope, const Block& block) {
       });
     });
   };
-  code.loop(code.index(0), code.index(levels * (levels + 1) / 2), 1, {code.index(2), code.index(1)}, [&](Reg /*pass*/, const Regs& now) {
-    code.barrier();
-    compare(now[0], now[1]);
-    const Reg merged = same(now[1], 1);
-    return Regs{choose(merged, now[0] * 2, now[0]), choose(merged, now[0], now[1] >> 1)};
-  });
+  code.loop(code.index(0), code.index(levels * (levels + 1) / 2), 1, {code.index(2), code.index(1)},
+            [&](Reg /*pass*/, const Regs& now) {
+              code.barrier();
+              compare(now[0], now[1]);
+              const Reg merged = same(now[1], 1);
+              return Regs{choose(merged, now[0] * 2, now[0]), choose(merged, now[0], now[1] >> 1)};
+            });
 }
 
 }  // namespace tessera::detail

@@ -142,11 +142,12 @@ private:
         facts.work += share * (fused_[operand] ? facts_[operand].work : 0);
         facts.loads += share * (fused_[operand] ? facts_[operand].loads : 1);
         if (fused_[operand]) facts.depth = std::max(facts.depth, facts_[operand].depth + 1);
-        if (traits_.is_gpu()) facts.buffers.merge(fused_[operand] ? std::set(facts_[operand].buffers) : std::set{operand});
+        if (traits_.is_gpu())
+          facts.buffers.merge(fused_[operand] ? std::set(facts_[operand].buffers) : std::set{operand});
       }
       if (elements(id) > 1 && facts.loads < 0.1) facts.loads = 0;
-      fused_[id] =
-          facts.depth < deepest && facts.buffers.size() <= most_buffers && (only_moves(node) || (!facts.required && (!is_shared(id) || worth_repeating(id))));
+      fused_[id] = facts.depth < deepest && facts.buffers.size() <= most_buffers &&
+                   (only_moves(node) || (!facts.required && (!is_shared(id) || worth_repeating(id))));
     }
   }
 
@@ -166,6 +167,8 @@ bool can_fuse(const Node& node, const Graph& graph) {
          (node.is<Constant>() && graph.types[node.results[0]].rank() == 0);
 }
 
-std::vector<bool> choose_fused(const Graph& graph, const ProcessorTraits& traits) { return Fusion(graph, traits).run(); }
+std::vector<bool> choose_fused(const Graph& graph, const ProcessorTraits& traits) {
+  return Fusion(graph, traits).run();
+}
 
 }  // namespace tessera::detail

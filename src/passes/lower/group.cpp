@@ -47,7 +47,8 @@ Dims digits(const Item& item, const Dims& loops, const Dims& buffers) {
 
 class Grouper {
 public:
-  Grouper(const Plan& plan, const ProcessorTraits& traits) : plan_(plan), traits_(traits) {}
+  Grouper(const Plan& plan, const ProcessorTraits& traits, bool frugal)
+      : plan_(plan), traits_(traits), frugal_(frugal) {}
 
   std::vector<Item> run(std::vector<Item> block) {
     for (Item& item : block) {
@@ -56,7 +57,8 @@ public:
       if (!entry.item.stages.empty()) {
         entry.item.grid =
             mapped(entry.item.stages[0].loops_of(StageLoop::Kind::parallel), [](int64_t loop) { return Dims{loop}; });
-        entry.needed_tasks = with_tile_model(entry.item, plan_, traits_, [](const auto& model) { return tasks_for(model); });
+        entry.needed_tasks =
+            with_tile_model(entry.item, plan_, traits_, [](const auto& model) { return tasks_for(model); });
       }
       entries_.push_back(std::move(entry));
       for (int64_t at = std::ssize(entries_) - 1; at >= 0 && !entries_[at].item.stages.empty();) at = absorb(at);
@@ -71,13 +73,16 @@ private:
   static constexpr int64_t farthest = 48;
   static constexpr std::size_t most_stages = 24;
 
-  static int64_t tasks_for(const auto& model) { return std::clamp<int64_t>(model.wanted_tasks(), 1, model.most_tasks()); }
+  static int64_t tasks_for(const auto& model) {
+    return std::clamp<int64_t>(model.wanted_tasks(), 1, model.most_tasks());
+  }
 
   /// Joins the entry at `at` with the nearest earlier one that pays. Returns where the pair now is, or -1.
   int64_t absorb(int64_t at) {
     bool can_rise = true;
     for (int64_t other = at - 1; other >= std::max<int64_t>(at - farthest, 0); --other) {
       const Entry& earlier = entries_[other];
+      if (frugal_ && std::holds_alternative<Communication>(earlier.item.step.action)) break;
       const bool independent = commute(earlier, entries_[at]);
       const Dims common = independent ? shared_input(earlier, entries_[at]) : conflicts(earlier, entries_[at]);
       if (!common.empty() && !earlier.item.stages.empty()) {
@@ -134,13 +139,14 @@ private:
 
   const Plan& plan_;
   const ProcessorTraits& traits_;
+  bool frugal_;
   std::vector<Entry> entries_;
 };
 
 }  // namespace
 
-void group_stages(Plan& plan, const ProcessorTraits& traits) {
-  for (std::vector<Item>& block : plan.blocks) block = Grouper(plan, traits).run(std::move(block));
+void group_stages(Plan& plan, const ProcessorTraits& traits, bool frugal) {
+  for (std::vector<Item>& block : plan.blocks) block = Grouper(plan, traits, frugal).run(std::move(block));
 }
 
 }  // namespace tessera::detail

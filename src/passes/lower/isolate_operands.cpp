@@ -10,7 +10,8 @@ namespace {
 Value stored(const Value& x) { return optimization_barrier({x})[0]; }
 
 bool slides(const View& view) {
-  return std::any_of(view.map.reads.begin(), view.map.reads.end(), [](const DimRead& read) { return read.terms.size() > 1; });
+  return std::any_of(view.map.reads.begin(), view.map.reads.end(),
+                     [](const DimRead& read) { return read.terms.size() > 1; });
 }
 
 class Isolator final : public Rewriter {

@@ -49,8 +49,9 @@ Plan make_stages(const Program& program, const ProcessorTraits& traits);
 /// Removes the copies whose two ends can be one buffer, which makes updates, loop state and donation work in place.
 void coalesce_copies(Plan& plan);
 
-/// Joins stages into kernels that pass their tiles on through the cache.
-void group_stages(Plan& plan, const ProcessorTraits& traits);
+/// Joins stages into kernels that pass their tiles on through the cache. If `frugal`, none moves past a
+/// communication, since that makes buffers live longer.
+void group_stages(Plan& plan, const ProcessorTraits& traits, bool frugal);
 
 struct Lowered {
   Script script;                ///< Without code.

@@ -37,7 +37,8 @@ void count_work(const Item& item, const Plan& plan, const std::set<int64_t>& pri
   for (const Stage& stage : item.stages) {
     const auto arithmetic = std::count_if(stage.exprs.begin(), stage.exprs.end(),
                                           [](const Expr& expr) { return expr.kind == Expr::Kind::apply; });
-    const int64_t steps = stage.kind == Stage::Kind::sort ? stage.volume() / stage.loops.back().extent * 16 : stage.volume();
+    const int64_t steps =
+        stage.kind == Stage::Kind::sort ? stage.volume() / stage.loops.back().extent * 16 : stage.volume();
     info.flops += steps * (stage.kind == Stage::Kind::product ? 2 : arithmetic);
     for (const Access& access : accesses(stage)) {
       int64_t& bytes = touched[access.buffer];
@@ -63,7 +64,8 @@ public:
 
 private:
   void divide() {
-    const auto [sizes, order] = with_tile_model(item_, plan_, traits_, [](const auto& model) { return std::pair(model.tile_sizes(), model.task_order()); });
+    const auto [sizes, order] = with_tile_model(
+        item_, plan_, traits_, [](const auto& model) { return std::pair(model.tile_sizes(), model.task_order()); });
     for (const int64_t dim : order) {
       const int64_t extent = item_.stages[0].loops[item_.grid[dim][0]].extent;
       if (sizes[dim] == extent) continue;
@@ -80,7 +82,8 @@ private:
 
   /// Returns the number of a new part of the scratch memory.
   int64_t reserve(int64_t bytes) {
-    kernel_.scratch_offsets.push_back(std::exchange(scratch_bytes_, scratch_bytes_ + round_up(bytes, buffer_alignment)));
+    kernel_.scratch_offsets.push_back(
+        std::exchange(scratch_bytes_, scratch_bytes_ + round_up(bytes, buffer_alignment)));
     kernel_.bytes.push_back(bytes);
     return std::ssize(kernel_.bytes) - 1;
   }
@@ -88,7 +91,8 @@ private:
   void place_buffers(Launch& launch) {
     // A GPU's shared memory is small, and what does not fit stays in global memory.
     Dims candidates(private_.begin(), private_.end());
-    std::stable_sort(candidates.begin(), candidates.end(), [&](int64_t a, int64_t b) { return tile_bytes(a) < tile_bytes(b); });
+    std::stable_sort(candidates.begin(), candidates.end(),
+                     [&](int64_t a, int64_t b) { return tile_bytes(a) < tile_bytes(b); });
     for (int64_t total = 0; const int64_t buffer : traits_.is_gpu() ? candidates : Dims{}) {
       if ((total += tile_bytes(buffer)) > traits_.cache_bytes) private_.erase(buffer);
     }
@@ -108,11 +112,13 @@ private:
     const Stage& whole = item_.stages[n];
     StageRewriter rewriter(whole);
     for (int64_t loop = 0; loop < std::ssize(whole.loops); ++loop) {
-      const auto division = std::find_if(divisions_.begin(), divisions_.end(), [&](const Division& any) { return any.loops[n] == loop; });
+      const auto division =
+          std::find_if(divisions_.begin(), divisions_.end(), [&](const Division& any) { return any.loops[n] == loop; });
       StageLoop part = whole.loops[loop];
       Affine first;
       if (division != divisions_.end()) {
-        first = rewriter.builder.tile(division - divisions_.begin(), ceil_div(part.extent, division->size)) * division->size;
+        first = rewriter.builder.tile(division - divisions_.begin(), ceil_div(part.extent, division->size)) *
+                division->size;
         if (part.extent % division->size != 0) part.limit = Affine{part.extent} - first;
         part.extent = division->size;
       }
@@ -130,11 +136,13 @@ private:
     if (traits_.is_gpu()) {
       const bool has_room = item_.stages.size() == 1 && stage.volume() <= 2 * traits_.task_instructions;
       const std::function<int64_t(int64_t)> share = [this](int64_t bytes) { return reserve(bytes); };
-      kernel_.stages = joined(std::move(kernel_.stages), map_threads(std::move(stage), traits_, has_room ? share : nullptr));
+      kernel_.stages =
+          joined(std::move(kernel_.stages), map_threads(std::move(stage), traits_, has_room ? share : nullptr));
     } else if (stage.kind == Stage::Kind::product) {
       int64_t pack_bytes = 0;
       const ProductShape shape = shape_product(item_.stages[n], traits_);
-      kernel_.stages = joined(std::move(kernel_.stages), map_product(stage, shape, traits_, std::ssize(kernel_.bytes), pack_bytes));
+      kernel_.stages =
+          joined(std::move(kernel_.stages), map_product(stage, shape, traits_, std::ssize(kernel_.bytes), pack_bytes));
       for (int64_t dim = 0; dim < std::ssize(divisions_); ++dim) {
         if ((shape.second >> divisions_[dim].loops[n] & 1) != 0) kernel_.stages.back().mapping.pack_key.push_back(dim);
       }

@@ -37,7 +37,7 @@ struct Mapping {
   int64_t chunk = -1;      ///< Of a product: the loop over parts of the sum, between which the result is stored.
   int64_t pack_depth = 0;  ///< Of a product: how many loops of `order` are around its pack.
   Dims pack_key;           ///< Of a product: the dimensions of the grid along which its pack changes.
-  int64_t team = 1;  ///< On a GPU: how many threads share the steps of one result.
+  int64_t team = 1;        ///< On a GPU: how many threads share the steps of one result.
 };
 
 /// A nest of loops over expressions: one op with all that is fused into it.

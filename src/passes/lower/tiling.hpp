@@ -54,8 +54,9 @@ auto with_tile_model(const Item& item, const Plan& plan, const ProcessorTraits& 
   return traits.is_gpu() ? use(BlockModel(item, traits)) : use(TileModel(item, plan, traits));
 }
 
-/// Tiles and maps a group. Its buffers in `private_buffers` become scratch, if there is room. Adds the others to `launch`.
-Kernel make_kernel(const Item& item, const Plan& plan, std::set<int64_t> private_buffers,
-                   const ProcessorTraits& traits, Launch& launch, KernelInfo& info);
+/// Tiles and maps a group. Its buffers in `private_buffers` become scratch, if there is room. Adds the others to
+/// `launch`.
+Kernel make_kernel(const Item& item, const Plan& plan, std::set<int64_t> private_buffers, const ProcessorTraits& traits,
+                   Launch& launch, KernelInfo& info);
 
 }  // namespace tessera::detail

@@ -142,7 +142,7 @@ private:
   void divide(const Node& node) {
     const Site site{node, graph_, shardings_, versions_, tiles_};
     if (node.is<Constrain>())
-      return define(node.results, get(node.operands, wanted(node.results)), wanted(node.results));
+      return versions_.define_resharded(node.results[0], node.operands[0], shardings_[node.results[0]]);
     if (node.is<Reshape>()) return versions_.define(node.results[0], divide_reshape(site));
     require(!node.is<Collective>() || !tiles_.manual.empty() || tiles_.mesh.size() == 1,
             "a collective can be used only in a manual region");

@@ -65,6 +65,18 @@ Value Versions::remake(const Node& node, const Sharding& sharding) {
                         whole.shape(), sharding);
 }
 
+void Versions::define_resharded(Id id, Id source, const Sharding& sharding) {
+  if (tiles_.options().frugal && lazy_[source] == nullptr) {
+    const Tile nearest = cheapest(source, sharding);
+    if (nearest.local.type().bytes() < ArraySpec(type(id), sharding).tile_type().bytes() &&
+        nearest.sharding.unreduced().empty()) {
+      promised_.insert_or_assign(id, sharding);
+      return define(id, nearest);
+    }
+  }
+  define(id, {get(source, sharding), sharding});
+}
+
 Value Versions::get(Id id, const Sharding& sharding) {
   for (const Tile& tile : tiles_of_[id]) {
     if (usable(tile) && tile.sharding.equivalent(sharding)) return tile.local;
@@ -95,6 +107,7 @@ Value Versions::get(Id id, const Sharding& sharding) {
 
 double Versions::price(Id id, const Sharding& sharding) const {
   if (free_[id]) return 0;
+  if (promised_.contains(id)) return tiles_.price(type(id), promised_.at(id), sharding);
   if (lazy_[id] == nullptr) return tiles_.price(type(id), cheapest(id, sharding).sharding, sharding);
   // A window costs about what its source does when that is split alike.
   const Node& node = *lazy_[id];
@@ -110,6 +123,7 @@ double Versions::price(Id id, const Sharding& sharding) const {
 
 std::vector<Sharding> Versions::at_hand(Id id) const {
   if (free_[id]) return {};
+  if (promised_.contains(id)) return {tiles_.regular(promised_.at(id))};
   std::vector<Sharding> found;
   if (lazy_[id] == nullptr) {
     for (const Tile& tile : tiles_of_[id]) {

@@ -20,6 +20,8 @@ public:
   const Node* view_of(Id id) const { return lazy_[id] != nullptr && !free_[id] ? lazy_[id] : nullptr; }
 
   void define(Id id, Tile tile) { tiles_of_[id] = {std::move(tile)}; }
+  /// Defines `id` as `source` under `sharding`. Under a memory limit, what that gathers is gathered for each use.
+  void define_resharded(Id id, Id source, const Sharding& sharding);
   Value get(Id id, const Sharding& sharding);
   /// As `get`, and keeps the tile even under a memory limit.
   void keep(Id id, const Sharding& sharding) {
@@ -65,6 +67,7 @@ private:
   std::vector<int> uses_;
   std::vector<const Node*> lazy_;
   std::vector<std::vector<Tile>> tiles_of_;
+  std::unordered_map<Id, Sharding> promised_;  ///< What values that are gathered for each use count as.
   std::unordered_map<Id, std::shared_ptr<Siblings>> siblings_;
   std::unordered_map<std::string, Value> fetched_;
 };

@@ -60,7 +60,8 @@ void initialize() {
   }
   TESSERA_MPI(MPI_Query_thread, &level);
   if (level < MPI_THREAD_SERIALIZED)
-    throw DeviceError("Tessera calls MPI from its own threads; call MPI_Init_thread with MPI_THREAD_SERIALIZED or more");
+    throw DeviceError(
+        "Tessera calls MPI from its own threads; call MPI_Init_thread with MPI_THREAD_SERIALIZED or more");
 }
 
 bool have_ended(std::vector<MPI_Request>& requests) {
@@ -74,7 +75,8 @@ class MpiNetwork final : public Network {
 public:
   explicit MpiNetwork(const ClusterOptions& options) : timeout_(options.timeout_seconds) {
     initialize();
-    MPI_Comm given = options.communicator != nullptr ? *static_cast<const MPI_Comm*>(options.communicator) : MPI_COMM_WORLD;
+    MPI_Comm given =
+        options.communicator != nullptr ? *static_cast<const MPI_Comm*>(options.communicator) : MPI_COMM_WORLD;
     TESSERA_MPI(MPI_Comm_rank, given, &rank_);
     TESSERA_MPI(MPI_Comm_size, given, &size_);
     TESSERA_MPI(MPI_Comm_idup, given, &all_, &flights_[0].requests.emplace_back());

@@ -37,7 +37,8 @@ public:
     streams_.at(slot) = stream;
     stream->lend([&](void* native) {
       if (post.pattern == Post::Pattern::all_gather)
-        return call(nccl_.all_gather, outbox, inbox, post.sends[0].bytes, nccl::uint8, communicator(post.group), native);
+        return call(nccl_.all_gather, outbox, inbox, post.sends[0].bytes, nccl::uint8, communicator(post.group),
+                    native);
       void* all = communicator(0);
       call(nccl_.begin_group);
       int status = 0;

@@ -36,17 +36,20 @@ Dims by_distance(const Stage& stage, Dims loops) {
 int64_t vector_lanes(const Stage& stage, int64_t loop, const ProcessorTraits& traits) {
   const std::vector<std::uint64_t> masks = stage.dependencies();
   const auto changes = [&](Ref ref) { return ref != always && (masks[ref] >> loop & 1) != 0; };
-  int64_t lanes = stage.volume() < traits.task_instructions || stage.cost() > 200 ? 1 : std::gcd(stage.loops[loop].granule(), 8);
+  int64_t lanes =
+      stage.volume() < traits.task_instructions || stage.cost() > 200 ? 1 : std::gcd(stage.loops[loop].granule(), 8);
   const auto admit = [&](const Affine& address, DType dtype, Ref guard) {
     const int64_t stride = stage.stride(address, loop);
     if (changes(guard) || (stride != 0 && (stride != 1 || guard != always))) lanes = 1;
     for (const auto [atom, scale] : address.terms) {
-      if (atom != stage.atom_of(loop) && (stride != 0 || changes(atom))) lanes = changes(atom) ? 1 : std::gcd(lanes, scale);
+      if (atom != stage.atom_of(loop) && (stride != 0 || changes(atom)))
+        lanes = changes(atom) ? 1 : std::gcd(lanes, scale);
     }
     if (stride != 0) lanes = std::gcd(lanes, std::gcd(address.constant, traits.vector_bytes / element_bytes(dtype)));
   };
   for (const Expr& expr : stage.exprs) {
-    if (expr.kind == Expr::Kind::load) admit(expr.affine, expr.dtype, expr.arguments.empty() ? always : expr.arguments[0]);
+    if (expr.kind == Expr::Kind::load)
+      admit(expr.affine, expr.dtype, expr.arguments.empty() ? always : expr.arguments[0]);
   }
   for (const Store& store : stage.loops[loop].kind == Kind::parallel ? stage.stores : std::vector<Store>{}) {
     if (stage.stride(store.address, loop) == 0) lanes = 1;
@@ -101,7 +104,8 @@ bool reduces_rows(const Stage& stage) {
 int64_t transposed_loop(const Stage& stage) {
   constexpr int64_t shortest = 8;
   const Dims order = parallel_order(stage);
-  if (stage.kind != Stage::Kind::map || is_sequential(stage) || order.empty() || stage.loops[order.back()].extent < shortest)
+  if (stage.kind != Stage::Kind::map || is_sequential(stage) || order.empty() ||
+      stage.loops[order.back()].extent < shortest)
     return -1;
   const auto across = std::find_if(order.begin(), order.end() - 1, [&](int64_t loop) {
     return stage.loops[loop].extent >= shortest && !transposed_loads(stage, loop).empty();
@@ -109,7 +113,8 @@ int64_t transposed_loop(const Stage& stage) {
   return across == order.end() - 1 ? -1 : *across;
 }
 
-std::vector<Stage> map_threads(Stage stage, const ProcessorTraits& traits, const std::function<int64_t(int64_t)>& reserve) {
+std::vector<Stage> map_threads(Stage stage, const ProcessorTraits& traits,
+                               const std::function<int64_t(int64_t)>& reserve) {
   std::vector<Stage> stages;
   if (const int64_t across = reserve ? transposed_loop(stage) : -1; across >= 0) {
     const Dims order = parallel_order(stage);

@@ -27,10 +27,14 @@ std::optional<MatrixProduct> as_matrices(const Stage& stage, const ProductLoops&
   const auto is_direct = [&](Ref ref, const Expr* load) {
     return &stage.exprs[ref] == load || &stage.exprs[stage.exprs[ref].arguments[0]] == load;
   };
-  const MatrixProduct product{extent(loops.batch), extent(loops.rows), extent(loops.columns), extent(loops.summed),
-                              matrix(first->number, first->dtype, first->affine, loops.rows, loops.summed),
-                              matrix(second->number, second->dtype, second->affine, loops.summed, loops.columns),
-                              matrix(stage.stores[0].buffer, dtype, stage.stores[0].address, loops.rows, loops.columns)};
+  const MatrixProduct product{
+      extent(loops.batch),
+      extent(loops.rows),
+      extent(loops.columns),
+      extent(loops.summed),
+      matrix(first->number, first->dtype, first->affine, loops.rows, loops.summed),
+      matrix(second->number, second->dtype, second->affine, loops.summed, loops.columns),
+      matrix(stage.stores[0].buffer, dtype, stage.stores[0].address, loops.rows, loops.columns)};
   plain = plain && product.c.column_stride == 1 && is_direct(stage.next[0], first) && is_direct(stage.next[1], second);
   return plain ? std::optional(product) : std::nullopt;
 }
@@ -69,10 +73,12 @@ Kernel make_product_kernel(const Stage& whole, const Plan& plan, const Processor
   const auto per_thread = [&](int64_t extent) {
     return std::min(most, static_cast<int64_t>(std::bit_ceil(static_cast<Bits>(ceil_div(extent, product_side)))));
   };
-  stage.mapping = {.order = sequence(std::ssize(stage.loops)), .lanes = per_thread(columns), .height = per_thread(rows)};
+  stage.mapping = {
+      .order = sequence(std::ssize(stage.loops)), .lanes = per_thread(columns), .height = per_thread(rows)};
   if (stage.volume() >= 1024 * traits.task_instructions) launch.product = as_matrices(stage, loops);
 
-  Kernel kernel{.grid = {batch, ceil_div(rows, product_side * stage.mapping.height), ceil_div(columns, product_side * stage.mapping.lanes)},
+  Kernel kernel{.grid = {batch, ceil_div(rows, product_side * stage.mapping.height),
+                         ceil_div(columns, product_side * stage.mapping.lanes)},
                 .parameters = std::ssize(launch.buffers),
                 .bytes = mapped(launch.buffers, [&](int64_t buffer) { return plan.buffers[buffer].bytes; })};
   for (const int64_t width : {stage.mapping.height, stage.mapping.lanes})

@@ -8,7 +8,10 @@ namespace {
 constexpr std::size_t workspace_bytes = std::size_t{32} << 20;
 
 int data_type(DType dtype) {
-  return dtype == f16 ? blas::real_16f : dtype == bf16 ? blas::real_16bf : dtype == f32 ? blas::real_32f : blas::real_64f;
+  return dtype == f16    ? blas::real_16f
+         : dtype == bf16 ? blas::real_16bf
+         : dtype == f32  ? blas::real_32f
+                         : blas::real_64f;
 }
 
 }  // namespace
@@ -27,7 +30,8 @@ void Blas::check(int status, const char* function) const {
 Blas::Descriptors Blas::describe(const MatrixProduct& product) const {
   Descriptors descriptors;
   void* handle = nullptr;
-  call(symbols_.create_product, &handle, product.c.dtype == f64 ? blas::compute_64f : blas::compute_32f, data_type(product.c.dtype));
+  call(symbols_.create_product, &handle, product.c.dtype == f64 ? blas::compute_64f : blas::compute_32f,
+       data_type(product.c.dtype));
   descriptors.product = gpu_.own(handle, symbols_.destroy_product);
 
   const std::array matrices{std::tuple(product.b, product.depth, product.columns),
@@ -36,14 +40,16 @@ Blas::Descriptors Blas::describe(const MatrixProduct& product) const {
   for (std::size_t n = 0; n < matrices.size(); ++n) {
     const auto [matrix, rows, columns] = matrices[n];
     const std::int32_t transposed = matrix.column_stride == 1 ? 0 : 1;
-    if (transposed == 0) call(symbols_.create_layout, &handle, data_type(matrix.dtype), columns, rows, matrix.row_stride);
+    if (transposed == 0)
+      call(symbols_.create_layout, &handle, data_type(matrix.dtype), columns, rows, matrix.row_stride);
     else call(symbols_.create_layout, &handle, data_type(matrix.dtype), rows, columns, matrix.column_stride);
     descriptors.layouts[n] = gpu_.own(handle, symbols_.destroy_layout);
     const auto batch = static_cast<std::int32_t>(product.batch);
     call(symbols_.set_layout, handle, blas::batch_count, &batch, sizeof batch);
     call(symbols_.set_layout, handle, blas::batch_stride, &matrix.batch_stride, sizeof matrix.batch_stride);
     if (n < 2)
-      call(symbols_.set_product, descriptors.product.get(), n == 0 ? blas::transpose_a : blas::transpose_b, &transposed, sizeof transposed);
+      call(symbols_.set_product, descriptors.product.get(), n == 0 ? blas::transpose_a : blas::transpose_b, &transposed,
+           sizeof transposed);
   }
   return descriptors;
 }
@@ -56,12 +62,15 @@ bool Blas::multiply(const MatrixProduct& product, std::span<void* const> argumen
 
   static constexpr std::array<float, 2> single{0, 1};
   static constexpr std::array<double, 2> twice{0, 1};
-  const auto factor = [&](int value) { return product.c.dtype == f64 ? static_cast<const void*>(&twice.at(value)) : &single.at(value); };
+  const auto factor = [&](int value) {
+    return product.c.dtype == f64 ? static_cast<const void*>(&twice.at(value)) : &single.at(value);
+  };
   void* result = arguments[product.c.argument];
   const CommonGpu::Current current(gpu_);
-  const int status = symbols_.multiply.function(handle_.get(), description.get(), factor(1), arguments[product.b.argument],
-      layouts[0].get(), arguments[product.a.argument], layouts[1].get(), factor(0), result, layouts[2].get(), result,
-      layouts[2].get(), nullptr, workspace_.get(), workspace_ ? workspace_bytes : 0, stream);
+  const int status = symbols_.multiply.function(
+      handle_.get(), description.get(), factor(1), arguments[product.b.argument], layouts[0].get(),
+      arguments[product.a.argument], layouts[1].get(), factor(0), result, layouts[2].get(), result, layouts[2].get(),
+      nullptr, workspace_.get(), workspace_ ? workspace_bytes : 0, stream);
   declined = status == blas::not_supported;
   if (!declined) check(status, symbols_.multiply.name);
   return !declined;

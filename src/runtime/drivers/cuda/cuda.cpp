@@ -86,7 +86,8 @@ public:
     constexpr std::size_t most_graphs = 4;
     // The first call may load libraries and allocate, and a single call would not repay the capture.
     if (!std::exchange(has_run_, true)) return steps();
-    auto found = std::find_if(graphs_.begin(), graphs_.end(), [&](const Graph& graph) { return graph.addresses == addresses; });
+    auto found =
+        std::find_if(graphs_.begin(), graphs_.end(), [&](const Graph& graph) { return graph.addresses == addresses; });
     if (found == graphs_.end()) {
       const CommonGpu::Handle captured = capture(steps);
       if (graphs_.size() < most_graphs) graphs_.emplace_back();
@@ -126,7 +127,8 @@ private:
 
   void instantiate(CommonGpu::Handle& instance, void* graph) {
     alignas(void*) std::array<std::byte, cuda::update_result_bytes> result{};
-    if (instance && gpu_.attempt(cuda::update_failure, gpu_.cuda.update_instance, instance.get(), graph, result.data()) == 0)
+    if (instance &&
+        gpu_.attempt(cuda::update_failure, gpu_.cuda.update_instance, instance.get(), graph, result.data()) == 0)
       return;
     void* fresh = nullptr;
     gpu_.call(gpu_.cuda.instantiate_graph, &fresh, graph, 0);

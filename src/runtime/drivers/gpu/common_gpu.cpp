@@ -50,7 +50,9 @@ void CommonGpu::deallocate(void* data, MemoryKind kind) noexcept {
   free_quietly(*this, kind == MemoryKind::pinned_host ? common.free_pinned : common.free, data);
 }
 
-std::unique_ptr<GpuModule> CommonGpu::load(const std::string& code) { return std::make_unique<CommonModule>(*this, code); }
+std::unique_ptr<GpuModule> CommonGpu::load(const std::string& code) {
+  return std::make_unique<CommonModule>(*this, code);
+}
 
 void CommonGpu::find_address() {
   std::array<char, 32> text{};
@@ -66,8 +68,10 @@ void enable_peers(const Gpus& gpus) {
     int reaches = 0;
     gpu.call(gpu.common.can_access_peer, &reaches, gpu.device, peer.device);
     if (reaches == 0)
-      throw Unsupported("GPU {} cannot read the memory of GPU {}; start a process for each, or choose others in "
-                        "GpuOptions::ordinals", gpu.ordinal, peer.ordinal);
+      throw Unsupported(
+          "GPU {} cannot read the memory of GPU {}; start a process for each, or choose others in "
+          "GpuOptions::ordinals",
+          gpu.ordinal, peer.ordinal);
     gpu.enable_peer(peer);
   });
 }
@@ -88,7 +92,8 @@ void CommonStream::launch(const GpuLaunch& launch) {
   for (void* const& address : launch.addresses) arguments_.push_back(static_cast<void*>(const_cast<void**>(&address)));
   arguments_.push_back(const_cast<std::byte*>(launch.value.data()));
   if (launch.blocks > INT32_MAX) throw Unsupported("a kernel has {} blocks, over a GPU's limit", launch.blocks);
-  gpu_.call(gpu_.common.launch, launch.function, launch.blocks, 1, 1, launch.threads, 1, 1, 0, stream_, arguments_.data(), nullptr);
+  gpu_.call(gpu_.common.launch, launch.function, launch.blocks, 1, 1, launch.threads, 1, 1, 0, stream_,
+            arguments_.data(), nullptr);
 }
 
 void CommonStream::follow(GpuStream& other) {

@@ -30,7 +30,8 @@ public:
 
   /// Calls a function with this GPU current. Returns its status, which is 0 or `tolerated`.
   template <class... Parameters>
-  int attempt(int tolerated, const Symbol<int(Parameters...)>& symbol, std::type_identity_t<Parameters>... arguments) const {
+  int attempt(int tolerated, const Symbol<int(Parameters...)>& symbol,
+              std::type_identity_t<Parameters>... arguments) const {
     const Current current(*this);
     const int status = symbol.function(arguments...);
     if (status != tolerated) check(status, symbol.name);

@@ -24,7 +24,8 @@ public:
       Card& card = cards.emplace_back(Card{std::move(gpu)});
       if (card.gpu->target != cards[0].gpu->target)
         throw Unsupported("GPU {} is {} and GPU {} is {}; choose GPUs of one kind in GpuOptions::ordinals",
-                          cards[0].gpu->ordinal, cards[0].gpu->target.processor, card.gpu->ordinal, card.gpu->target.processor);
+                          cards[0].gpu->ordinal, cards[0].gpu->target.processor, card.gpu->ordinal,
+                          card.gpu->target.processor);
       card.moves = card.gpu->load_moves();
       card.move_function = card.moves->function("move");
       card.copies = card.gpu->make_stream(nullptr);
@@ -43,7 +44,8 @@ public:
     if (wanted.platform == "cuda") {
       // PTX is compiled for any later GPU, and a cubin runs on later ones of its generation.
       const auto number = [](const std::string& name) { return parse_count(name.substr(3), "the GPU's architecture"); };
-      runs = number(wanted.processor) <= number(here) && (!is_binary || number(wanted.processor) / 10 == number(here) / 10);
+      runs = number(wanted.processor) <= number(here) &&
+             (!is_binary || number(wanted.processor) / 10 == number(here) / 10);
     } else if (!is_binary && !code.empty()) {
       return {"an assembler; compile with gpu_code=binary"};
     }
@@ -82,7 +84,9 @@ class GpuMemory final : public Allocator {
 public:
   explicit GpuMemory(std::shared_ptr<GpuDriver> driver) : driver_(std::move(driver)) {}
 
-  void* allocate(std::size_t bytes, int64_t device, MemoryKind kind) override { return on(device).allocate(bytes, kind); }
+  void* allocate(std::size_t bytes, int64_t device, MemoryKind kind) override {
+    return on(device).allocate(bytes, kind);
+  }
   void deallocate(void* data, std::size_t /*bytes*/, int64_t device, MemoryKind kind) noexcept override {
     on(device).deallocate(data, kind);
   }
@@ -123,7 +127,8 @@ public:
 
   void copy(const Copy& copy, const Dims& members) override {
     for (const int64_t member : members)
-      streams_[card_of(member)]->copy(tables_[member][copy.to], tables_[member][copy.from], script_.buffers[copy.to].bytes);
+      streams_[card_of(member)]->copy(tables_[member][copy.to], tables_[member][copy.from],
+                                      script_.buffers[copy.to].bytes);
   }
 
   void move(const Wave& wave, const std::vector<bool>& active, bool /*aside*/) override {
@@ -177,7 +182,8 @@ public:
   GpuKernels(const GpuDriver& driver, const Script& script) : driver_(driver), script_(script) {
     for (std::size_t card = 0; !script.kernels.empty() && card < driver.cards.size(); ++card) {
       GpuModule& module = *modules_.emplace_back(driver.cards[card].gpu->load(script.code));
-      functions_.push_back(mapped(script.kernels, [&](const KernelInfo& kernel) { return module.function(kernel.name); }));
+      functions_.push_back(
+          mapped(script.kernels, [&](const KernelInfo& kernel) { return module.function(kernel.name); }));
     }
   }
 
@@ -209,7 +215,8 @@ std::shared_ptr<Driver> make_gpu_driver(std::string_view platform, const GpuOpti
   const auto choose = [&](int64_t count) {
     if (count == 0) throw DeviceError("the {} driver finds no GPU that Tessera can use", platform);
     if (!are_distinct_dims(options.ordinals, count))
-      throw ProgramError("the ordinals {} are not different GPUs of the {} that {} finds", list(options.ordinals), count, platform);
+      throw ProgramError("the ordinals {} are not different GPUs of the {} that {} finds", list(options.ordinals),
+                         count, platform);
     return !options.ordinals.empty() ? options.ordinals
                                      : mapped(sequence(std::min(count, request.local.size()), request.before_on_host),
                                               [&](int64_t n) { return n % count; });

@@ -4,8 +4,8 @@
 #include "runtime/drivers/gpu/gpu.hpp"
 
 // NOLINTBEGIN(modernize-avoid-c-arrays)
-#define TESSERA_EMBED(name, files)                                                                        \
-  __asm__(".pushsection .rodata\n" #name "_begin:\n" files #name "_end:\n.popsection");                   \
+#define TESSERA_EMBED(name, files)                                                      \
+  __asm__(".pushsection .rodata\n" #name "_begin:\n" files #name "_end:\n.popsection"); \
   extern "C" __attribute__((visibility("hidden"))) const char name##_begin[], name##_end[]
 #define TESSERA_FILE(folder, file) ".incbin \"" folder "/" file "\"\n"
 

@@ -12,7 +12,8 @@ void widen(Block& block, const std::byte* to, const std::byte* from) {
   if (block.action != block_copy || block.to[0] != block.bytes || block.from[0] != block.bytes) return;
   const int64_t row = block.counts[0] * block.bytes;
   auto offsets = static_cast<int64_t>(reinterpret_cast<std::uintptr_t>(to) | reinterpret_cast<std::uintptr_t>(from));
-  for (int level = 1; level < block_levels; ++level) offsets |= block.counts[level] > 1 ? block.to[level] | block.from[level] : 0;
+  for (int level = 1; level < block_levels; ++level)
+    offsets |= block.counts[level] > 1 ? block.to[level] | block.from[level] : 0;
   block.bytes = 1 << std::countr_zero(static_cast<Bits>(offsets | row | 16));
   block.to[0] = block.from[0] = block.bytes;
   block.counts[0] = row / block.bytes;
@@ -43,11 +44,15 @@ void queue_move(GpuStream& stream, void* function, const Move& move, const Buffe
   Block block{.fill = move.fill,
               .bytes = static_cast<int>(element_bytes(dtype)),
               .action = block_fill,
-              .kind = dtype == bf16 ? block_bfloat : is_float(dtype) ? block_float : is_signed(dtype) ? block_signed : block_unsigned};
+              .kind = dtype == bf16      ? block_bfloat
+                      : is_float(dtype)  ? block_float
+                      : is_signed(dtype) ? block_signed
+                                         : block_unsigned};
   std::byte* to = tables[move.receiver][move.to] + move.part.to;
   if (move.senders.empty()) queue_block(stream, function, block, move.part.move.levels(), to, to);
   for (const int64_t& sender : move.senders) {
-    block.action = move.onto || &sender != move.senders.data() ? block_sum + static_cast<int>(reduction) : int{block_copy};
+    block.action =
+        move.onto || &sender != move.senders.data() ? block_sum + static_cast<int>(reduction) : int{block_copy};
     queue_block(stream, function, block, move.part.move.levels(), to, tables[sender][move.from] + move.part.from);
   }
 }

@@ -6,11 +6,13 @@ namespace {
 
 class HipGpu final : public CommonGpu {
 public:
-  HipGpu(const CommonSymbols& shared, const HipSymbols& own_symbols, int64_t number) : CommonGpu(shared), hip_(own_symbols) {
+  HipGpu(const CommonSymbols& shared, const HipSymbols& own_symbols, int64_t number)
+      : CommonGpu(shared), hip_(own_symbols) {
     ordinal = number;
     check(common.get_device.function(&device, static_cast<int>(number)), common.get_device.name);
     find_address();
-    // The properties' layout changes between versions, so it looks for the architecture's name, such as `gfx942:xnack-`.
+    // The properties' layout changes between versions, so it looks for the architecture's name, such as
+    // `gfx942:xnack-`.
     std::string properties(hip::properties_bytes, '\0');
     check(hip_.get_properties.function(properties.data(), device), hip_.get_properties.name);
     const std::size_t start = properties.rfind("gfx");
@@ -46,14 +48,16 @@ private:
 Gpus open_hip(const GpuOptions& options, const ChooseGpus& choose) {
   if (options.context != nullptr) throw ProgramError("HIP has no contexts; choose its GPU in GpuOptions::ordinals");
   const SharedLibrary library =
-      open_library(options, "driver", {"libamdhip64.so.7", "libamdhip64.so.6", "/opt/rocm/lib/libamdhip64.so", "libamdhip64.so.5"})
+      open_library(options, "driver",
+                   {"libamdhip64.so.7", "libamdhip64.so.6", "/opt/rocm/lib/libamdhip64.so", "libamdhip64.so.5"})
           .required("the HIP runtime");
   const CommonSymbols common(library, CommonSymbols::Vendor::hip);
   const HipSymbols hip(library);
   int count = 0;
   int status = common.init.function(0);
   if (status == 0) status = common.count_devices.function(&count);
-  if (status != 0) throw DeviceError("the HIP runtime does not start: {} ({})", hip.error_name.function(status), status);
+  if (status != 0)
+    throw DeviceError("the HIP runtime does not start: {} ({})", hip.error_name.function(status), status);
 
   Gpus gpus;
   for (const int64_t ordinal : choose(count)) gpus.push_back(std::make_unique<HipGpu>(common, hip, ordinal));

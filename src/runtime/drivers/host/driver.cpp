@@ -86,7 +86,8 @@ private:
     if (move.senders.empty()) return block.fill(target, move.fill);
     if (!move.onto && move.senders.size() == 1) return block.copy(target, source(0), streaming);
     if (!move.onto) block.combine(target, source(0), source(1), move.reduction);
-    for (std::size_t n = move.onto ? 0 : 2; n < move.senders.size(); ++n) block.combine(target, source(n), move.reduction);
+    for (std::size_t n = move.onto ? 0 : 2; n < move.senders.size(); ++n)
+      block.combine(target, source(n), move.reduction);
   }
 
   Workers& workers_;
@@ -137,7 +138,9 @@ public:
     });
   }
 
-  std::unique_ptr<Kernels> load(const Script& script) override { return std::make_unique<HostKernels>(workers_, script); }
+  std::unique_ptr<Kernels> load(const Script& script) override {
+    return std::make_unique<HostKernels>(workers_, script);
+  }
   std::unique_ptr<Transport> connect(const std::shared_ptr<Network>& /*network*/) override { return nullptr; }
 
 private:

@@ -67,7 +67,8 @@ public:
     const auto local = static_cast<std::size_t>(launch.threads);
     const std::size_t global = local * launch.blocks;
     const std::scoped_lock lock(context_.arguments);
-    for (std::size_t n = 0; n < launch.addresses.size(); ++n) call(cl_.set_address, launch.function, n, launch.addresses[n]);
+    for (std::size_t n = 0; n < launch.addresses.size(); ++n)
+      call(cl_.set_address, launch.function, n, launch.addresses[n]);
     call(cl_.set_value, launch.function, launch.addresses.size(), launch.value.size(), launch.value.data());
     call(cl_.launch, queue_.get(), launch.function, 1, nullptr, &global, &local, 0, nullptr, nullptr);
   }
@@ -117,7 +118,9 @@ public:
   void* allocate(std::size_t bytes, MemoryKind /*kind*/) override {
     return cl_.allocate.function(context_->handle.get(), opencl::read_write, bytes, 0);
   }
-  void deallocate(void* data, MemoryKind /*kind*/) noexcept override { cl_.free.function(context_->handle.get(), data); }
+  void deallocate(void* data, MemoryKind /*kind*/) noexcept override {
+    cl_.free.function(context_->handle.get(), data);
+  }
 
   std::unique_ptr<GpuModule> load(const std::string& code) override {
     return std::make_unique<OpenclModule>(
@@ -134,8 +137,9 @@ public:
   std::unique_ptr<GpuStream> make_stream(void* given) override {
     if (given != nullptr) call(cl_.retain_queue, given);
     return std::make_unique<OpenclStream>(
-        *context_, given != nullptr ? Handle(given, cl_.release_queue.function)
-                                    : create(cl_.create_queue, cl_.release_queue, context_->handle.get(), device_, nullptr));
+        *context_, given != nullptr
+                       ? Handle(given, cl_.release_queue.function)
+                       : create(cl_.create_queue, cl_.release_queue, context_->handle.get(), device_, nullptr));
   }
 
 private:
@@ -149,7 +153,8 @@ void shield_drivers_from_llvm() {
   if (::dlsym(RTLD_DEFAULT, "LLVMContextCreate") == nullptr) return;
   const char* vendors = std::getenv("OCL_ICD_VENDORS");  // NOLINT(concurrency-mt-unsafe): the library never sets one.
   std::error_code ignored;
-  for (const auto& entry : std::filesystem::directory_iterator(vendors != nullptr ? vendors : "/etc/OpenCL/vendors", ignored)) {
+  for (const auto& entry :
+       std::filesystem::directory_iterator(vendors != nullptr ? vendors : "/etc/OpenCL/vendors", ignored)) {
     std::string file;
     if (entry.path().extension() == ".icd" && std::getline(std::ifstream(entry.path()), file))
       ::dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_DEEPBIND);
@@ -173,7 +178,8 @@ std::vector<void*> usable_devices(const OpenclSymbols& cl) {
   for (const std::uint64_t kind : {opencl::gpu_devices, opencl::all_devices}) {
     for (void* platform : platforms) {
       std::vector<void*> devices(most);
-      devices.resize(cl.get_devices.function(platform, kind, most, devices.data(), &count) == 0 ? std::min(count, most) : 0);
+      devices.resize(cl.get_devices.function(platform, kind, most, devices.data(), &count) == 0 ? std::min(count, most)
+                                                                                                : 0);
       std::erase_if(devices, [&](void* device) { return !is_usable(cl, device); });
       if (!devices.empty()) return devices;
     }
@@ -191,7 +197,8 @@ Gpus open_opencl(const GpuOptions& options, const ChooseGpus& choose) {
   Dims ordinals{0};
   std::vector<void*> devices(1);
   if (options.context != nullptr) {
-    call(cl.context_info, options.context, opencl::context_devices, sizeof(void*), static_cast<void*>(devices.data()), nullptr);
+    call(cl.context_info, options.context, opencl::context_devices, sizeof(void*), static_cast<void*>(devices.data()),
+         nullptr);
     call(cl.retain_context, options.context);
     context->handle = {options.context, cl.release_context.function};
   } else {
@@ -202,7 +209,8 @@ Gpus open_opencl(const GpuOptions& options, const ChooseGpus& choose) {
                              devices.data(), nullptr, nullptr);
   }
   Gpus gpus;
-  for (std::size_t n = 0; n < devices.size(); ++n) gpus.push_back(std::make_unique<OpenclGpu>(context, devices[n], ordinals[n]));
+  for (std::size_t n = 0; n < devices.size(); ++n)
+    gpus.push_back(std::make_unique<OpenclGpu>(context, devices[n], ordinals[n]));
   return gpus;
 }
 
