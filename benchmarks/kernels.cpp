@@ -149,8 +149,8 @@ void accuracy(const Client& client) {
   for (std::uint64_t bits = 0; bits < std::uint64_t{1} << 32; bits += 251)
     inputs.push_back(std::bit_cast<float>(static_cast<std::uint32_t>(bits)));
   fmt::print("largest errors in ULP: ");
-  for (const char* name :
-       {"exponential", "exponential_minus_one", "log", "log_plus_one", "logistic", "tanh", "rsqrt", "erf", "erfc"}) {
+  for (const char* name : {"exponential", "exponential_minus_one", "log", "log_plus_one", "logistic", "tanh", "rsqrt",
+                           "erf", "erfc", "sine", "cosine"}) {
     const detail::Fn fn = detail::find_fn(std::string("stablehlo.") + name)
                               .value_or(detail::find_fn(std::string("chlo.") + name).value_or(detail::Fn::abs));
     const Builder builder;

@@ -1,4 +1,5 @@
-// The coefficients are minimax fits, each to a relative error below 3e-8 on the range where it is used.
+// Coefficients that are not a series are minimax fits, each to a relative error below 3e-8 on the range where it is
+// used.
 
 #include <numbers>
 
@@ -16,7 +17,7 @@ Reg magnitude(Reg x) { return x.code->primitive(Fn::abs, x); }
 
 /// `coefficients` go from the highest power down.
 Reg polynomial(Reg x, std::initializer_list<double> coefficients) {
-  Reg total = x.code->number(f32, *coefficients.begin(), x.lanes);
+  Reg total = x.code->number(x.dtype, *coefficients.begin(), x.lanes);
   std::for_each(coefficients.begin() + 1, coefficients.end(),
                 [&](double coefficient) { total = mad(total, x, coefficient); });
   return total;
@@ -102,9 +103,63 @@ Reg erfc(Reg x) {
   return choose(x < 0, code.number(f32, 2) - positive, positive);
 }
 
+/// `fast` in the lanes that are `inside` its domain. The C library is called only if some are not.
+Reg or_library(Fn fn, const Regs& arguments, Reg inside, Reg fast) {
+  Code& code = *fast.code;
+  Reg domain = inside;
+  while (domain.lanes > 1)
+    domain = domain.lanes == 2 ? code.lane(domain, 0) & code.lane(domain, 1)
+                               : code.shuffle(domain, domain, sequence(domain.lanes / 2)) &
+                                     code.shuffle(domain, domain, sequence(domain.lanes / 2, domain.lanes / 2));
+  return code.branch(domain ^ 1, {fast}, [&] {
+    return Regs{choose(inside, fast, code.call(std::string(info(fn).libm) + 'f', arguments))};
+  })[0];
+}
+
+/// Takes whole quarter turns off in f64, and uses the series for the rest.
+Reg sine_or_cosine(Fn fn, Reg x) {
+  Code& code = *x.code;
+  constexpr double shifter = 0x1.8p23;
+  constexpr double quarter_high = 0x1.921FB544p0;  // Few enough bits that its multiples are exact.
+  constexpr double quarter_low = 0x1.0B4611A626331p-34;
+  const Reg shifted = mad(x, 2 * std::numbers::inv_pi, shifter);
+  const Reg turns = code.cast(shifted - shifter, f64);
+  const Reg r = code.cast(mad(turns, -quarter_low, mad(turns, -quarter_high, code.cast(x, f64))), f32);
+  const Reg square = r * r;
+  const Reg sine = mad(r * square, polynomial(square, {1.0 / 362880, -1.0 / 5040, 1.0 / 120, -1.0 / 6}), r);
+  const Reg cosine = polynomial(square, {-1.0 / 3628800, 1.0 / 40320, -1.0 / 720, 1.0 / 24, -0.5, 1});
+  const Reg quadrant = code.bitcast(shifted, u32) + (fn == Fn::cos ? 1 : 0);
+  const Reg value =
+      code.bitcast(code.bitcast(choose(same(quadrant & 1, 0), sine, cosine), u32) ^ ((quadrant & 2) << 30), f32);
+  return or_library(fn, {x}, magnitude(x) < 0x1p18, fn == Fn::sin ? choose(same(x, 0), x, value) : value);
+}
+
+/// Two to the `y log2(x)`, by series in f64, for a positive `x`.
+Reg power(Reg x, Reg y) {
+  Code& code = *x.code;
+  constexpr std::int32_t sqrt_half = 0x3F3504F3;
+  constexpr double shifter = 0x1.8p52;
+  const Reg bits = code.bitcast(x, i32) - sqrt_half;
+  const Reg exponent = code.cast(code.primitive(Fn::shift_right_arithmetic, bits, code.constant(i32, 23)), f64);
+  const Reg fraction = code.cast(code.bitcast((bits & 0x7FFFFF) + sqrt_half, f32), f64);
+  const Reg t = (fraction - 1) / (fraction + 1);
+  const Reg logarithm = t * polynomial(t * t, {1.0 / 13, 1.0 / 11, 1.0 / 9, 1.0 / 7, 1.0 / 5, 1.0 / 3, 1});
+  const Reg z = clamped(code.cast(y, f64) * mad(logarithm, 2 * std::numbers::log2e, exponent), 200);
+  const Reg shifted = z + shifter;
+  const Reg rest = polynomial((z - (shifted - shifter)) * std::numbers::ln2,
+                              {1.0 / 40320, 1.0 / 5040, 1.0 / 720, 1.0 / 120, 1.0 / 24, 1.0 / 6, 0.5, 1, 1});
+  const Reg scaled = code.bitcast(code.bitcast(rest, u64) + (code.bitcast(shifted, u64) << 52), f64);
+  return or_library(Fn::power, {x, y}, (x >= 0x1p-126) & (x < HUGE_VAL) & (magnitude(y) < HUGE_VAL),
+                    code.cast(scaled, f32));
+}
+
 }  // namespace
 
-Reg emit_approximation(Fn fn, Reg x) {
+Reg emit_approximation(Fn fn, const Regs& arguments) {
+  const Reg x = arguments[0];
+  // These need f64, which GPUs are slow at.
+  if (!x.code->traits().is_gpu() && (fn == Fn::sin || fn == Fn::cos)) return sine_or_cosine(fn, x);
+  if (!x.code->traits().is_gpu() && fn == Fn::power) return power(x, arguments[1]);
   switch (fn) {
     case Fn::exp: return exp(x);
     case Fn::expm1: return expm1(x);

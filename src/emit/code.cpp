@@ -233,7 +233,7 @@ void Code::scatter(Pointer to, Reg value, Reg mask) {
 }
 
 void Code::prefetch(Pointer address) {
-  state_->make<llvm_dialect::Prefetch>(unwrap(address), /*rw=*/0U, /*hint=*/3U, /*cache=*/1U);
+  state_->make<llvm_dialect::Prefetch>(unwrap(address), /*rw=*/0U, /*hint=*/2U, /*cache=*/1U);
 }
 
 Regs Code::loop(Reg first, Reg end, int64_t step, const Regs& state,

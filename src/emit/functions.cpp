@@ -79,7 +79,7 @@ Reg on_floats(Fn fn, const Regs& arguments) {
   if (fn == Fn::sign) return choose(x > 0, 1, choose(x < 0, -1, x));
   if (fn == Fn::rsqrt) return one() / code.primitive(Fn::sqrt, x);
   if (fn == Fn::logistic) return one() / (on_floats(Fn::exp, {code.primitive(Fn::negate, x)}) + 1);
-  if (const Reg fast = x.dtype == f32 && arguments.size() == 1 ? emit_approximation(fn, x) : Reg{}) return fast;
+  if (const Reg fast = x.dtype == f32 ? emit_approximation(fn, arguments) : Reg{}) return fast;
   // SPIR-V's own instructions would drop NaN.
   if ((fn == Fn::maximum || fn == Fn::minimum) && code.traits().family == ProcessorTraits::Family::spirv) {
     const Reg y = arguments[1];

@@ -11,6 +11,6 @@ Reg emit_function(Fn fn, const Regs& arguments, DType to);
 Reg emit_combine(Reduction kind, Reg a, Reg b);
 
 /// A function of f32 in vector instructions, if there is such code for it.
-Reg emit_approximation(Fn fn, Reg x);
+Reg emit_approximation(Fn fn, const Regs& arguments);
 
 }  // namespace tessera::detail

@@ -183,14 +183,18 @@ Regs emit_nest(Scope scope, std::span<const int64_t> loops, const Regs& state, c
   });
 }
 
-void emit_loops(const Scope& scope) {
+void emit_loops(const Scope& scope, const std::vector<Prefetch>& ahead) {
   const Stage& stage = scope.stage();
   const Mapping& mapping = stage.mapping;
   const std::span order(mapping.order);
   const std::size_t free = order.size() - stage.loops_of(StageLoop::Kind::reduced).size();
   const bool vectorised = free > 0 && order[free - 1] == mapping.vector;
   const bool accumulates = !stage.next.empty();
-  const ScopeBody body = [&](const Scope& inner, const Regs& /*state*/) {
+  const ScopeBody body = [&](Scope inner, const Regs& /*state*/) {
+    for (const auto& [buffer, dtype, address] : ahead) {
+      for (int64_t lane = 0; lane < mapping.lanes; lane += buffer_alignment / element_bytes(dtype))
+        inner.code().prefetch(inner.address(buffer, dtype, address + lane));
+    }
     return accumulates ? emit_accumulation(inner, order.subspan(free)) : store_all(inner);
   };
   Scope outer = scope;

@@ -1,4 +1,5 @@
 #include "emit/stages.hpp"
+#include "passes/lower/mapping.hpp"
 
 namespace tessera::detail {
 namespace {
@@ -33,12 +34,24 @@ public:
 private:
   /// A pack is still there from the thread's last task if that had the same second operand.
   void refresh_pack(const Scope& scope) const {
-    const auto pack = [&] { return emit_loops(scope.in(*pack_)), Regs{}; };
+    const auto pack = [&] { return emit_loops(scope.in(*pack_), rows_ahead(scope.kernel())), Regs{}; };
     if (!around_pack_.empty()) return static_cast<void>(pack());
     const KernelValues& kernel = scope.kernel();
     Reg stale = kernel.previous.back() < 0;
     for (const int64_t dim : mapping_.pack_key) stale = stale | differ(kernel.tile[dim], kernel.previous[dim]);
     code_.branch(stale, {}, pack);
+  }
+
+  /// A pack reads short runs that are far apart, which the processor does not foresee.
+  std::vector<Prefetch> rows_ahead(const KernelValues& kernel) const {
+    constexpr int64_t distance = 12;
+    const Expr* load = plain_load(*pack_, pack_->stores[0].value);
+    if (load == nullptr || !kernel.is_far(load->number)) return {};
+    for (auto loop = pack_->mapping.order.rbegin(); loop != pack_->mapping.order.rend(); ++loop) {
+      const int64_t stride = pack_->stride(load->affine, *loop);
+      if (stride > 4 * mapping_.lanes) return {{load->number, load->dtype, load->affine + distance * stride}};
+    }
+    return {};
   }
 
   void emit_rows(Scope scope) const {
@@ -59,6 +72,18 @@ private:
   void emit_panels(const Scope& scope, Reg first_row, int64_t height) const {
     emit_nest(scope, panel_, {},
               [&](const Scope& panel, const Regs& none) { return emit_block(panel, first_row, height), none; });
+  }
+
+  /// Each panel fetches its share of the next block's rows of the first operand, so that they never wait for memory.
+  void fetch_ahead(const Scope& scope, Reg first_row) const {
+    const Expr* load = plain_load(stage_, stage_.next[0]);
+    if (load == nullptr || mapping_.rows < 0 || !scope.kernel().is_far(load->number)) return;
+    const int64_t share = ceil_div(mapping_.height, stage_.loops[panel_[0]].extent);
+    const Reg panel = scope.index_of(panel_[0]);
+    const Reg row = panel ? first_row + lesser(panel * share, mapping_.height - share) : first_row;
+    for (int64_t n = 0; n < share && n < 3; ++n)
+      code_.prefetch(
+          scope.at(mapping_.rows, row, mapping_.height + n).address(load->number, load->dtype, load->affine));
   }
 
   /// The micro-kernel: `height` rows by one panel.
@@ -87,6 +112,13 @@ private:
       const Regs second = mapped(sequence(vectors), [&](int64_t n) {
         return columns(at, n, pack_ != nullptr ? Reg{} : end).value(stage_.next[1]);
       });
+      // Read in place, it has more rows in use than the processor can follow, so the next chunk's are fetched.
+      if (const Expr* load = plain_load(stage_, stage_.next[1]);
+          load != nullptr && pack_ == nullptr && mapping_.chunk >= 0 && at.kernel().is_far(load->number)) {
+        const Affine next = load->affine + stage_.stride(load->affine, mapping_.chunk);
+        for (int64_t lane = 0; lane < mapping_.lanes; lane += buffer_alignment / element_bytes(load->dtype))
+          code_.prefetch(columns(at, 0, {}).address(load->number, load->dtype, next + lane));
+      }
       for (int64_t r = 0; r < height; ++r) {
         const Reg first = code_.splat(row(at, r).value(stage_.next[0]), lanes_);
         for (int64_t n = 0; n < vectors; ++n)
@@ -99,6 +131,7 @@ private:
         height == mapping_.height && stage_.volume() >= 1 << 18 && stage_.loops[inner].granule() % 2 == 0 ? 2 : 1;
     sums = emit_nest(scope, summed_.first(summed_.size() - 1), sums, [&](Scope outer, const Regs& state) {
       return code_.loop(code_.index(0), outer.end_of(inner), unroll, state, [&](Reg index, Regs now) {
+        if (unroll > 1) fetch_ahead(outer.at(inner, index), first_row);
         for (int64_t n = 0; n < unroll; ++n) now = step(outer.at(inner, index, n), now);
         return now;
       });

@@ -85,7 +85,7 @@ Scope::Linear Scope::split(const Affine& affine) {
                : -1;
   };
   std::stable_sort(terms.begin(), terms.end(), [&](Affine::Term a, Affine::Term b) { return depth(a) < depth(b); });
-  for (const auto [atom, scale] : terms) {
+  for (const auto& [atom, scale] : terms) {
     const Expr& expr = stage_->exprs[atom];
     if (expr.kind == Kind::loop) {
       linear.constant += scale * offsets_[expr.number];
@@ -109,7 +109,7 @@ Reg Scope::first_lane(const Linear& linear) const {
 /// i32 where no part of the sum can overflow it.
 DType Scope::index_type(const Affine& affine) const {
   double bound = std::abs(static_cast<double>(affine.constant));
-  for (const auto [atom, scale] : affine.terms)
+  for (const auto& [atom, scale] : affine.terms)
     bound += std::abs(static_cast<double>(scale)) *
              static_cast<double>(std::max(-stage_->exprs[atom].least, stage_->exprs[atom].most) + lanes_);
   return bound < INT32_MAX ? i32 : i64;

@@ -14,6 +14,16 @@ struct KernelValues {
   Regs tile;      ///< The task's place in the grid.
   Regs previous;  ///< That of the task before it, and then the number of that task, which is -1 if there was none.
   Reg partition;
+
+  /// Whether a buffer is too large to be found in a core's own cache.
+  bool is_far(int64_t buffer) const { return bytes[buffer] > 2 * code.traits().cache_bytes; }
+};
+
+/// An element that will be needed soon, in the terms of a stage's loops.
+struct Prefetch {
+  int64_t buffer = 0;
+  DType dtype = f32;
+  Affine address;
 };
 
 /// One place in the loops of a stage, where it evaluates expressions, each once. A nested place is a copy.

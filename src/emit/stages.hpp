@@ -22,7 +22,7 @@ Regs emit_accumulation(Scope scope, std::span<const int64_t> loops);
 Regs place_in_grid(Reg task, const Dims& grid);
 
 /// A map, a pack, a reduction or a scan.
-void emit_loops(const Scope& scope);
+void emit_loops(const Scope& scope, const std::vector<Prefetch>& ahead = {});
 /// `pack` is null if the product has none.
 void emit_product(const Scope& scope, const Stage* pack);
 void emit_sort(const Scope& scope);

@@ -142,13 +142,17 @@ public:
   }
 
   Tensors operator()(const Sort& op) const {
-    Dims order;
+    std::map<Dims, Dims> orders;
     return make_all([&](const Dims& index) {
       const auto on_line = [&](int64_t place) {
         Dims at = index;
         at[op.dim] = place;
         return scalars(0, at);
       };
+      Dims line = index;
+      line[op.dim] = 0;
+      Dims& order = orders[line];
+      if (!order.empty()) return on_line(order[index[op.dim]]);
       order = sequence(in_[0].type.extent(op.dim));
       std::stable_sort(order.begin(), order.end(), [&](int64_t a, int64_t b) {
         Scalars pairs;

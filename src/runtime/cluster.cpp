@@ -66,7 +66,7 @@ std::vector<std::string> gather(Network& network, std::string_view bytes, Gather
 bool Cluster::is_launched() {
   const std::array variables{"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"};
   return std::any_of(variables.begin(), variables.end(), [](const char* name) {
-    const char* count = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): the library never sets one.
+    const char* count = std::getenv(name);
     return count != nullptr && std::string_view(count) != "1";
   });
 }

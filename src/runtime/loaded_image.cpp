@@ -20,7 +20,7 @@ bool communicates(const Step& step, const Script& script) {
 LoadedImage::LoadedImage(std::shared_ptr<const Fleet> owner, Executable source, const LoadOptions& options)
     : fleet(std::move(owner)),
       executable(std::move(source)),
-      script(executable.image()->script.value()),  // NOLINT(bugprone-unchecked-optional-access)
+      script(executable.image()->script.value()),
       crew(executable.image()->crew),
       local_members(sequence(std::ssize(crew.devices))),
       kernels(fleet->driver->load(script)),

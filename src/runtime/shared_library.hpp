@@ -14,7 +14,7 @@ public:
     for (auto file = files.begin(); file != files.end() && handle_ == nullptr; ++file) {
       name_ = *file;
       handle_ = ::dlopen(name_.c_str(), RTLD_NOW | RTLD_LOCAL);
-      if (handle_ == nullptr) problems_.emplace_back(::dlerror());  // NOLINT(concurrency-mt-unsafe): it is per thread.
+      if (handle_ == nullptr) problems_.emplace_back(::dlerror());
     }
   }
 

@@ -78,7 +78,8 @@ TEST_SUITE("reshard") {
     CHECK(steps(mesh.shard("y", whole), mesh.shard(whole, "y")) == R"(all-to-all over {"y"} to [{}, {"y"}])");
     CHECK(steps(mesh.shard("y", whole), mesh.shard()) == R"(all-gather over {"y"} to [{}, {}])");
     CHECK(steps(mesh.shard(), mesh.shard("x", "y")) == R"(slice to [{"x"}, {"y"}])");
-    CHECK(steps(mesh.shard().with_unreduced("y"), mesh.shard("y")) == R"(reduce-scatter over {"y"} to [{"y"}, {}])");
+    CHECK(steps(mesh.shard("x").with_unreduced("y"), mesh.shard("x", "y")) ==
+          R"(reduce-scatter over {"y"} to [{"x"}, {"y"}])");
   }
 
   TEST_CASE("an all-reduce moves the least volume") {

@@ -71,7 +71,7 @@ TEST_CASE("plans") {
   const Client client = Client::host({.devices = 2, .cluster = cluster});
   const Mesh mesh{{"process", cluster.size()}, {"local", 2}};
   const Builder builder;
-  const Value x = builder.parameter("x", {f32, {4096, 4096}}, mesh.shard("process"));
+  const Value x = builder.parameter("x", {f32, {4096, 4096}}, mesh.shard(Split{"process", "local"}));
   const Value other = builder.parameter("other", {f32, {64, 64}}, mesh.shard());
   const Executable executable =
       Compiler().compile(builder.build({matmul(other, other), {"", x, mesh.shard()}}), client.topology());

@@ -6,14 +6,14 @@ mpirun=$(dirname "$0")/../../scripts/mpirun
 
 passes() {
   echo "$2, on $1 processes"
-  timeout 300 "$mpirun" -np "$1" "$program" --minimal --test-case="$2"
+  timeout 300 "$mpirun" -np "$1" "$program" --minimal --no-colors --abort-after=5 --test-case="$2"
 }
 
 # The case fails in time, and so many processes give the cause. The launcher is told to leave survivors alone.
 ends_with() {
   echo "$1"
   local output status=0
-  output=$(timeout 30 "$mpirun" --enable-recovery -np 4 "$program" --minimal --test-case="$1" 2>&1) || status=$?
+  output=$(timeout 30 "$mpirun" --enable-recovery -np 4 "$program" --minimal --no-colors --abort-after=5 --test-case="$1" 2>&1) || status=$?
   if ((status == 124 || $(grep -c -E "$3" <<<"$output") < $2)); then
     printf 'expected %s of "%s", but got status %s and:\n%s\n' "$2" "$3" "$status" "$output"
     return 1

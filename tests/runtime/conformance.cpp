@@ -31,9 +31,9 @@ Computation functions_of(DType dtype, std::int64_t count) {
 void check_functions(Machine& machine) {
   for (const DType dtype : {f32, f64, bf16, f16, i32, u8, i64, i1}) {
     const std::vector<double> edges =
-        is_float(dtype)
-            ? std::vector<double>{0, -0.0, 1, -1, 0.5, -2.5, 0.001, 7, 300, -3e9, HUGE_VAL, -HUGE_VAL, std::nan("")}
-            : std::vector<double>{0, 1, -1, 2, -7, 31, 32, 64, 100, HUGE_VAL, -HUGE_VAL};
+        is_float(dtype) ? std::vector<double>{0,      -0.0, 1,   -1,   0.5,      -2.5,      0.001,
+                                              1.0001, 7,    300, -3e9, HUGE_VAL, -HUGE_VAL, std::nan("")}
+                        : std::vector<double>{0, 1, -1, 2, -7, 31, 32, 64, 100, HUGE_VAL, -HUGE_VAL};
     const double tolerance = dtype == f64 ? 1e-12 : dtype == f32 ? 1e-6 : 0.008;
     const Computation program = functions_of(dtype, std::ssize(edges));
     CHECK_NO_FAULT(disagreement(program, {tensor_of(program.parameters()[0].type, edges)},

@@ -20,7 +20,7 @@ struct DimRead {
   /// The values that the numerator takes over `shape`.
   Interval range(const Dims& shape) const {
     Interval range{offset, offset + 1};
-    for (const auto [dim, scale] : terms) (scale < 0 ? range.begin : range.end) += scale * (shape[dim] - 1);
+    for (const auto& [dim, scale] : terms) (scale < 0 ? range.begin : range.end) += scale * (shape[dim] - 1);
     return range;
   }
 
@@ -61,7 +61,7 @@ struct IndexMap {
     Dims result(reads.size());
     for (std::size_t d = 0; d < reads.size(); ++d) {
       int64_t at = reads[d].offset;
-      for (const auto [dim, scale] : reads[d].terms) at += scale * index[dim];
+      for (const auto& [dim, scale] : reads[d].terms) at += scale * index[dim];
       if (at < 0 || at % reads[d].divisor != 0 || at / reads[d].divisor >= source[d]) return std::nullopt;
       result[d] = at / reads[d].divisor;
     }
@@ -98,7 +98,7 @@ inline std::optional<IndexMap> compose(const IndexMap& outer, const IndexMap& in
       continue;
     }
     DimRead composed{.offset = read.offset, .divisor = read.divisor};
-    for (const auto [dim, scale] : read.terms) {
+    for (const auto& [dim, scale] : read.terms) {
       composed.offset += scale * outer.reads[dim].offset;
       for (const DimRead::Term term : outer.reads[dim].terms) composed.terms.push_back({term.dim, term.scale * scale});
     }

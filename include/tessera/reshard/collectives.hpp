@@ -142,8 +142,8 @@ private:
 
   void expand(const State& state, double cost) {
     const std::string used = std::accumulate(state.begin(), state.end(), std::string{});
-    for (const auto [atom, dim] : ranges::views::cartesian_product(ranges::views::indices(atoms_.size()),
-                                                                   ranges::views::indices(state.size()))) {
+    for (const auto& [atom, dim] : ranges::views::cartesian_product(ranges::views::indices(atoms_.size()),
+                                                                    ranges::views::indices(state.size()))) {
       if (contains(used, static_cast<char>(atom))) continue;
       State next = state;
       next[dim] += static_cast<char>(atom);

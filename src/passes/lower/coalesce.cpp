@@ -127,7 +127,7 @@ private:
     const int64_t gone = from + to - kept;
     homes_[gone] = kept;
     if (uses_[gone].size() > uses_[kept].size()) uses_[gone].swap(uses_[kept]);
-    for (const auto [place, writes] : std::exchange(uses_[gone], {})) uses_[kept][place] |= writes;
+    for (const auto& [place, writes] : std::exchange(uses_[gone], {})) uses_[kept][place] |= writes;
     uses_[kept].erase(at);
   }
 

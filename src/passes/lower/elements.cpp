@@ -39,7 +39,7 @@ Ref StageBuilder::view(const View& op, Id source, const Index& index, Ref guard)
   for (const DimRead& read : op.map.reads) {
     const int64_t extent = type.extent(std::ssize(at));
     Affine numerator{read.offset};
-    for (const auto [dim, scale] : read.terms) numerator = numerator + index[dim] * scale;
+    for (const auto& [dim, scale] : read.terms) numerator = numerator + index[dim] * scale;
     at.push_back(quotient(numerator, read.divisor));
     if (read.range(op.map.shape).begin < 0) hit = both(hit, non_negative(numerator));
     if (read.range(op.map.shape).end > extent * read.divisor)

@@ -30,7 +30,7 @@ Affine operator*(Affine a, int64_t scale) {
 
 Interval range_of(const Affine& affine, const Exprs& exprs) {
   Interval range{affine.constant, affine.constant + 1};
-  for (const auto [atom, scale] : affine.terms) {
+  for (const auto& [atom, scale] : affine.terms) {
     range.begin += scale * (scale > 0 ? exprs[atom].least : exprs[atom].most);
     range.end += scale * (scale > 0 ? exprs[atom].most : exprs[atom].least);
   }
@@ -48,7 +48,7 @@ Affine ExprBuilder::quotient(const Affine& numerator, int64_t divisor) {
   const auto split = [&](const Affine& affine, int64_t by) {
     Affine whole;
     Affine rest{affine.constant};
-    for (const auto [atom, scale] : affine.terms)
+    for (const auto& [atom, scale] : affine.terms)
       (scale % by == 0 ? whole : rest).terms.push_back({atom, scale % by == 0 ? scale / by : scale});
     whole.constant = floor_div(range(rest).begin, by);
     rest.constant -= whole.constant * by;

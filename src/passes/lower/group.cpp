@@ -18,7 +18,7 @@ struct Entry {
 /// The buffers that make the order of two entries matter.
 Dims conflicts(const Entry& a, const Entry& b) {
   Dims found;
-  for (const auto [buffer, writes] : a.uses) {
+  for (const auto& [buffer, writes] : a.uses) {
     if (const auto other = b.uses.find(buffer); other != b.uses.end() && (writes || other->second))
       found.push_back(buffer);
   }
@@ -104,7 +104,7 @@ private:
   Dims shared_input(const Entry& a, const Entry& b) const {
     Dims best;
     int64_t most = traits_.cache_bytes / 4;
-    for (const auto [buffer, writes] : a.uses) {
+    for (const auto& [buffer, writes] : a.uses) {
       if (b.uses.contains(buffer) && plan_.buffers[buffer].bytes > most)
         std::tie(best, most) = std::pair(Dims{buffer}, plan_.buffers[buffer].bytes);
     }
@@ -133,7 +133,7 @@ private:
       return model.fits() && model.most_tasks() >= needed ? std::max(needed, tasks_for(model)) : 0;
     });
     if (both.needed_tasks == 0) return std::nullopt;
-    for (const auto [buffer, writes] : second.uses) both.uses[buffer] |= writes;
+    for (const auto& [buffer, writes] : second.uses) both.uses[buffer] |= writes;
     return both;
   }
 

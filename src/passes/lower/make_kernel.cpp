@@ -20,7 +20,7 @@ Affine within_tile(Affine address, const std::vector<Division>& divisions, ExprB
     address = address - tile * scale;
     digits.emplace(scale / divisions[dim].size, dim);
   }
-  for (const auto [stride, dim] : digits) {
+  for (const auto& [stride, dim] : digits) {
     const int64_t period = stride * divisions[dim].extent;
     const int64_t shrunk = stride * divisions[dim].size;
     Affine lower = address;
@@ -46,7 +46,7 @@ void count_work(const Item& item, const Plan& plan, const std::set<int64_t>& pri
         bytes = std::max(bytes, std::min(plan.buffers[access.buffer].bytes, steps * element_bytes(access.dtype)));
     }
   }
-  for (const auto [buffer, bytes] : touched) info.bytes += bytes;
+  for (const auto& [buffer, bytes] : touched) info.bytes += bytes;
 }
 
 class KernelMaker {

@@ -171,7 +171,7 @@ private:
                               layout(options.result_layouts, call.results.size(), type).strides(type.shape())});
       sources_.stored[id] = call.results.back();
     }
-    for (const auto [result, operand] : options.aliases)
+    for (const auto& [result, operand] : options.aliases)
       write(node.operands[operand], call.operands[operand] = call.results[result]);
     for (std::size_t n = 0; n < node.operands.size(); ++n) {
       if (call.operands[n].buffer < 0)

@@ -11,7 +11,7 @@ bool changes(std::uint64_t mask, int64_t loop) { return (mask >> loop & 1) != 0;
 std::optional<int64_t> linear_stride(const Stage& stage, const std::vector<std::uint64_t>& masks, const Affine& address,
                                      int64_t loop) {
   int64_t stride = 0;
-  for (const auto [atom, scale] : address.terms) {
+  for (const auto& [atom, scale] : address.terms) {
     if (!changes(masks[atom], loop)) continue;
     if (stage.exprs[atom].kind != Expr::Kind::loop) return std::nullopt;
     stride = scale;

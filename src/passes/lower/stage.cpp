@@ -98,7 +98,7 @@ Affine StageRewriter::add_loop(StageLoop loop) {
 
 Affine StageRewriter::copy(const Affine& affine) {
   Affine total{affine.constant};
-  for (const auto [atom, scale] : affine.terms) {
+  for (const auto& [atom, scale] : affine.terms) {
     const Expr& expr = source_.exprs[atom];
     std::optional<Affine>& known = atoms_[atom];
     if (expr.kind == Expr::Kind::loop) known = indices[expr.number];

@@ -53,7 +53,7 @@ public:
         if (cost < least * (1 - 1e-9)) std::tie(best, least) = std::pair(std::move(division), cost);
       }
     }
-    return best.value();  // NOLINT(bugprone-unchecked-optional-access): there is always a candidate.
+    return best.value();
   }
 
 private:

@@ -129,7 +129,7 @@ Value Versions::view_of_own(const Node& node, const Sharding& sharding) {
     dilation.map.reads[d].divisor = read.divisor;
     dilation.map.shape[d] *= read.divisor;
     starts[d] = tiles_.builder.full(i64, read.range(tile).begin);
-    for (const auto [dim, scale] : read.terms)
+    for (const auto& [dim, scale] : read.terms)
       starts[d] = starts[d] + tiles_.coordinate(sharding.axes(dim), scale * tile[dim]);
     window[d] = read.range(tile).size();
     read = from_start(read, tile);

@@ -42,11 +42,11 @@ public:
       void* all = communicator(0);
       call(nccl_.begin_group);
       int status = 0;
-      for (const auto [peer, offset, bytes] : post.sends) {
+      for (const auto& [peer, offset, bytes] : post.sends) {
         if (bytes > 0 && status == 0)
           status = nccl_.send.function(outbox + offset, bytes, nccl::uint8, static_cast<int>(peer), all, native);
       }
-      for (const auto [peer, offset, bytes] : post.receives) {
+      for (const auto& [peer, offset, bytes] : post.receives) {
         if (bytes > 0 && status == 0)
           status = nccl_.receive.function(inbox + offset, bytes, nccl::uint8, static_cast<int>(peer), all, native);
       }

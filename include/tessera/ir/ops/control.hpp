@@ -77,7 +77,7 @@ struct CustomCall {
     require_counts(name, signature, signature.operands.size());
     const auto has = [](const Types& types, int64_t n) { return n >= 0 && n < std::ssize(types); };
     Dims aliased;
-    for (const auto [result, operand] : options.aliases) {
+    for (const auto& [result, operand] : options.aliases) {
       require(has(results, result) && has(signature.operands, operand) &&
                   results[result] == signature.operands[operand] && !contains(aliased, operand),
               "custom call {}: result {} cannot alias operand {}", target, result, operand);
@@ -125,7 +125,7 @@ private:
             options.rule, list(types));
     require(options.summed.empty() || options.aliases.empty(),
             "custom call {}: a result that is summed cannot alias an operand", target);
-    for (const auto [result, operand] : options.aliases)
+    for (const auto& [result, operand] : options.aliases)
       require(letters[operand] == letters[letters.size() - results.size() + result],
               "custom call {}: result {} aliases operand {}, so both need the same letters", target, result, operand);
     std::map<char, int64_t> extents;

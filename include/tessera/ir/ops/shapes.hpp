@@ -61,7 +61,7 @@ struct View {
     }
     require_dims(name, dims, result);
     for (const DimRead& read : map.reads) {
-      for (const auto [dim, scale] : read.terms)
+      for (const auto& [dim, scale] : read.terms)
         require(scale != 0 && checked_product(scale, map.shape[dim] + 1) != 0, "a view has a stride of 0");
     }
     return {result};

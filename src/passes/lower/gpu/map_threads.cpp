@@ -41,13 +41,17 @@ int64_t vector_lanes(const Stage& stage, int64_t loop, const ProcessorTraits& tr
   const auto admit = [&](const Affine& address, DType dtype, Ref guard) {
     const int64_t stride = stage.stride(address, loop);
     if (changes(guard) || (stride != 0 && (stride != 1 || guard != always))) lanes = 1;
-    for (const auto [atom, scale] : address.terms) {
+    for (const auto& [atom, scale] : address.terms) {
       if (atom != stage.atom_of(loop) && (stride != 0 || changes(atom)))
         lanes = changes(atom) ? 1 : std::gcd(lanes, scale);
     }
     if (stride != 0) lanes = std::gcd(lanes, std::gcd(address.constant, traits.vector_bytes / element_bytes(dtype)));
   };
   for (const Expr& expr : stage.exprs) {
+    // Functions that a library may have to compute take one element at a time.
+    if (expr.kind == Expr::Kind::apply && !info(expr.fn()).libm.empty() &&
+        (expr.dtype == f64 || expr.fn() == Fn::remainder || info(expr.fn()).cost >= 60))
+      lanes = 1;
     if (expr.kind == Expr::Kind::load)
       admit(expr.affine, expr.dtype, expr.arguments.empty() ? always : expr.arguments[0]);
   }

@@ -21,6 +21,8 @@ public:
       : workers_(workers), script_(script), functions_(functions), crew_(crew), tables_(tables) {
     int64_t bytes = 0;
     for (const KernelInfo& kernel : script.kernels) bytes = std::max(bytes, kernel.scratch_bytes);
+    // A large block gets a huge page, in which a pack spreads evenly over the sets of the cache.
+    if (bytes > int64_t{128} << 10) bytes = std::max(bytes, int64_t{1} << 20);
     for (int64_t worker = 0; worker < workers.count(); ++worker)
       scratch_.push_back(allocate(allocator, bytes, crew.devices[0], MemoryKind::device));
   }

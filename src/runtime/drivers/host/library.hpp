@@ -15,8 +15,7 @@ public:
       : file_(::memfd_create("tessera-kernels", MFD_CLOEXEC), "hold the kernels in memory") {
     file_.write(code);
     handle_ = ::dlopen(file_.path().c_str(), RTLD_NOW | RTLD_LOCAL);
-    if (handle_ == nullptr)
-      throw DeviceError("cannot load the kernels: {}", ::dlerror());  // NOLINT(concurrency-mt-unsafe)
+    if (handle_ == nullptr) throw DeviceError("cannot load the kernels: {}", ::dlerror());
   }
   Library(const Library&) = delete;
   Library& operator=(const Library&) = delete;

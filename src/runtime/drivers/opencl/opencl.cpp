@@ -151,7 +151,7 @@ private:
 /// Drivers bring an LLVM of their own. In a process that has another, theirs must keep to its own symbols.
 void shield_drivers_from_llvm() {
   if (::dlsym(RTLD_DEFAULT, "LLVMContextCreate") == nullptr) return;
-  const char* vendors = std::getenv("OCL_ICD_VENDORS");  // NOLINT(concurrency-mt-unsafe): the library never sets one.
+  const char* vendors = std::getenv("OCL_ICD_VENDORS");
   std::error_code ignored;
   for (const auto& entry :
        std::filesystem::directory_iterator(vendors != nullptr ? vendors : "/etc/OpenCL/vendors", ignored)) {
