@@ -1,6 +1,6 @@
 // How compile time grows with threads, devices and ops: compile [PROGRAM.mlir]
 
-#include <sys/resource.h>
+#include <malloc.h>
 #include <sys/wait.h>
 
 #include <fstream>
@@ -63,6 +63,16 @@ struct Cost {
   double bytes = 0;
 };
 
+/// A line of this process's status, in bytes.
+double memory(const std::string& key) {
+  std::ifstream status("/proc/self/status");
+  double kibibytes = 0;
+  for (std::string word; status >> word;) {
+    if (word == key) status >> kibibytes;
+  }
+  return 1024 * kibibytes;
+}
+
 /// In a process of its own, so that its peak memory can be told.
 Cost cost_of(const std::function<Computation()>& build) {
   const Compiler compiler;
@@ -71,16 +81,13 @@ Cost cost_of(const std::function<Computation()>& build) {
   const pid_t child = pipe(ends.data()) == 0 ? fork() : -1;
   Cost cost;
   if (child == 0) {
-    const auto peak = [] {
-      rusage usage{};
-      getrusage(RUSAGE_SELF, &usage);
-      return 1024 * static_cast<double>(usage.ru_maxrss);
-    };
     compiler.compile(layers(10), machine(4));
-    const double before = peak();
+    malloc_trim(0);
+    const double before = memory("VmRSS:");
+    std::ofstream("/proc/self/clear_refs") << 5;  // Forgets the peak so far.
     const Computation program = build();
     cost.seconds = seconds_of([&] { compiler.compile(program, machine(4)); });
-    cost.bytes = peak() - before;
+    cost.bytes = memory("VmHWM:") - before;
     _exit(write(ends[1], &cost, sizeof cost) > 0 ? 0 : 1);
   }
   close(ends[1]);

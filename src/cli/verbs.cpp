@@ -12,6 +12,8 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 Compiled read_program(const Request& request, const std::string& bytes, const TopologyFor& topology_for) {
+  if (request.program.ends_with(".npy") || request.program.ends_with(".npz"))
+    throw UsageError("{} holds arrays, not a program; pass it with --input", request.program);
   if (!Executable::is_serialized(bytes)) return compile_text(bytes, request, topology_for);
   if (!request.options.empty() || request.target != "host")
     throw UsageError("{} is already compiled, so options and targets cannot change it", request.program);
@@ -26,6 +28,8 @@ Compiled read_program(const Request& request) {
     if (target == "host") return Client::host({.devices = devices}).topology();
     if (target.ends_with(".json")) return topology_from_json(detail::read_file(target));
     if (target.find(':') != std::string::npos) return Topology::parse(target);
+    if (target == "cuda" || target == "hip" || target == "opencl")
+      throw UsageError("--target takes a processor, such as sm_90, gfx942 or spirv, not the platform {}", target);
     if (target.starts_with("sm_")) return Topology::cuda(target, size);
     if (target.starts_with("gfx")) return Topology::hip(target, size);
     return target == "spirv" ? Topology::opencl(size) : Topology::host(target, size);
@@ -184,6 +188,8 @@ void bench(const Request& request) {
 }
 
 void compile(const Request& request) {
+  if (std::error_code missing; std::filesystem::equivalent(request.program, request.output, missing))
+    throw UsageError("{} is the program, so it cannot also be the output", request.output);
   const Compiled compiled = read_program(request);
   if (request.is_first()) compiled.executable.save(request.output);
   answer(request, describe(compiled),

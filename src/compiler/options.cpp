@@ -16,7 +16,8 @@ struct Key {
 
 template <auto Member>
 void read_number(CompileOptions& options, std::string_view key, std::string_view value) {
-  options.*Member = detail::parse_count(value, key);
+  options.*Member =
+      detail::parse_count(value, fmt::format("{}, a whole number that may end in KiB, MiB or GiB, from", key));
 }
 
 template <auto Member>

@@ -58,12 +58,14 @@ void Frame::run(Profile* profile) {
     watch_ = {};
   }
   try {
+    // The others are told first, so that a transfer that is running aside ends too.
     sharing_faults(fleet_.network.get(), [&] {
       runner_->run([this] { run_block(0); }, image_.fixed && profile == nullptr);
       runner_->finish();
     });
   } catch (...) {
     // The arrays may be freed next, so nothing may be left running.
+    if (fleet_.between) fleet_.between->abandon();
     try {
       courier_.join();
       runner_->finish();

@@ -128,7 +128,7 @@ void Invocation::run() {
     } catch (...) {  // NOLINT(bugprone-empty-catch): an earlier user of an array need only have ended.
     }
   }
-  for (const Event& event : inputs_) event.wait();
+  for (const Event& event : inputs_) sharing_faults(image_->fleet->network.get(), [&] { event.wait(); });
   const auto give = [this](Frame* frame) { image_->frames.give(std::unique_ptr<Frame>(frame)); };
   const auto take = [this] { return image_->frames.take(*image_).release(); };
   const std::unique_ptr<Frame, decltype(give)> frame(sharing_faults(image_->fleet->network.get(), take), give);
@@ -156,7 +156,10 @@ Event LoadedExecutable::execute(std::span<const Array> arguments, std::span<Arra
                                 const ExecuteOptions& options) const {
   if (options.stream && image_->fleet->network)
     throw ProgramError("the calls of a cluster run in one order on all its processes, so they take no stream");
-  return detail::Invocation::start(image_, arguments, results, options, options.stream ? *options.stream : stream_);
+  // If one process left out a call, the others would pair its messages with their own of the wrong call.
+  return detail::sharing_faults(image_->fleet->network.get(), [&] {
+    return detail::Invocation::start(image_, arguments, results, options, options.stream ? *options.stream : stream_);
+  });
 }
 
 }  // namespace tessera

@@ -28,11 +28,13 @@ public:
   /// All processes call it together.
   Post post_of(int64_t process, Transport& transport) const {
     Dims colors = sequence(std::ssize(sent_));
+    bool any_gathers = false;
     for (int64_t first = 0; first < std::ssize(sent_); ++first) {
       if (!leads_collective(first)) continue;
       for (const int64_t member : partners_[first]) colors[member] = first;
+      any_gathers = any_gathers || is_all_gather(partners_[first]);
     }
-    Post post{.group = colors == sequence(std::ssize(sent_)) ? 0 : transport.group(colors)};
+    Post post{.group = colors == sequence(std::ssize(sent_)) ? 0 : transport.group(colors, any_gathers)};
     const std::set<int64_t>& peers = partners_[process];
     if (leads_collective(colors[process]))
       post.pattern = is_all_gather(peers) ? Post::Pattern::all_gather : Post::Pattern::all_to_all;

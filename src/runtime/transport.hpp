@@ -36,10 +36,13 @@ public:
   static constexpr int slots = 2;
 
   /// The number of this process's group, when those of equal `colors` form groups. All processes call it together.
-  virtual int64_t group(const Dims& colors) = 0;
+  /// With `gathers`, some group will post an all-gather.
+  virtual int64_t group(const Dims& colors, bool gathers) = 0;
   virtual void start(int slot, const Post& post, const std::byte* outbox, std::byte* inbox, GpuStream* stream) = 0;
   /// Errors name `step`.
   virtual void wait(int slot, std::string_view step) = 0;
+  /// After a failure: ends the work that it has queued, which may be waiting for messages that will never come.
+  virtual void abandon() noexcept {}
 };
 
 /// The transport for host memory, which also tells the processes about each other's faults.

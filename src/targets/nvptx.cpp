@@ -8,26 +8,40 @@
 namespace tessera::detail {
 namespace {
 
-constexpr std::array<std::string_view, 7> processors{"sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_103", "sm_120"};
+struct Processor {
+  int64_t number;
+  const char* ptx;  ///< A version that knows it, and not below that of CUDA 12.0.
+};
+constexpr std::array<Processor, 7> processors{
+    {{80, "ptx80"}, {86, "ptx80"}, {89, "ptx80"}, {90, "ptx80"}, {100, "ptx87"}, {103, "ptx88"}, {120, "ptx87"}}};
 
-/// The oldest version of PTX that knows the processor, and not below that of CUDA 12.0.
-std::string ptx_version(const std::string& processor) {
-  const auto number = parse_enum<std::size_t>(processor, processors, "CUDA processor");
-  return number <= 3 ? "ptx80" : processor == "sm_103" ? "ptx88" : "ptx87";
+int64_t number_of(const std::string& name) {
+  int64_t number = 0;
+  if (!name.starts_with("sm_") ||
+      std::from_chars(&name[3], name.data() + name.size(), number).ptr != name.data() + name.size() ||
+      number < processors[0].number)
+    throw ProgramError("unknown CUDA processor '{}'; valid: sm_80, sm_90, sm_100, and others from sm_80 on", name);
+  return number;
+}
+
+/// A GPU also runs the cubins of earlier ones of its generation, and the PTX of all earlier ones.
+Processor nearest_known(int64_t number) {
+  return *std::find_if(processors.rbegin(), processors.rend(), [&](Processor known) { return known.number <= number; });
 }
 
 class NvptxTarget final : public LlvmTarget {
 public:
-  NvptxTarget(const TargetDescription& description, const GpuTargetOptions& options)
-      : LlvmTarget(gpu_traits(ProcessorTraits::Family::nvvm, 32), "nvptx64-nvidia-cuda", description.processor,
-                   joined({ptx_version(description.processor)}, description.features)),
-        architecture_("-arch=" + description.processor),
+  NvptxTarget(Processor processor, const TargetDescription& description, const GpuTargetOptions& options)
+      : LlvmTarget(gpu_traits(ProcessorTraits::Family::nvvm, 32), "nvptx64-nvidia-cuda",
+                   formatted("sm_{}", processor.number), joined({processor.ptx}, description.features)),
+        architecture_(formatted("-arch=sm_{}", processor.number)),
         toolkits_{"/usr/local/cuda", "/opt/cuda", "/usr/lib/cuda"} {
     if (!options.cuda_toolkit.empty()) toolkits_ = {std::filesystem::absolute(options.cuda_toolkit).string()};
+    const bool binary = options.code == GpuTargetOptions::Code::binary &&
+                        processor.number / 10 == number_of(description.processor) / 10;
     for (const std::string& toolkit : toolkits_) {
       const auto has = [&](const char* tool) { return ::access((toolkit + "/bin/" + tool).c_str(), X_OK) == 0; };
-      if (tools_.empty() && options.code == GpuTargetOptions::Code::binary && has("ptxas") && has("nvlink"))
-        tools_ = toolkit + "/bin/";
+      if (tools_.empty() && binary && has("ptxas") && has("nvlink")) tools_ = toolkit + "/bin/";
     }
   }
 
@@ -83,7 +97,7 @@ private:
 }  // namespace
 
 std::unique_ptr<Target> make_nvptx_target(const TargetDescription& description, const GpuTargetOptions& options) {
-  return std::make_unique<NvptxTarget>(description, options);
+  return std::make_unique<NvptxTarget>(nearest_known(number_of(description.processor)), description, options);
 }
 
 }  // namespace tessera::detail

@@ -51,6 +51,7 @@ says 1 'cut.tsr:1:1: the executable is cut short' run cut.tsr --random-inputs --
 sed 's/exponential/exponentiate/' "$attention" >typo.mlir
 says 1 'typo.mlir:10:16: stablehlo.exponentiate' compile typo.mlir -o none
 test ! -e none
+says 2 'cannot also be the output' compile typo.mlir -o ./typo.mlir
 
 # A file of format 1 opens, and gives what its program gives.
 if [[ $(uname -m) == x86_64 ]]; then

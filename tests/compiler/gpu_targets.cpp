@@ -56,6 +56,7 @@ TEST_SUITE("compiler") {
                   Compiler().compile(of_rows(sin), Topology::cuda("sm_90"), bare));
     CHECK_REFUSED("ocml.bc, which is not in /nowhere; set the option rocm_device_libs",
                   Compiler().compile(of_rows(sin), Topology::hip("gfx942"), bare));
+    CHECK(mentions(code_of(Compiler().compile(softmax_rows(), Topology::cuda("sm_110"))), ".target sm_103"));
     CHECK_REFUSED("valid: sm_80", Compiler().compile(softmax_rows(), Topology::cuda("sm_35")));
   }
 

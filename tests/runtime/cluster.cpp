@@ -152,6 +152,16 @@ TEST_CASE("mismatch") {
 TEST_CASE("error") {
   sum_after([] { throw std::runtime_error("the disk is on fire"); });
 }
+TEST_CASE("refused call") {
+  const Cluster cluster = Cluster::mpi({.timeout_seconds = 20});
+  const Client client = Client::host({.cluster = cluster});
+  const Mesh mesh{{"x", cluster.size()}};
+  const ReshardPlan plan = plan_reshard({f32, {8}}, mesh.shard("x"), mesh.shard());
+  const PreparedReshard gather = client.prepare(plan);
+  Array to;
+  CHECK_THROWS(gather.execute(cluster.rank() == 1 ? Array() : client.zeros(plan.problem().from()), to).wait());
+  gather.execute(client.zeros(plan.problem().from()), to).wait();
+}
 TEST_CASE("stall") {
   sum_after([] { std::this_thread::sleep_for(std::chrono::seconds(4)); });
 }

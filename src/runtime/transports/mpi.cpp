@@ -113,7 +113,7 @@ public:
     return {name.data(), static_cast<std::size_t>(length)};
   }
 
-  int64_t group(const Dims& colors) override {
+  int64_t group(const Dims& colors, bool /*gathers*/) override {
     if (const auto known = known_groups_.find(colors); known != known_groups_.end()) return known->second;
     barrier("forming groups");  // The split has no time limit, so all must be there.
     MPI_Comm group = MPI_COMM_NULL;

@@ -22,7 +22,8 @@ public:
   Nccl& operator=(const Nccl&) = delete;
   ~Nccl() override { close(nccl_.destroy); }
 
-  int64_t group(const Dims& colors) override {
+  int64_t group(const Dims& colors, bool gathers) override {
+    if (!gathers) return 0;
     if (const auto known = groups_.find(colors); known != groups_.end()) return known->second;
     network_->barrier("forming groups");  // The split has no time limit, so all must be there.
     void* part = nullptr;
@@ -34,6 +35,7 @@ public:
   }
 
   void start(int slot, const Post& post, const std::byte* outbox, std::byte* inbox, GpuStream* stream) override {
+    greet_new_peers(post);
     streams_.at(slot) = stream;
     stream->lend([&](void* native) {
       if (post.pattern == Post::Pattern::all_gather)
@@ -57,15 +59,27 @@ public:
 
   /// The stream orders the work, but only waiting here can tell which step a dead peer holds up.
   void wait(int slot, std::string_view step) override {
-    try {
-      network_->watch([this, slot] { return check_peers(), streams_.at(slot)->is_idle(); }, step);
-    } catch (...) {
-      close(nccl_.abort);  // It ends the kernels that are waiting.
-      throw;
-    }
+    network_->watch([this, slot] { return check_peers(), streams_.at(slot)->is_idle(); }, step);
   }
 
+  void abandon() noexcept override { close(nccl_.abort); }
+
 private:
+  /// NCCL connects two processes when they first meet, and waits for that with no time limit. So this waits first.
+  void greet_new_peers(const Post& post) {
+    Post greetings;
+    const int64_t group = post.pattern == Post::Pattern::all_gather ? post.group : 0;
+    for (const std::vector<Message>* messages : {&post.sends, &post.receives}) {
+      for (const Message& message : *messages) {
+        if (message.bytes > 0 && links_.emplace(group, message.peer, messages == &post.sends).second)
+          greetings.sends.push_back({message.peer, 0, 0});
+      }
+    }
+    greetings.receives = greetings.sends;
+    network_->start(0, greetings, nullptr, nullptr, nullptr);
+    network_->wait(0, "connecting NCCL");
+  }
+
   int rank() const { return static_cast<int>(network_->rank()); }
 
   void* communicator(int64_t number) const {
@@ -99,6 +113,7 @@ private:
   std::unique_ptr<GpuStream> setup_;
   std::vector<void*> communicators_;  ///< That of all processes, and then those of groups.
   std::map<Dims, int64_t> groups_;
+  std::set<std::tuple<int64_t, int64_t, bool>> links_;  ///< Those in use: communicator, peer, and whether to it.
   std::array<GpuStream*, slots> streams_{};
 };
 

@@ -70,7 +70,7 @@ void enable_peers(const Gpus& gpus) {
     if (reaches == 0)
       throw Unsupported(
           "GPU {} cannot read the memory of GPU {}; start a process for each, or choose others in "
-          "GpuOptions::ordinals",
+          "GpuOptions::ordinals or by CUDA_VISIBLE_DEVICES",
           gpu.ordinal, peer.ordinal);
     gpu.enable_peer(peer);
   });

@@ -146,7 +146,15 @@ public:
   }
 
   void finish() override {
-    for (const std::unique_ptr<GpuStream>& stream : streams_) stream->finish();
+    std::exception_ptr failure;
+    for (const std::unique_ptr<GpuStream>& stream : streams_) {
+      try {
+        stream->finish();
+      } catch (const DeviceError&) {
+        if (!failure) failure = std::current_exception();  // The other GPUs may still be writing.
+      }
+    }
+    if (failure) std::rethrow_exception(failure);
   }
 
   void run(const std::function<void()>& steps, bool fixed) override {
