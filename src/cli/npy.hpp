@@ -21,7 +21,7 @@ struct HostArray {
   Dims strides;
   Contents data;
 
-  HostView view() const { return {data.bytes.data(), type, strides}; }
+  HostView view() const { return {static_cast<const void*>(data.bytes.data()), type, strides}; }
 };
 
 /// Reads versions 1 to 3, in either order and byte order. bf16 is `V2`.
