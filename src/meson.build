@@ -168,7 +168,7 @@ compiler = shared_library(
   link_whole: [passes, importer, emitter, backend],
   link_args: exports,
   dependencies: [tessera_runtime_dep, llvm, xxhash, threads],
-  kwargs: library_options,
+  kwargs: library_options + {'install_rpath': '$ORIGIN:' + llvm_libdir},
 )
 tessera_dep = declare_dependency(link_with: compiler, dependencies: tessera_runtime_dep)
 meson.override_dependency('tessera', tessera_dep)
