@@ -8,6 +8,7 @@
 #include <llvm/MC/TargetRegistry.h>
 #include <llvm/Passes/PassBuilder.h>
 #include <llvm/Support/TargetSelect.h>
+#include <llvm/Support/VirtualFileSystem.h>
 #include <llvm/Target/TargetMachine.h>
 
 #include <mutex>
@@ -30,6 +31,8 @@ void initialize_llvm() {
     TESSERA_INITIALIZE(AMDGPU);
     TESSERA_INITIALIZE(SPIRV);
 #undef TESSERA_INITIALIZE
+    // Every PassBuilder shares it. ThreadSanitizer cannot see the guard with which LLVM would make it on first use.
+    llvm::vfs::getRealFileSystem();
   });
 }
 
