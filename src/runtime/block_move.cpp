@@ -29,13 +29,15 @@ void with_word(DType dtype, const Action& action) {
   }
 }
 
-void stream_row(std::byte* to, const std::byte* from, int64_t bytes) {
+/// It fetches `ahead` bytes further on as it goes, since the processor does not foresee the jump to the next row.
+void stream_row(std::byte* to, const std::byte* from, int64_t bytes, [[maybe_unused]] int64_t ahead) {
   int64_t done = 0;
 #ifdef __x86_64__
   constexpr int64_t line = 64;
   done = std::min(bytes, static_cast<int64_t>(-reinterpret_cast<std::uintptr_t>(to) % line));
   std::memcpy(to, from, done);
   for (; done + line <= bytes; done += line) {
+    __builtin_prefetch(from + done + ahead);
     for (int64_t n = done; n < done + line; n += 16)
       _mm_stream_si128(reinterpret_cast<__m128i*>(to + n), load<__m128i>(from + n));
   }
@@ -180,7 +182,8 @@ void BlockMove::copy(std::byte* to, const std::byte* from, bool streaming) const
   if (row.to == size && row.from == size) {
     const int64_t length = row.count * size;
     for_each(0, levels_.size() - 1, 0, 0, [&](int64_t i, int64_t j) {
-      if (streaming && length >= 512) stream_row(to + i, from + j, length);
+      if (streaming && length >= 512)
+        stream_row(to + i, from + j, length, length <= 4096 ? ceil_div(2048, length) * rows.from : 2048);
       else std::memcpy(to + i, from + j, length);
     });
 #ifdef __x86_64__
