@@ -1,6 +1,6 @@
 #pragma once
 
-#include <tessera/ir.hpp>
+#include <tessera/tessera.hpp>
 
 namespace example {
 

@@ -87,6 +87,7 @@ passes = static_library(
     'passes/propagate.cpp',
     'passes/rewriter.cpp',
     'passes/simplify.cpp',
+    'passes/split_lines.cpp',
     'passes/split_reductions.cpp',
   ),
   cpp_pch: 'passes/pch/passes.hpp',
@@ -134,6 +135,7 @@ emitter = static_library(
 backend = static_library(
   'backend',
   files(
+    'compiler/builder.cpp',
     'compiler/generate_code.cpp',
     'emit/code.cpp',
     'emit/code_gpu.cpp',

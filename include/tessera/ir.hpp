@@ -1,10 +1,7 @@
 #pragma once
 
-// The builder and all its functions. It needs nothing to link but fmt.
+// The builder and all its functions, with their definitions. It needs nothing to link but fmt.
 
-#include <tessera/ir/control.hpp>
-#include <tessera/ir/distribution.hpp>
-#include <tessera/ir/print.hpp>
-#include <tessera/ir/products.hpp>
-#include <tessera/ir/random.hpp>
-#include <tessera/ir/special.hpp>
+#include <tessera/core.hpp>
+#include <tessera/ir/declarations.hpp>
+#include <tessera/ir/definitions.hpp>

@@ -27,9 +27,7 @@ void Dump::write(const std::string& name, std::string_view text) const {
 void Dump::write_pass(std::string_view pass, const Program& program, const std::function<std::string(Id)>& comment) {
   constexpr int64_t largest_constant = 65536;
   if (*this)
-    write(fmt::format("{:02}-{}.mlir", passes_++, pass), Printer<>(program, {largest_constant, true, comment}).text());
+    write(fmt::format("{:02}-{}.mlir", passes_++, pass), Printer(program, {largest_constant, true, comment}).text());
 }
-
-template std::string printed<void>(const Program& program);
 
 }  // namespace tessera::detail

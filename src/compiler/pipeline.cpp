@@ -66,6 +66,8 @@ public:
 
   Lowered back_end(Program program, const ProcessorTraits& traits, bool frugal) {
     rewrite("split-reductions", program, [&] { return split_reductions(program.graph, traits.task_instructions); });
+    if (traits.is_gpu())
+      rewrite("split-lines", program, [&] { return split_lines(program.graph, traits.task_instructions); });
     rewrite("isolate-operands", program, [&] { return isolate_operands(program.graph, traits); });
     Plan plan = timed("fuse", [&] { return make_stages(program, traits); });
     timed("coalesce", [&] { return coalesce_copies(plan), 0; });

@@ -3,7 +3,7 @@
 #include <memory>
 
 #include <tessera/compiler/target.hpp>
-#include <tessera/ir/ops/elementwise.hpp>
+#include <tessera/ir/ops/functions.hpp>
 
 namespace llvm {
 class LLVMContext;
@@ -149,12 +149,13 @@ TESSERA_PRIMITIVE(operator<, lt)      TESSERA_PRIMITIVE(operator<=, le)       TE
 TESSERA_PRIMITIVE(operator>=, ge)     TESSERA_PRIMITIVE(same, eq)             TESSERA_PRIMITIVE(differ, ne)
 TESSERA_PRIMITIVE(lesser, minimum)    TESSERA_PRIMITIVE(greater, maximum)     TESSERA_PRIMITIVE(operator>>, shift_right_logical)
 #undef TESSERA_PRIMITIVE
-    // clang-format on
 
-    /// The type is that of `if_false`.
-    inline Reg choose(Reg condition, RegOrNumber if_true, Reg if_false) {
+/// The type is that of `if_false`.
+inline Reg choose(Reg condition, RegOrNumber if_true, Reg if_false) {
   return condition.code->select(condition, if_true.beside(if_false), if_false);
 }
+// clang-format on
+
 /// Both conditions, of which either may be empty.
 inline Reg both(Reg a, Reg b) { return !a ? b : !b ? a : a & b; }
 

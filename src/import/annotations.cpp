@@ -1,5 +1,7 @@
 #include "import/annotations.hpp"
 
+#include <tessera/core/definitions/sharding_text.hpp>
+
 namespace tessera::detail {
 namespace {
 

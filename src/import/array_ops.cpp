@@ -1,5 +1,7 @@
 // From StableHLO's and CHLO's ops on arrays to the builder's functions.
 
+#include <tessera/ir/spelling.hpp>
+
 #include "import/importer.hpp"
 #include "passes/rewriter.hpp"
 

@@ -2,6 +2,7 @@
 
 #include <tessera/compiler/compiler.hpp>
 #include <tessera/core/codec.hpp>
+#include <tessera/reshard/schedule.hpp>
 
 namespace tessera {
 namespace detail {

@@ -2,7 +2,8 @@
 
 #include <mlir/Dialect/Func/IR/FuncOps.h>
 
-#include <tessera/ir.hpp>
+#include <tessera/ir/declarations.hpp>
+#include <tessera/ir/primitives.hpp>
 
 #include "import/annotations.hpp"
 #include "import/syntax.hpp"

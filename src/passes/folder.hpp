@@ -1,6 +1,7 @@
 #pragma once
 
-#include <tessera/ir.hpp>
+#include <tessera/ir/declarations.hpp>
+#include <tessera/ir/primitives.hpp>
 
 namespace tessera::detail {
 

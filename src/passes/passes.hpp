@@ -48,4 +48,8 @@ ArraySpec spec_of(const Port& port);
 /// Splits long reductions and products with few results in two, so that threads can share them.
 Graph split_reductions(const Graph& graph, int64_t task_instructions);
 
+/// Cuts the long lines of scans, of top-k sorts and of reductions with a body of their own, where they are too few to
+/// occupy the processor. The order of their elements is kept.
+Graph split_lines(const Graph& graph, int64_t task_instructions);
+
 }  // namespace tessera::detail

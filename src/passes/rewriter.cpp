@@ -74,6 +74,16 @@ std::vector<int> count_uses(const Graph& graph) {
   return uses;
 }
 
+Value in_parts(const Value& x, int64_t dim, int64_t parts, Bits fill) {
+  const int64_t length = ceil_div(x.extent(dim), parts);
+  Dims shape = x.shape();
+  shape[dim] = length;
+  shape.insert(shape.begin() + dim, parts);
+  IndexMap map = IndexMap::along(shape, other_dims(std::ssize(shape), {dim}));
+  map.reads[dim].terms = {{dim, length}, {dim + 1, 1}};
+  return emit(View{map, fill}, {x});
+}
+
 Body skipping_invalid(const Body& combine) {
   return [combine](const Values& sides) {
     const auto count = std::ssize(sides) / 2 - 1;

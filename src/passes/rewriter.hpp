@@ -1,6 +1,7 @@
 #pragma once
 
-#include <tessera/ir.hpp>
+#include <tessera/ir/declarations.hpp>
+#include <tessera/ir/primitives.hpp>
 
 namespace tessera::detail {
 
@@ -41,6 +42,9 @@ private:
 
 /// How often each value is an operand or a region's result.
 std::vector<int> count_uses(const Graph& graph);
+
+/// Dimension `dim` as `parts` rows, with `fill` after its end.
+Value in_parts(const Value& x, int64_t dim, int64_t parts, Bits fill);
 
 /// A combiner for which each side has one more scalar, an i1 that says whether the side counts at all.
 Body skipping_invalid(const Body& combine);

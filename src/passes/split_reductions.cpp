@@ -12,17 +12,6 @@ int64_t divisor_up_to(int64_t extent, int64_t most) {
   return std::max<int64_t>(most, 1);
 }
 
-/// Dimension `dim` as `parts` rows, with `fill` after its end.
-Value in_parts(const Value& x, int64_t dim, int64_t parts, Bits fill) {
-  const int64_t length = ceil_div(x.extent(dim), parts);
-  Dims shape = x.shape();
-  shape[dim] = length;
-  shape.insert(shape.begin() + dim, parts);
-  IndexMap map = IndexMap::along(shape, other_dims(std::ssize(shape), {dim}));
-  map.reads[dim].terms = {{dim, length}, {dim + 1, 1}};
-  return emit(View{map, fill}, {x});
-}
-
 class Splitter final : public Rewriter {
 public:
   Splitter(const Graph& graph, int64_t task_instructions) : Rewriter(graph), grain_(task_instructions) {}

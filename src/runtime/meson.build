@@ -8,6 +8,9 @@ block_move = static_library(
   dependencies: tessera_headers_dep,
 )
 
+# Without the precompiled header, which would decide that the definitions are inline.
+values = static_library('values', 'values.cpp', gnu_symbol_visibility: 'inlineshidden', dependencies: tessera_headers_dep)
+
 # moves.cl is embedded as text for OpenCL, and prebuilt for CUDA and HIP. The header only makes the build notice changes.
 moves_sources = files('drivers/gpu/block.h', 'drivers/gpu/moves.cl')
 moves_defines = ['-DTESSERA_SOURCES="@0@"'.format(meson.current_source_dir() / 'drivers/gpu')]
@@ -74,6 +77,7 @@ runtime = shared_library(
   cpp_args: moves_defines,
   link_args: exports,
   link_with: block_move,
+  link_whole: values,
   dependencies: [tessera_headers_dep, json, xxhash, threads, dl],
   kwargs: library_options,
 )

@@ -28,6 +28,7 @@ public:
   Descriptor& operator=(const Descriptor&) = delete;
   ~Descriptor() { ::close(number_); }
 
+  int number() const { return number_; }
   /// A name for the open file.
   std::string path() const { return fmt::format("/proc/self/fd/{}", number_); }
 

@@ -5,7 +5,7 @@
 #include <llvm/Linker/Linker.h>
 #include <llvm/Transforms/IPO/Internalize.h>
 
-#include <tessera/ir/ops/elementwise.hpp>
+#include <tessera/ir/ops/functions.hpp>
 
 #include "support/files.hpp"
 

@@ -122,6 +122,17 @@ TEST_SUITE("compiler") {
     CHECK(plain != print(text, Topology::host("aarch64", {1, 8})));
   }
 
+  TEST_CASE("compiling and running install no signal handler") {
+    CHECK_NO_FAULT(fault_of(increment()));
+    compiler.compile(increment(), Topology::hip("gfx942", {.devices_per_host = 2}));
+    // The test framework handles none of these, and LLVM would handle all.
+    for (const int signal : {SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGXFSZ}) {
+      struct sigaction action{};
+      sigaction(signal, nullptr, &action);
+      CHECK((action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN));
+    }
+  }
+
   TEST_CASE("a saved file opens whole, or is refused") {
     const detail::TemporaryFolder folder;
     const Executable executable = compiler.compile(block(), here(), {.reshard = "direct"});

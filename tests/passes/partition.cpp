@@ -43,6 +43,27 @@ TEST_SUITE("passes") {
     for (std::uint64_t seed = 0; seed < 120; ++seed) CHECK_NO_FAULT(check_generated(seed, host));
   }
 
+  TEST_CASE("a product reads the fill of an operand that is padded at its end and cut elsewhere") {
+    const Builder builder;
+    const Value padded = pad(builder.parameter("x", {f32, {3, 7}}), 1.0, {0, 0}, {3, -1});
+    CHECK_NO_FAULT(fault_of(builder.build({matmul(padded, builder.parameter("w", {f32, {6, 9}}))})));
+  }
+
+  TEST_CASE("products stay inside their buffers where tiles and panels do not line up") {
+    const Builder builder;
+    const Value a = builder.parameter("a", {f32, {3, 9}});
+    const Value merged = einsum("ik,kab->iab", a, builder.parameter("b", {f32, {9, 3, 5}}));
+    const Value spread =
+        convolution(builder.parameter("x", {f32, {1, 33, 14}}), builder.parameter("w", {f32, {1, 14, 6}}),
+                    {.window = {{2}, {1}, {-1}, {3}}, .dims = {.output = {1, 0, 2}}});
+    for (const std::int64_t vector_bytes : {16, 32, 64}) {
+      for (const std::int64_t grain : {1, 8, 50}) {
+        const ProcessorTraits traits{.vector_bytes = vector_bytes, .cache_bytes = 2048, .task_instructions = grain};
+        CHECK_NO_FAULT(fault_of(builder.build({relu(merged), spread}), {.traits = traits}));
+      }
+    }
+  }
+
   TEST_CASE("partitioning moves no more than it must") {
     const Mesh mesh{{"x", 4}};
     const Builder builder;

@@ -1,5 +1,7 @@
 #include "support/generator.hpp"
 
+#include <tessera/ir/primitives.hpp>
+
 namespace tessera::test {
 namespace {
 

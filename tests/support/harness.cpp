@@ -4,6 +4,7 @@
 
 #include "passes/evaluate.hpp"
 #include "runtime/fleet.hpp"
+#include "support/fenced.hpp"
 
 namespace tessera::test {
 
@@ -139,6 +140,7 @@ std::string difference(const Client& client, Array array, const Tensor& expected
 
 const Client& Machine::with(int64_t devices) {
   options_.devices = options_.cluster ? ceil_div(devices, options_.cluster->size()) : round_up(devices, 64);
+  if (platform_ == "host" && !options_.allocator) options_.allocator = std::make_shared<FencedAllocator>();
   if (!clients_.contains(options_.devices)) clients_.emplace(options_.devices, Client::on(platform_, options_));
   return clients_.at(options_.devices);
 }

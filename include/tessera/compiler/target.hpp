@@ -39,6 +39,7 @@ public:
   virtual ProcessorTraits traits() const = 0;
   /// Sets the triple, the data layout and the attributes of functions.
   virtual void configure(llvm::Module& module) const = 0;
+  /// Runs between the hooks of `CompileOptions`.
   virtual void optimize(llvm::Module& module) const = 0;
   virtual std::string emit(llvm::Module& module, Output output) const = 0;
   /// A target that cannot link gets all kernels in one module, and its object is the executable's code.

@@ -20,26 +20,18 @@ inline Interval intersect(Interval a, Interval b) {
 }
 
 /// An interval in each dimension. Prints as `[0:4, 2:6]`.
-struct Box {
+struct TESSERA_API Box {
   using tessera_value = void;
   std::vector<Interval> dims;
 
-  static Box at(const Dims& origin, const Dims& shape) {
-    Box box;
-    for (std::size_t d = 0; d < shape.size(); ++d) box.dims.push_back({origin.at(d), origin.at(d) + shape[d]});
-    return box;
-  }
+  static Box at(const Dims& origin, const Dims& shape);
   static Box of(const Dims& shape) { return at(Dims(shape.size(), 0), shape); }
 
-  Dims origin() const { return detail::mapped(dims, &Interval::begin); }
-  Dims shape() const { return detail::mapped(dims, &Interval::size); }
-  std::int64_t volume() const { return detail::product(shape()); }
+  Dims origin() const;
+  Dims shape() const;
+  std::int64_t volume() const;
 
-  std::string to_string() const {
-    const auto ranges =
-        detail::mapped(dims, [](Interval range) { return detail::formatted("{}:{}", range.begin, range.end); });
-    return detail::formatted("[{}]", detail::separated(ranges, ", "));
-  }
+  std::string to_string() const;
   bool operator==(const Box&) const = default;
 };
 

@@ -58,6 +58,11 @@ public:
 
 namespace detail {
 
+template <class... Arguments>
+void require(bool holds, Format<sizeof...(Arguments)> format, const Arguments&... arguments) {
+  if (!holds) throw ProgramError(format_all(format.text, {format_argument(arguments)...}));
+}
+
 /// Runs `action` and puts `where` in front of what it refuses.
 template <class Action>
 decltype(auto) at(const Location& where, Action&& action) {

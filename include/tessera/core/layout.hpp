@@ -7,42 +7,24 @@
 namespace tessera {
 
 /// The order of an array's dimensions in memory. Prints minor to major, as XLA does: `{1,0}` is row-major.
-class Layout {
+class TESSERA_API Layout {
 public:
   using tessera_value = void;
 
   Layout() = default;
-  explicit Layout(Dims minor_to_major) : order_(std::move(minor_to_major)) {
-    if (!detail::are_distinct_dims(order_, rank()))
-      throw ProgramError("the layout {} must list each dimension once", to_string());
-  }
+  explicit Layout(Dims minor_to_major);
 
-  static Layout column_major(std::int64_t rank) { return Layout(detail::sequence(rank)); }
-  static Layout row_major(std::int64_t rank) {
-    const Dims order = detail::sequence(rank);
-    return Layout(Dims(order.rbegin(), order.rend()));
-  }
-  static Layout parse(std::string_view text) {
-    return Layout(detail::parse_all(text, "the layout", [](detail::Scanner& in) { return in.numbers("{", "}"); }));
-  }
+  static Layout column_major(std::int64_t rank);
+  static Layout row_major(std::int64_t rank);
+  static Layout parse(std::string_view text);
 
   std::int64_t rank() const { return std::ssize(order_); }
   const Dims& minor_to_major() const { return order_; }
 
   /// The distance in elements between neighbours along each dimension of a dense array.
-  Dims strides(const Dims& shape) const {
-    if (shape.size() != order_.size())
-      throw ProgramError("the layout {} does not fit the shape {}", to_string(), detail::list(shape));
-    Dims strides(shape.size());
-    std::int64_t stride = 1;
-    for (const std::int64_t dim : order_) {
-      strides[dim] = stride;
-      stride *= std::max<std::int64_t>(shape[dim], 1);
-    }
-    return strides;
-  }
+  Dims strides(const Dims& shape) const;
 
-  std::string to_string() const { return detail::formatted("{{{}}}", detail::separated(order_, ",")); }
+  std::string to_string() const;
   bool operator==(const Layout&) const = default;
 
 private:

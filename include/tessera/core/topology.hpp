@@ -22,57 +22,29 @@ struct TopologySize {
 
 /// The devices that a program is compiled for, which need not exist here. They are numbered host by host.
 /// Prints as `host:x86-64-v4+avx512bf16:2x8`.
-class Topology {
+class TESSERA_API Topology {
 public:
   using tessera_value = void;
 
   /// One device and no target: enough to plan with, but not to compile for.
   Topology() = default;
 
-  Topology(TargetDescription target, TopologySize size) : target_(std::move(target)), size_(size) {
-    if (std::min(size.hosts, size.devices_per_host) < 1 ||
-        std::max(size.hosts, size.devices_per_host) > limits::devices || devices() > limits::devices) {
-      throw ProgramError("a topology has 1 to {} devices, not {} hosts of {}", limits::devices, size.hosts,
-                         size.devices_per_host);
-    }
-  }
+  Topology(TargetDescription target, TopologySize size);
 
-  static Topology host(std::string processor, TopologySize size = {}) {
-    return {{"host", std::move(processor), {}}, size};
-  }
-  static Topology cuda(std::string processor, TopologySize size = {}) {
-    return {{"cuda", std::move(processor), {}}, size};
-  }
+  static Topology host(std::string processor, TopologySize size = {});
+  static Topology cuda(std::string processor, TopologySize size = {});
 
-  static Topology hip(std::string processor, TopologySize size = {}) {
-    return {{"hip", std::move(processor), {}}, size};
-  }
-  static Topology opencl(TopologySize size = {}) { return {{"opencl", "spirv", {}}, size}; }
+  static Topology hip(std::string processor, TopologySize size = {});
+  static Topology opencl(TopologySize size = {});
 
-  static Topology parse(std::string_view text) {
-    return detail::parse_all(text, "the topology", [](detail::Scanner& in) {
-      const auto field = [&] { return in.peek() == ':' ? std::string{} : in.word("_-."); };
-      TargetDescription target{.platform = field()};
-      in.expect(":");
-      target.processor = field();
-      while (in.accept("+")) target.features.push_back(field());
-      in.expect(":");
-      const std::int64_t hosts = in.number();
-      in.expect("x");
-      return Topology(target, {hosts, in.number()});
-    });
-  }
+  static Topology parse(std::string_view text);
 
   const TargetDescription& target() const { return target_; }
   std::int64_t hosts() const { return size_.hosts; }
   std::int64_t devices_per_host() const { return size_.devices_per_host; }
   std::int64_t devices() const { return size_.hosts * size_.devices_per_host; }
 
-  std::string to_string() const {
-    std::string processor = target_.processor;
-    for (const std::string& feature : target_.features) processor += "+" + feature;
-    return detail::formatted("{}:{}:{}x{}", target_.platform, processor, size_.hosts, size_.devices_per_host);
-  }
+  std::string to_string() const;
   bool operator==(const Topology&) const = default;
 
 private:

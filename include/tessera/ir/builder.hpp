@@ -12,10 +12,9 @@ class Draft;
 }
 
 /// An array in a program that is being built. A cheap handle.
-class Value {
+class TESSERA_API Value {
 public:
   Value() = default;
-  Value(std::shared_ptr<detail::Draft> draft, detail::Id id) : draft_(std::move(draft)), id_(id) {}
 
   TensorType type() const;
   DType dtype() const;
@@ -27,7 +26,8 @@ public:
   Builder builder() const;
 
   /// For the library; not part of the stable interface.
-  detail::Id id() const { return id_; }
+  Value(std::shared_ptr<detail::Draft> draft, std::int32_t id) : draft_(std::move(draft)), id_(id) {}
+  std::int32_t id() const { return id_; }
   detail::Draft& draft() const {
     if (!draft_) throw ProgramError("an empty Value is used; take values from a Builder");
     return *draft_;
@@ -35,159 +35,13 @@ public:
 
 private:
   std::shared_ptr<detail::Draft> draft_;
-  detail::Id id_ = -1;
+  std::int32_t id_ = -1;
 };
 
 using Values = std::vector<Value>;
 
 /// The inside of a loop, a reduction or another op with a region.
 using Body = std::function<Values(const Values&)>;
-
-namespace detail {
-
-/// A graph under construction. A call that throws leaves it usable.
-class Draft : public std::enable_shared_from_this<Draft> {
-public:
-  Program program;
-  Location location;                   ///< Given to new nodes.
-  std::vector<const Manual*> manuals;  ///< The manual regions that are open.
-  int64_t groups = 0;                  ///< Of shardings, so far.
-
-  Draft() { open_.emplace_back(); }
-
-  const TensorType& type(Id id) const { return program.graph.types[id]; }
-  std::size_t depth() const { return open_.size() - 1; }
-  std::size_t depth_of(Id id) const { return homes_[id].depth; }
-  /// Whether new nodes come after the value, in its region or one inside that.
-  bool in_scope(Id id) const {
-    return homes_[id].depth <= current_ && open_[homes_[id].depth].serial == homes_[id].serial;
-  }
-
-  Value parameter(const TensorType& type) {
-    open_[0].region.parameters.push_back(define(type, 0));
-    return value(open_[0].region.parameters.back());
-  }
-
-  Values add(const Op& op, const Values& operands, std::vector<Region> regions = {}) {
-    Ids ids = uses(operands);
-    const Signature signature = program.graph.signature(ids, regions);
-    const Types types = op.infer(signature);
-    if (++nodes_ > limits::ops) throw Unsupported("the program has more than the limit of {} ops", limits::ops);
-    const Ids results = mapped(types, [&](const TensorType& type) { return define(type, current_); });
-    if (const auto* constant = op.as<Constant>(); constant != nullptr && constant->type.rank() == 0)
-      scalars_.emplace(results[0], constant->element(0));
-    open_[current_].region.nodes.push_back({op, std::move(ids), results, std::move(regions), location});
-    return values(results);
-  }
-
-  /// Records what `body` does with parameters of `types`. Only an open region may use the values around it.
-  enum class Scope : std::uint8_t { open, closed };
-  Region region(const Types& types, const Body& body, Scope scope) {
-    if (std::ssize(open_) > limits::nesting)
-      throw Unsupported("regions are nested deeper than the limit of {}", limits::nesting);
-    open_.push_back({.serial = ++serials_, .scope = scope, .parent = current_});
-    const std::size_t mine = current_ = depth();
-    const auto close = [&] {
-      Open done = std::move(open_.back());
-      open_.pop_back();
-      current_ = done.parent;
-      return std::move(done.region);
-    };
-    try {
-      const Ids parameters = mapped(types, [&](const TensorType& type) { return define(type, mine); });
-      const Ids results = uses(body(values(parameters)));
-      Region region = close();
-      return {parameters, std::move(region.nodes), results};
-    } catch (...) {
-      close();
-      throw;
-    }
-  }
-
-  /// Runs `action` with new nodes going to the open region at `depth`, in front of the op that is being built there.
-  template <class Action>
-  auto at_depth(std::size_t depth, Action action) {
-    const std::size_t before = std::exchange(current_, depth);
-    auto result = action();
-    current_ = before;
-    return result;
-  }
-  std::size_t current_depth() const { return current_; }
-
-  /// The value of a constant scalar.
-  std::optional<Bits> scalar(Id id) const {
-    const auto found = scalars_.find(id);
-    return found == scalars_.end() ? std::nullopt : std::optional(found->second);
-  }
-
-  /// The graph so far, which returns `results`. With `Keep::no` the draft is not used again.
-  enum class Keep : std::uint8_t { yes, no };
-  Graph graph(const Values& results, Keep keep) {
-    require(depth() == 0, "a computation cannot be built inside one of its regions");
-    open_[0].region.results = uses(results);
-    if (keep == Keep::yes) return {program.graph.types, open_[0].region};
-    return {std::move(program.graph.types), std::move(open_[0].region)};
-  }
-
-  Value value(Id id) { return {shared_from_this(), id}; }
-  Values values(const Ids& ids) {
-    return mapped(ids, [&](Id id) { return value(id); });
-  }
-
-private:
-  struct Open {
-    Region region;
-    int64_t serial = 0;
-    Scope scope = Scope::open;
-    std::size_t parent = 0;
-  };
-  struct Home {
-    std::size_t depth;
-    int64_t serial;
-  };
-
-  Id define(const TensorType& type, std::size_t depth) {
-    program.graph.types.push_back(type);
-    homes_.push_back({depth, open_[depth].serial});
-    return static_cast<Id>(homes_.size() - 1);
-  }
-
-  Ids uses(const Values& values) {
-    return mapped(values, [&](const Value& used) {
-      require(&used.draft() == this, "a value of {} comes from another Builder", used.draft().type(used.id()));
-      require(in_scope(used.id()), "a value of {} is used outside the region that made it", type(used.id()));
-      if (depth_of(used.id()) == current_ || open_[current_].scope == Scope::open) return used.id();
-      const std::optional<Bits> bits = scalar(used.id());
-      if (!bits)
-        throw Unsupported("a combiner or comparator uses a value of {} from outside; pass it as an operand",
-                          used.type());
-      return add(Constant::scalar(used.dtype(), *bits), {})[0].id();
-    });
-  }
-
-  std::vector<Open> open_;
-  std::vector<Home> homes_;
-  std::unordered_map<Id, Bits> scalars_;
-  std::size_t current_ = 0;
-  int64_t serials_ = 0;
-  int64_t nodes_ = 0;
-};
-
-/// Adds an op with one result to the builder of its operands.
-inline Value emit(const Op& op, const Values& operands) { return operands.at(0).draft().add(op, operands)[0]; }
-
-inline Types types_of(const Values& values) { return mapped(values, &Value::type); }
-
-/// `dim`, or for a negative one `rank + dim`.
-inline int64_t wrapped(int64_t dim, const Value& value) {
-  require(dim >= -value.rank() && dim < value.rank(), "{} has no dimension {}", value.type(), dim);
-  return dim < 0 ? dim + value.rank() : dim;
-}
-inline Dims wrapped(const Dims& dims, const Value& value) {
-  return mapped(dims, [&](int64_t dim) { return wrapped(dim, value); });
-}
-
-}  // namespace detail
 
 /// A result of a computation, with its name and placement if wanted.
 struct Result {
@@ -204,24 +58,15 @@ struct Result {
 
 /// Builds a Computation. A mistake throws at the call that makes it, and the builder stays usable. Copies of a builder
 /// are the same builder; different builders share nothing.
-class Builder {
+class TESSERA_API Builder {
 public:
-  explicit Builder(std::string name = "main") : draft_(std::make_shared<detail::Draft>()) {
-    draft_->program.name = std::move(name);
-  }
-  explicit Builder(detail::Draft& draft) : draft_(draft.shared_from_this()) {}
+  explicit Builder(std::string name = "main");
 
-  Value parameter(std::string name, const TensorType& type, Placement placement = {}) const {
-    draft_->program.parameters.push_back(detail::checked_port({std::move(name), type, std::move(placement)}));
-    return draft_->parameter(type);
-  }
-  Value parameter(std::string name, const TensorType& type, const Sharding& sharding) const {
-    return parameter(std::move(name), type, Placement{.sharding = sharding});
-  }
+  /// Adds the next parameter. `type` is that of the whole array.
+  Value parameter(std::string name, const TensorType& type, Placement placement = {}) const;
+  Value parameter(std::string name, const TensorType& type, const Sharding& sharding) const;
   /// Takes the arrays of `spec`, which may come from another executable.
-  Value parameter(std::string name, const ArraySpec& spec) const {
-    return parameter(std::move(name), spec.type(), Placement::of(spec));
-  }
+  Value parameter(std::string name, const ArraySpec& spec) const;
 
   /// An array of `type` with `value` everywhere.
   template <Element T>
@@ -230,11 +75,7 @@ public:
   }
 
   /// An array of `type` from its row-major bytes, which are copied.
-  Value constant(const TensorType& type, std::span<const std::byte> bytes) const {
-    auto stored = std::make_shared<std::string>(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-    if (type.dtype() == i1) std::replace_if(stored->begin(), stored->end(), [](char byte) { return byte != 0; }, 1);
-    return draft_->add(detail::Constant{type, std::move(stored)}, {})[0];
-  }
+  Value constant(const TensorType& type, std::span<const std::byte> bytes) const;
   template <Element T>
   Value constant(const std::vector<T>& elements, const std::optional<Dims>& shape = {}) const {
     return constant({dtype_of<T>, shape.value_or(Dims{std::ssize(elements)})},
@@ -242,41 +83,21 @@ public:
   }
 
   /// An array of `type` that holds its own index along `dim`.
-  Value iota(const TensorType& type, std::int64_t dim = 0) const { return draft_->add(detail::Iota{type, dim}, {})[0]; }
+  Value iota(const TensorType& type, std::int64_t dim = 0) const;
 
   /// Later ops count as written at `location` in errors and reports.
-  void locate(Location location) const { draft_->location = std::move(location); }
+  void locate(Location location) const;
 
-  Computation build(const std::vector<Result>& results) const {
-    detail::Program program{.name = draft_->program.name,
-                            .graph = draft_->graph(detail::mapped(results, &Result::value), detail::Draft::Keep::yes),
-                            .parameters = draft_->program.parameters};
-    for (const Result& result : results) {
-      const std::string name =
-          result.name.empty() ? detail::formatted("result{}", program.results.size()) : result.name;
-      program.results.push_back(detail::checked_port({name, result.value.type(), result.placement}));
-    }
-    program.mesh = detail::covering_mesh(detail::meshes_of(program));
-    return Computation(std::move(program));
-  }
+  /// The computation that returns `results`. The builder can go on, and build others.
+  Computation build(const std::vector<Result>& results) const;
 
   /// For the library; not part of the stable interface.
+  explicit Builder(detail::Draft& draft);
   detail::Draft& draft() const { return *draft_; }
-  Value full_of_bits(const TensorType& type, detail::Bits bits) const {
-    const Value scalar = draft_->add(detail::Constant::scalar(type.dtype(), bits), {})[0];
-    return type.rank() == 0 ? scalar : detail::emit(detail::View{{.shape = type.shape()}}, {scalar});
-  }
+  Value full_of_bits(const TensorType& type, detail::Bits bits) const;
 
 private:
   std::shared_ptr<detail::Draft> draft_;
 };
-
-inline TensorType Value::type() const { return draft().type(id_); }
-inline DType Value::dtype() const { return draft().type(id_).dtype(); }
-inline std::int64_t Value::rank() const { return draft().type(id_).rank(); }
-inline std::int64_t Value::extent(std::int64_t dim) const {
-  return draft().type(id_).extent(detail::wrapped(dim, *this));
-}
-inline Builder Value::builder() const { return Builder(draft()); }
 
 }  // namespace tessera

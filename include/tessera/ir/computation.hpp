@@ -1,38 +1,51 @@
 #pragma once
 
-#include <tessera/ir/program.hpp>
+#include <tessera/core/array_spec.hpp>
 
 namespace tessera {
 namespace detail {
+struct Program;
+}
 
-/// The printer takes seconds to compile, so the `tessera` library has a copy. Without that, include <tessera/ir.hpp>.
-template <class Deferred = void>
-TESSERA_API std::string printed(const Program& program);
+/// Where a parameter or result lives. The compiler infers the sharding and uses row-major order unless told.
+struct Placement {
+  std::optional<ShardingConstraint> sharding;
+  std::optional<Layout> layout;
+  bool auto_layout = false;  ///< The compiler chooses the layout.
+  MemoryKind memory_kind = MemoryKind::device;
+  bool donated = false;                 ///< The call consumes this argument, and may write a result in its place.
+  std::optional<std::int64_t> aliases;  ///< The number of that result. If not given, the compiler finds one.
 
-}  // namespace detail
+  static Placement of(const ArraySpec& spec) {
+    return {.sharding = spec.sharding(), .layout = spec.layout(), .memory_kind = spec.memory_kind()};
+  }
+};
+
+/// A parameter or result of a Computation.
+struct Port {
+  std::string name;
+  TensorType type;  ///< Of the whole array.
+  Placement placement;
+};
 
 /// A tensor program on whole arrays, or after `Compiler::partition` the one that each device runs on its tiles.
 /// Prints as StableHLO with Shardy attributes, which `import_stablehlo` reads back.
-class Computation {
+class TESSERA_API Computation {
 public:
   using tessera_value = void;
 
-  explicit Computation(detail::Program program)
-      : program_(std::make_shared<const detail::Program>(std::move(program))) {}
-
-  const std::string& name() const { return program_->name; }
-  const std::vector<Port>& parameters() const { return program_->parameters; }
-  const std::vector<Port>& results() const { return program_->results; }
+  const std::string& name() const;
+  const std::vector<Port>& parameters() const;
+  const std::vector<Port>& results() const;
   /// How many devices it needs: one more than the highest that it names.
-  std::int64_t devices() const {
-    const Dims named = program_->mesh.devices();
-    return *std::max_element(named.begin(), named.end()) + 1;
-  }
-  /// For the compiler; not part of the stable interface.
-  const detail::Program& program() const { return *program_; }
+  std::int64_t devices() const;
 
-  std::string to_string() const { return detail::printed(*program_); }
+  std::string to_string() const;
   bool operator==(const Computation& other) const { return to_string() == other.to_string(); }
+
+  /// For the library; not part of the stable interface.
+  explicit Computation(detail::Program program);
+  const detail::Program& program() const { return *program_; }
 
 private:
   std::shared_ptr<const detail::Program> program_;

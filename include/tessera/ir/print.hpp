@@ -1,21 +1,20 @@
 #pragma once
 
 #include <tessera/core/codec.hpp>
-#include <tessera/ir/computation.hpp>
+#include <tessera/ir/program.hpp>
 #include <tessera/ir/spelling.hpp>
 #include <tessera/reshard/schedule.hpp>
 
 namespace tessera::detail {
 
 struct PrintOptions {
-  int64_t largest_constant =
-      limits::elements;  ///< In bytes. Larger ones are left out, so the text cannot be read back.
+  /// In bytes. Larger ones are left out, so the text cannot be read back.
+  int64_t largest_constant = limits::elements;
   bool locations = false;
   std::function<std::string(Id)> comment;  ///< About a node's first result.
 };
 
 /// Writes a Program in MLIR's generic syntax. Ops that StableHLO cannot say become `tessera.NAME` with their encoding.
-template <class Deferred = void>
 class Printer {
 public:
   Printer(const Program& program, PrintOptions options)
@@ -114,10 +113,5 @@ private:
   std::string out_;
   int64_t count_ = 0;
 };
-
-template <class Deferred>
-std::string printed(const Program& program) {
-  return Printer<Deferred>(program, {}).text();
-}
 
 }  // namespace tessera::detail

@@ -2,32 +2,10 @@
 
 #include <set>
 
+#include <tessera/ir/computation.hpp>
 #include <tessera/ir/graph.hpp>
 
-namespace tessera {
-
-/// Where a parameter or result lives. The compiler infers the sharding and uses row-major order unless told.
-struct Placement {
-  std::optional<ShardingConstraint> sharding;
-  std::optional<Layout> layout;
-  bool auto_layout = false;  ///< The compiler chooses the layout.
-  MemoryKind memory_kind = MemoryKind::device;
-  bool donated = false;                 ///< The call consumes this argument, and may write a result in its place.
-  std::optional<std::int64_t> aliases;  ///< The number of that result. If not given, the compiler finds one.
-
-  static Placement of(const ArraySpec& spec) {
-    return {.sharding = spec.sharding(), .layout = spec.layout(), .memory_kind = spec.memory_kind()};
-  }
-};
-
-/// A parameter or result of a Computation.
-struct Port {
-  std::string name;
-  TensorType type;  ///< Of the whole array.
-  Placement placement;
-};
-
-namespace detail {
+namespace tessera::detail {
 
 struct Program {
   std::string name;
@@ -86,5 +64,4 @@ inline Mesh covering_mesh(const std::vector<Mesh>& meshes) {
   return devices.empty() ? Mesh{} : Mesh({{"devices", std::ssize(devices)}}, {devices.begin(), devices.end()});
 }
 
-}  // namespace detail
-}  // namespace tessera
+}  // namespace tessera::detail

@@ -58,6 +58,7 @@ inline Value reduce_precision(const Value& x, std::int64_t exponent_bits, std::i
   return select(is_nan(x), x, bitcast(bits, x.dtype()));
 }
 
+/// The derivative of `lgamma`.
 inline Value digamma(const Value& x) {
   detail::require_float("digamma", x);
   const Value wide = convert(x, f64);

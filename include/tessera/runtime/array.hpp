@@ -56,9 +56,9 @@ public:
   /// Waits, and copies the whole array, reducing any unreduced axes. Local devices must hold all of it.
   void copy_to(const MutableHostView& to) const;
   template <ElementRange Range>
-  void copy_to(Range&& elements) const {
+  void copy_to(Range&& elements) const {  // NOLINT(cppcoreguidelines-missing-std-forward)
     copy_to(detail::view_of<void>(elements, type()));
-  }  // NOLINT(cppcoreguidelines-missing-std-forward)
+  }
   template <Element T>
   std::vector<T> to_vector() const {
     std::vector<T> elements(type().elements());

@@ -16,8 +16,8 @@ struct ReshardSamples {
   ReshardPlan plan;
   double planning_seconds = 0;
   std::vector<double> seconds;  ///< Of each run, after one to warm up.
-  std::vector<double>
-      memcpy_seconds;  ///< Of a plain copy of this process's share of `bytes_written`, in turns with the runs.
+  /// Of a plain copy of this process's share of `bytes_written`, in turns with the runs.
+  std::vector<double> memcpy_seconds;
   std::int64_t bytes_moved = 0;    ///< As the runtime counted them.
   std::int64_t bytes_written = 0;  ///< To the targets of all devices.
 };

@@ -2,4 +2,5 @@
 #include <mlir/IR/BuiltinOps.h>
 #include <mlir/IR/OpImplementation.h>
 
-#include <tessera/ir.hpp>
+#include <tessera/ir/declarations.hpp>
+#include <tessera/ir/primitives.hpp>

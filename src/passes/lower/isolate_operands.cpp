@@ -83,7 +83,8 @@ private:
       padding.map.reads[d] = {{{d, 1}}, range.begin, std::exchange(read.divisor, 1)};
       read.offset -= range.begin;
     }
-    const Value base = window == view->map ? addressable(source, false) : stored(emit(padding, {source}));
+    const Value base =
+        view->map.may_miss(source.shape()) ? stored(emit(padding, {source})) : addressable(source, false);
     const Values operands{base};
     windows_.push_back({View{window}, {}, {}});
     Value result = emit(windows_.back().op, operands);

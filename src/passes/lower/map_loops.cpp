@@ -19,6 +19,17 @@ std::optional<int64_t> linear_stride(const Stage& stage, const std::vector<std::
   return stride;
 }
 
+/// The loop whose limit changes along `loop`, and which must therefore run inside it; or -1.
+int64_t limited_by(const Stage& stage, const std::vector<std::uint64_t>& masks, int64_t loop) {
+  for (int64_t other = 0; other < std::ssize(stage.loops); ++other) {
+    const Affine limit = stage.loops[other].limit.value_or(Affine{});
+    for (const Affine::Term term : limit.terms) {
+      if (changes(masks[term.atom], loop)) return other;
+    }
+  }
+  return -1;
+}
+
 struct Candidate {
   Mapping mapping;
   double cost = 0;  ///< Per element.
@@ -82,7 +93,8 @@ bool is_transposed_load(const Stage& stage, const std::vector<std::uint64_t>& de
 Mapping map_loops(const Stage& stage, const ProcessorTraits& traits) {
   const int64_t lanes = register_lanes(stage, traits);
   const std::vector<std::uint64_t> masks = stage.dependencies();
-  const Dims parallel = stage.loops_of(Kind::parallel);
+  Dims parallel = stage.loops_of(Kind::parallel);
+  std::erase_if(parallel, [&](int64_t loop) { return limited_by(stage, masks, loop) >= 0; });
   const bool is_map = stage.kind == Stage::Kind::map || stage.kind == Stage::Kind::pack;
   Candidate best{.cost = static_cast<double>(stage.cost())};
   for (const int64_t loop : stage.kind == Stage::Kind::sort ? Dims{}
@@ -100,11 +112,16 @@ Mapping map_loops(const Stage& stage, const ProcessorTraits& traits) {
 
   // Long strides go outside. A pack follows what it reads, since what it writes is in the cache.
   const std::vector<Access> all = accesses(stage);
-  const auto rank = [&](int64_t loop) {
-    const StageLoop& own = stage.loops[loop];
+  const auto reach_of = [&](int64_t loop) {
     int64_t reach = 0;
     for (const Access& access : all)
       reach += access.writes && stage.kind == Stage::Kind::pack ? 0 : std::abs(stage.stride(*access.address, loop));
+    return reach;
+  };
+  const auto rank = [&](int64_t loop) {
+    const StageLoop& own = stage.loops[loop];
+    const int64_t inner = limited_by(stage, masks, loop);
+    const int64_t reach = std::max(reach_of(loop), inner < 0 ? 0 : reach_of(inner) + 1);
     const bool in_order = own.kind == Kind::serial || (own.kind == Kind::reduced && !stage.reduction);
     const int group = own.kind == Kind::serial    ? (stage.kind == Stage::Kind::sort ? 2 : 0)
                       : own.kind == Kind::reduced ? 2

@@ -30,6 +30,15 @@ void choose_block(ProductShape& shape, int64_t columns, int64_t rows, int64_t la
   }
 }
 
+/// Where a loop stops. Its limit is past its extent in all tiles but the last, which matters if a part of `size` is
+/// too.
+Affine end_of(const StageLoop& loop, int64_t size, ExprBuilder& builder) {
+  if (!loop.limit || loop.extent % size == 0) return loop.limit.value_or(Affine{loop.extent});
+  const Interval range = builder.range(*loop.limit);
+  const int64_t span = std::max<int64_t>(range.size() - 1, 1);
+  return builder.quotient(*loop.limit + (span - 1 - range.begin), span) * (loop.extent - range.begin) + range.begin;
+}
+
 /// Gives `rewriter` the stage's loops, with the columns cut into panels and `chunked` into parts of `chunk` steps.
 Cut cut_loops(const Stage& stage, StageRewriter& rewriter, const ProductShape& shape, int64_t chunked, int64_t chunk) {
   for (std::size_t n = 0; n < stage.loops.size(); ++n) {
@@ -43,8 +52,7 @@ Cut cut_loops(const Stage& stage, StageRewriter& rewriter, const ProductShape& s
     const Affine major = rewriter.add_loop({ceil_div(whole.extent, size), whole.kind}) * size;
     rewriter.loops[number] = {size, whole.kind};
     if (whole.limit) rewriter.loops.back().limit = rewriter.builder.quotient(*whole.limit + (size - 1), size);
-    const int64_t last = whole.limit ? rewriter.builder.range(*whole.limit).begin : whole.extent;
-    if (last % size != 0) rewriter.loops[number].limit = whole.limit.value_or(Affine{whole.extent}) - major;
+    if (whole.granule() % size != 0) rewriter.loops[number].limit = end_of(whole, size, rewriter.builder) - major;
     rewriter.indices[number] = major;
     return std::ssize(rewriter.loops) - 1;
   };

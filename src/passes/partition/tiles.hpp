@@ -1,6 +1,8 @@
 #pragma once
 
-#include <tessera/ir.hpp>
+#include <tessera/ir/declarations.hpp>
+#include <tessera/ir/primitives.hpp>
+#include <tessera/reshard/schedule.hpp>
 
 #include "passes/passes.hpp"
 

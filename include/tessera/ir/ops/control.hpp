@@ -3,24 +3,10 @@
 #include <map>
 
 #include <tessera/core/array_spec.hpp>
+#include <tessera/ir/attributes.hpp>
 #include <tessera/ir/ops/op.hpp>
 
-namespace tessera {
-
-struct CustomCallOptions {
-  /// How it may be split, as an einsum over operands and results: `bh,bth->bh`. A dimension marked `_` stays whole, as
-  /// does one whose letter no result has, unless `summed` lists it. Without a rule the call runs replicated.
-  std::string rule;
-  std::string summed;  ///< Letters along which the results of the tiles add up to the whole result.
-  std::map<std::int64_t, std::int64_t> aliases;    ///< From a result to the operand whose buffer it updates in place.
-  std::map<std::int64_t, Layout> operand_layouts;  ///< Row-major where not given.
-  std::map<std::int64_t, Layout> result_layouts;
-  std::map<std::string, std::string> attributes;  ///< Passed to the kernel as they are.
-  std::int64_t scratch_bytes = 0;
-  bool has_side_effect = false;  ///< It runs even if nothing uses its results.
-};
-
-namespace detail {
+namespace tessera::detail {
 
 /// Regions: the condition and the body, both of the loop's state.
 struct While {
@@ -143,5 +129,4 @@ private:
   }
 };
 
-}  // namespace detail
-}  // namespace tessera
+}  // namespace tessera::detail

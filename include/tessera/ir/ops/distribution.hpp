@@ -2,6 +2,7 @@
 
 // Ops about where data lives and how it travels.
 
+#include <tessera/core/axis_algebra.hpp>
 #include <tessera/core/layout.hpp>
 #include <tessera/core/sharding.hpp>
 #include <tessera/ir/ops/elementwise.hpp>

@@ -60,11 +60,6 @@ concept Factored = requires(const T& op, const Signature& signature) {
   { op.factors(signature) } -> std::same_as<Factors>;
 };
 
-template <class... Arguments>
-void require(bool holds, Format<sizeof...(Arguments)> format, const Arguments&... arguments) {
-  if (!holds) throw ProgramError(format_all(format.text, {format_argument(arguments)...}));
-}
-
 inline std::string list(const Types& types) { return formatted("({})", separated(types, ", ")); }
 
 inline void require_counts(std::string_view op, const Signature& signature, std::size_t operands,

@@ -1,27 +1,9 @@
 #pragma once
 
+#include <tessera/ir/attributes.hpp>
 #include <tessera/ir/ops/op.hpp>
 
-namespace tessera {
-
-/// A window that slides over some dimensions. Each list has one entry per dimension, or is empty for the default.
-struct Window {
-  Dims strides;
-  Dims low;              ///< Padding before; negative amounts cut.
-  Dims high;             ///< Padding after.
-  Dims base_dilation;    ///< Spreads the input out.
-  Dims window_dilation;  ///< Spreads the window out.
-};
-
-/// Which dimensions of a convolution's arrays are which: batch, feature, then the spatial ones; for the filter output
-/// feature, input feature, then the spatial ones. Empty lists mean NHWC and HWIO.
-struct ConvolutionDims {
-  Dims input;
-  Dims filter;
-  Dims output;
-};
-
-namespace detail {
+namespace tessera::detail {
 
 inline Window with_defaults(Window window, std::size_t rank) {
   for (Dims* ones : {&window.strides, &window.base_dilation, &window.window_dilation}) {
@@ -134,5 +116,4 @@ struct Convolution {
   }
 };
 
-}  // namespace detail
-}  // namespace tessera
+}  // namespace tessera::detail

@@ -2,6 +2,7 @@
 
 // The notation of shardings: Shardy's, with offsets, halos and kinds of reduction added.
 
+#include <tessera/core/axis_algebra.hpp>
 #include <tessera/core/sharding.hpp>
 
 namespace tessera {
@@ -77,7 +78,7 @@ inline Sharding require_closed(const ShardingConstraint& constraint) {
 
 }  // namespace detail
 
-inline std::string ShardingConstraint::spec() const {
+TESSERA_INLINE std::string ShardingConstraint::spec() const {
   const Mesh& mesh = sharding_.mesh();
   std::vector<std::string> dims(freedom_.size());
   for (std::size_t d = 0; d < dims.size(); ++d) dims[d] = detail::dim_text(mesh, sharding_.dims()[d], freedom_[d]);
@@ -92,12 +93,12 @@ inline std::string ShardingConstraint::spec() const {
   return text;
 }
 
-inline ShardingConstraint ShardingConstraint::parse(std::string_view text, const Mesh& mesh) {
+TESSERA_INLINE ShardingConstraint ShardingConstraint::parse(std::string_view text, const Mesh& mesh) {
   return detail::parse_all(text, "the sharding",
                            [&](detail::Scanner& in) { return detail::read_constraint(in, mesh); });
 }
 
-inline ShardingConstraint ShardingConstraint::parse(std::string_view text) {
+TESSERA_INLINE ShardingConstraint ShardingConstraint::parse(std::string_view text) {
   return detail::parse_all(text, "the sharding", [](detail::Scanner& in) {
     in.expect("mesh");
     const Mesh mesh = Mesh::read(in);
@@ -106,11 +107,11 @@ inline ShardingConstraint ShardingConstraint::parse(std::string_view text) {
   });
 }
 
-inline std::string Sharding::spec() const { return ShardingConstraint(*this).spec(); }
-inline Sharding Sharding::parse(std::string_view text) {
+TESSERA_INLINE std::string Sharding::spec() const { return ShardingConstraint(*this).spec(); }
+TESSERA_INLINE Sharding Sharding::parse(std::string_view text) {
   return detail::require_closed(ShardingConstraint::parse(text));
 }
-inline Sharding Sharding::parse(std::string_view text, const Mesh& mesh) {
+TESSERA_INLINE Sharding Sharding::parse(std::string_view text, const Mesh& mesh) {
   return detail::require_closed(ShardingConstraint::parse(text, mesh));
 }
 

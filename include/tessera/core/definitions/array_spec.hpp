@@ -1,0 +1,45 @@
+#pragma once
+
+#include <tessera/core/array_spec.hpp>
+
+namespace tessera {
+
+TESSERA_INLINE ArraySpec::ArraySpec(TensorType type, const Sharding& sharding, const std::optional<Layout>& layout,
+                                    MemoryKind memory_kind)
+    : type_(std::move(type)),
+      sharding_(sharding.fitted(type_)),
+      layout_(layout.value_or(Layout::row_major(type_.rank()))),
+      memory_kind_(memory_kind) {
+  if (layout_.rank() != type_.rank()) throw ProgramError("the layout {} does not fit {}", layout_, type_);
+}
+
+TESSERA_INLINE ArraySpec ArraySpec::parse(std::string_view text) {
+  detail::Scanner in(text, "the array spec");
+  const TensorType type = TensorType::parse(in.word("[,]"));
+  const Layout layout(in.numbers("{", "}"));
+  const MemoryKind kind = parse_memory_kind(in.word());
+  return {type, Sharding::parse(text.substr(std::min(text.find("mesh<"), text.size()))), layout, kind};
+}
+
+TESSERA_INLINE TensorType ArraySpec::tile_type() const { return type_.with_shape(sharding_.tile_shape(type_.shape())); }
+
+TESSERA_INLINE ShardSpec ArraySpec::shard(std::int64_t device) const {
+  if (!sharding_.mesh().position(device))
+    throw ProgramError("device {} is not in the mesh {}", device, sharding_.mesh());
+  const TensorType tile = tile_type();
+  const Dims strides = layout_.strides(tile.shape());
+  const Dims low = detail::mapped(sharding_.dims(), [](const DimSharding& dim) { return dim.halo.low; });
+  return {sharding_.box(type_.shape(), device), strides, tile.bytes() == 0 ? 0 : detail::inner_product(low, strides),
+          tile.bytes()};
+}
+
+TESSERA_INLINE bool ArraySpec::equivalent(const ArraySpec& other) const {
+  return type_ == other.type_ && layout_ == other.layout_ && memory_kind_ == other.memory_kind_ &&
+         sharding_.equivalent(other.sharding_);
+}
+
+TESSERA_INLINE std::string ArraySpec::to_string() const {
+  return detail::formatted("{}{} {} {}", type_, layout_, memory_kind_, sharding_);
+}
+
+}  // namespace tessera

@@ -1,0 +1,9 @@
+#pragma once
+
+// The builder and all its functions. Their definitions are in the `tessera` library, and in <tessera/ir.hpp>.
+
+#include <tessera/ir/control.hpp>
+#include <tessera/ir/distribution.hpp>
+#include <tessera/ir/products.hpp>
+#include <tessera/ir/random.hpp>
+#include <tessera/ir/special.hpp>

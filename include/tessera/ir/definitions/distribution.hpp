@@ -1,0 +1,127 @@
+#pragma once
+
+#include <tessera/ir/distribution.hpp>
+#include <tessera/ir/primitives.hpp>
+
+namespace tessera {
+
+TESSERA_INLINE Value constrain(const Value& x, const ShardingConstraint& sharding) {
+  return detail::emit(detail::Constrain{sharding.fitted(x.type())}, {x});
+}
+
+TESSERA_INLINE Value shard_like(const Value& x, const Value& other) {
+  detail::require(x.shape() == other.shape(), "shard_like of {} and {}: the shapes differ", x.type(), other.type());
+  // A value of its own, so that an `x` with a fixed sharding is resharded.
+  Value copy = constrain(x, {Sharding::replicated({}, x.rank()), std::vector<DimFreedom>(x.rank(), {.open = true})});
+  const detail::ShardingGroup group{x.draft().groups++};
+  for (const Value& member : {other, copy}) x.draft().add(group, {member});
+  return copy;
+}
+
+TESSERA_INLINE Value place(const Value& x, MemoryKind kind) { return detail::emit(detail::Relocate{kind}, {x}); }
+
+TESSERA_INLINE Values manual(const Builder& builder, const Mesh& mesh, const Values& operands,
+                             const ManualOptions& options, const Body& body) {
+  detail::Draft& draft = builder.draft();
+  detail::Manual op{mesh, detail::as_set(options.axes ? options.axes->on(mesh) : Axes{{1, mesh.size()}}), options.in,
+                    options.out};
+  detail::require(op.in.size() == operands.size(), "manual_computation has {} operands but {} shardings for them",
+                  operands.size(), op.in.size());
+  for (const detail::Manual* outer : draft.manuals) {
+    detail::require(outer->mesh.same_devices(mesh) && detail::independent(op.axes, outer->axes),
+                    "a nested manual_computation needs the same mesh and other axes than {}",
+                    detail::braced_names(outer->mesh, outer->axes));
+  }
+  detail::Types tiles;
+  for (std::size_t n = 0; n < operands.size(); ++n) {
+    op.in[n] = op.in[n].fitted(operands[n].type());
+    tiles.push_back(op.inside(operands[n].type(), op.in[n]));
+  }
+  const auto leave = [](detail::Draft* open) { open->manuals.pop_back(); };
+  draft.manuals.push_back(&op);
+  std::unique_ptr<detail::Draft, decltype(leave)> inside(&draft, leave);
+  std::vector<detail::Region> regions;
+  regions.push_back(draft.region(tiles, body, detail::Draft::Scope::open));
+  inside.reset();
+  for (std::size_t n = 0; n < std::min(op.out.size(), regions[0].results.size()); ++n) {
+    const std::int64_t rank = draft.type(regions[0].results[n]).rank();
+    op.out[n] = op.out[n].fitted({f32, Dims(rank, 1)});
+  }
+  return draft.add(std::move(op), operands, std::move(regions));
+}
+
+namespace detail {
+
+/// The mesh of the open manual regions, and `names` on it.
+inline std::pair<Mesh, Axes> manual_axes(std::string_view op, const Draft& draft, const Split& names) {
+  require(!draft.manuals.empty(), "{} can be used only in a manual region", op);
+  const Mesh& mesh = draft.manuals.back()->mesh;
+  const Axes axes = Sharding(mesh, {{.axes = names.on(mesh)}}).axes(0);
+  Axes automatic = axes;
+  for (const Manual* region : draft.manuals) automatic = without(automatic, region->axes);
+  require(automatic.empty(), "{} over {}: that axis is not manual here", op, braced_names(mesh, automatic));
+  return {mesh, axes};
+}
+
+/// The devices that differ only along `names`, in their order along those.
+inline std::vector<Dims> device_groups(std::string_view op, const Value& x, const Split& names) {
+  const auto [mesh, axes] = manual_axes(op, x.draft(), names);
+  const Axes others = spare_axes(mesh, axes);
+  std::vector<Dims> groups(parts(others), Dims(parts(axes)));
+  for (int64_t position = 0; position < mesh.size(); ++position)
+    groups[coordinate(others, position)][coordinate(axes, position)] = mesh.device(position);
+  return groups;
+}
+
+inline Value collective(Collective op, const Value& x, const Split& axes) {
+  op.groups = device_groups(op.label(), x, axes);
+  return emit(std::move(op), {x});
+}
+
+}  // namespace detail
+
+TESSERA_INLINE Value axis_index(const Builder& builder, const Split& axes) {
+  const auto [mesh, chosen] = detail::manual_axes("axis_index", builder.draft(), axes);
+  return detail::device_coordinate(builder, mesh, chosen);
+}
+
+TESSERA_INLINE Value all_reduce(const Value& x, const Split& axes, Reduction kind) {
+  return detail::collective({.kind = detail::Collective::Kind::all_reduce, .reduction = kind}, x, axes);
+}
+
+TESSERA_INLINE Value all_gather(const Value& x, const Split& axes, std::int64_t dim) {
+  return detail::collective({.kind = detail::Collective::Kind::all_gather, .concat_dim = detail::wrapped(dim, x)}, x,
+                            axes);
+}
+
+TESSERA_INLINE Value reduce_scatter(const Value& x, const Split& axes, std::int64_t dim, Reduction kind) {
+  return detail::collective(
+      {.kind = detail::Collective::Kind::reduce_scatter, .split_dim = detail::wrapped(dim, x), .reduction = kind}, x,
+      axes);
+}
+
+TESSERA_INLINE Value all_to_all(const Value& x, const Split& axes, std::int64_t split_dim, std::int64_t concat_dim) {
+  return detail::collective({.kind = detail::Collective::Kind::all_to_all,
+                             .split_dim = detail::wrapped(split_dim, x),
+                             .concat_dim = detail::wrapped(concat_dim, x)},
+                            x, axes);
+}
+
+TESSERA_INLINE Value collective_broadcast(const Value& x, const Split& axes) {
+  return detail::collective({.kind = detail::Collective::Kind::collective_broadcast}, x, axes);
+}
+
+TESSERA_INLINE Value collective_permute(const Value& x, const Split& axes,
+                                        const std::vector<std::pair<std::int64_t, std::int64_t>>& pairs) {
+  detail::Collective op{.kind = detail::Collective::Kind::collective_permute};
+  for (const Dims& group : detail::device_groups(op.label(), x, axes)) {
+    for (const auto& [from, to] : pairs) {
+      detail::require(std::min(from, to) >= 0 && std::max(from, to) < std::ssize(group),
+                      "collective_permute from {} to {} among {} devices", from, to, group.size());
+      op.groups.push_back({group[from], group[to]});
+    }
+  }
+  return detail::emit(std::move(op), {x});
+}
+
+}  // namespace tessera

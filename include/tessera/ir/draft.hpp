@@ -1,0 +1,150 @@
+#pragma once
+
+#include <tessera/ir/builder.hpp>
+#include <tessera/ir/program.hpp>
+
+namespace tessera::detail {
+
+/// A graph under construction. A call that throws leaves it usable.
+class Draft : public std::enable_shared_from_this<Draft> {
+public:
+  Program program;
+  Location location;                   ///< Given to new nodes.
+  std::vector<const Manual*> manuals;  ///< The manual regions that are open.
+  int64_t groups = 0;                  ///< Of shardings, so far.
+
+  Draft() { open_.emplace_back(); }
+
+  const TensorType& type(Id id) const { return program.graph.types[id]; }
+  std::size_t depth() const { return open_.size() - 1; }
+  std::size_t depth_of(Id id) const { return homes_[id].depth; }
+  /// Whether new nodes come after the value, in its region or one inside that.
+  bool in_scope(Id id) const {
+    return homes_[id].depth <= current_ && open_[homes_[id].depth].serial == homes_[id].serial;
+  }
+
+  Value parameter(const TensorType& type) {
+    open_[0].region.parameters.push_back(define(type, 0));
+    return value(open_[0].region.parameters.back());
+  }
+
+  Values add(const Op& op, const Values& operands, std::vector<Region> regions = {}) {
+    Ids ids = uses(operands);
+    const Signature signature = program.graph.signature(ids, regions);
+    const Types types = op.infer(signature);
+    if (++nodes_ > limits::ops) throw Unsupported("the program has more than the limit of {} ops", limits::ops);
+    const Ids results = mapped(types, [&](const TensorType& type) { return define(type, current_); });
+    if (const auto* constant = op.as<Constant>(); constant != nullptr && constant->type.rank() == 0)
+      scalars_.emplace(results[0], constant->element(0));
+    open_[current_].region.nodes.push_back({op, std::move(ids), results, std::move(regions), location});
+    return values(results);
+  }
+
+  /// Records what `body` does with parameters of `types`. Only an open region may use the values around it.
+  enum class Scope : std::uint8_t { open, closed };
+  Region region(const Types& types, const Body& body, Scope scope) {
+    if (std::ssize(open_) > limits::nesting)
+      throw Unsupported("regions are nested deeper than the limit of {}", limits::nesting);
+    open_.push_back({.serial = ++serials_, .scope = scope, .parent = current_});
+    const std::size_t mine = current_ = depth();
+    const auto close = [&] {
+      Open done = std::move(open_.back());
+      open_.pop_back();
+      current_ = done.parent;
+      return std::move(done.region);
+    };
+    try {
+      const Ids parameters = mapped(types, [&](const TensorType& type) { return define(type, mine); });
+      const Ids results = uses(body(values(parameters)));
+      Region region = close();
+      return {parameters, std::move(region.nodes), results};
+    } catch (...) {
+      close();
+      throw;
+    }
+  }
+
+  /// Runs `action` with new nodes going to the open region at `depth`, in front of the op that is being built there.
+  template <class Action>
+  auto at_depth(std::size_t depth, Action action) {
+    const std::size_t before = std::exchange(current_, depth);
+    auto result = action();
+    current_ = before;
+    return result;
+  }
+  std::size_t current_depth() const { return current_; }
+
+  /// The value of a constant scalar.
+  std::optional<Bits> scalar(Id id) const {
+    const auto found = scalars_.find(id);
+    return found == scalars_.end() ? std::nullopt : std::optional(found->second);
+  }
+
+  /// The graph so far, which returns `results`. With `Keep::no` the draft is not used again.
+  enum class Keep : std::uint8_t { yes, no };
+  Graph graph(const Values& results, Keep keep) {
+    require(depth() == 0, "a computation cannot be built inside one of its regions");
+    open_[0].region.results = uses(results);
+    if (keep == Keep::yes) return {program.graph.types, open_[0].region};
+    return {std::move(program.graph.types), std::move(open_[0].region)};
+  }
+
+  Value value(Id id) { return {shared_from_this(), id}; }
+  Values values(const Ids& ids) {
+    return mapped(ids, [&](Id id) { return value(id); });
+  }
+
+private:
+  struct Open {
+    Region region;
+    int64_t serial = 0;
+    Scope scope = Scope::open;
+    std::size_t parent = 0;
+  };
+  struct Home {
+    std::size_t depth;
+    int64_t serial;
+  };
+
+  Id define(const TensorType& type, std::size_t depth) {
+    program.graph.types.push_back(type);
+    homes_.push_back({depth, open_[depth].serial});
+    return static_cast<Id>(homes_.size() - 1);
+  }
+
+  Ids uses(const Values& values) {
+    return mapped(values, [&](const Value& used) {
+      require(&used.draft() == this, "a value of {} comes from another Builder", used.draft().type(used.id()));
+      require(in_scope(used.id()), "a value of {} is used outside the region that made it", type(used.id()));
+      if (depth_of(used.id()) == current_ || open_[current_].scope == Scope::open) return used.id();
+      const std::optional<Bits> bits = scalar(used.id());
+      if (!bits)
+        throw Unsupported("a combiner or comparator uses a value of {} from outside; pass it as an operand",
+                          used.type());
+      return add(Constant::scalar(used.dtype(), *bits), {})[0].id();
+    });
+  }
+
+  std::vector<Open> open_;
+  std::vector<Home> homes_;
+  std::unordered_map<Id, Bits> scalars_;
+  std::size_t current_ = 0;
+  int64_t serials_ = 0;
+  int64_t nodes_ = 0;
+};
+
+/// Adds an op with one result to the builder of its operands.
+inline Value emit(const Op& op, const Values& operands) { return operands.at(0).draft().add(op, operands)[0]; }
+
+inline Types types_of(const Values& values) { return mapped(values, &Value::type); }
+
+/// `dim`, or for a negative one `rank + dim`.
+inline int64_t wrapped(int64_t dim, const Value& value) {
+  require(dim >= -value.rank() && dim < value.rank(), "{} has no dimension {}", value.type(), dim);
+  return dim < 0 ? dim + value.rank() : dim;
+}
+inline Dims wrapped(const Dims& dims, const Value& value) {
+  return mapped(dims, [&](int64_t dim) { return wrapped(dim, value); });
+}
+
+}  // namespace tessera::detail
