@@ -79,8 +79,8 @@ private:
   }
 
   std::vector<std::map<int64_t, Payload>> sent_;
-  std::vector<std::set<int64_t>>
-      partners_;  ///< Those that each sends to or receives from, and itself if there are any.
+  /// Those that each sends to or receives from, and itself if there are any.
+  std::vector<std::set<int64_t>> partners_;
 };
 
 }  // namespace tessera::detail

@@ -105,19 +105,23 @@ void LlvmTarget::run_passes(llvm::Module& module, std::string_view pipeline) con
   passes.run(module, modules);
 }
 
+std::unique_ptr<llvm::legacy::PassManager> LlvmTarget::make_emitter() const {
+  return std::make_unique<llvm::legacy::PassManager>();
+}
+
 std::string LlvmTarget::emit(llvm::Module& module, Output output) const {
   const std::shared_lock lock(llvm_options_mutex());
   const std::unique_ptr<llvm::TargetMachine> target = machine();
   llvm::SmallString<0> bytes;
   llvm::raw_svector_ostream stream(bytes);
-  llvm::legacy::PassManager passes;
+  const std::unique_ptr<llvm::legacy::PassManager> passes = make_emitter();
   if (target->addPassesToEmitFile(
-          passes, stream, nullptr,
+          *passes, stream, nullptr,
           output == Output::object ? llvm::CodeGenFileType::ObjectFile : llvm::CodeGenFileType::AssemblyFile))
     throw InternalError("LLVM cannot write code for {}", triple_);
   std::string errors;
   module.getContext().setDiagnosticHandler(std::make_unique<Diagnostics>(errors));
-  passes.run(module);
+  passes->run(module);
   module.getContext().setDiagnosticHandler(std::make_unique<llvm::DiagnosticHandler>());
   if (!errors.empty()) throw InternalError("LLVM cannot compile a kernel for {}: {}", triple_, errors);
   return std::string(bytes);

@@ -3,6 +3,9 @@
 #include <tessera/compiler/target.hpp>
 
 namespace llvm {
+namespace legacy {
+class PassManager;
+}
 class Target;
 class TargetMachine;
 }  // namespace llvm
@@ -17,6 +20,8 @@ public:
   std::string emit(llvm::Module& module, Output output) const override;
 
 protected:
+  /// What takes the passes that write code.
+  virtual std::unique_ptr<llvm::legacy::PassManager> make_emitter() const;
   LlvmTarget(const ProcessorTraits& traits, std::string triple, std::string cpu,
              const std::vector<std::string>& features);
 

@@ -1,6 +1,9 @@
+#include <llvm/CodeGen/MachineFunction.h>
+#include <llvm/CodeGen/MachineFunctionPass.h>
 #include <llvm/IR/Constants.h>
 #include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/InstIterator.h>
+#include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Module.h>
 
 #include <mutex>
@@ -27,6 +30,41 @@ void fold_extended_truncations(llvm::Function& function) {
                                                                       : builder.CreateAShr(high, spare));
   }
 }
+
+/// LLVM 22's printer keeps the label of each block in a global table, by the address of its function and its number,
+/// and never clears that. A later module would get stale labels, so blocks have numbers of their own while they are
+/// printed.
+class FreshLabels final : public llvm::legacy::PassManager {
+public:
+  void add(llvm::Pass* pass) override {
+    const bool prints = pass->getPassName() == "SPIRV Assembly Printer";
+    if (prints) PassManager::add(new Shift(unused, 1));
+    PassManager::add(pass);
+    if (prints) PassManager::add(new Shift(unused, -1));
+  }
+
+private:
+  struct Shift final : llvm::MachineFunctionPass {
+    Shift(int by, int sign) : MachineFunctionPass(ids.at(sign > 0 ? 0 : 1)), offset(by * sign) {}
+
+    void getAnalysisUsage(llvm::AnalysisUsage& usage) const override {
+      usage.setPreservesAll();
+      MachineFunctionPass::getAnalysisUsage(usage);
+    }
+    bool runOnMachineFunction(llvm::MachineFunction& function) override {
+      for (llvm::MachineBasicBlock& block : function) {
+        block.setNumber(block.getNumber() + offset);
+        unused = std::max(unused, block.getNumber() + 1);
+      }
+      return false;
+    }
+
+    static inline std::array<char, 2> ids{};
+    int offset;
+  };
+
+  static inline int unused = 0;  ///< The first number that no printed block has had.
+};
 
 /// OpenCL kernels. The driver optimises them.
 class SpirvTarget final : public LlvmTarget {
@@ -73,6 +111,8 @@ public:
   }
 
 private:
+  std::unique_ptr<llvm::legacy::PassManager> make_emitter() const override { return std::make_unique<FreshLabels>(); }
+
   bool binary_;
 };
 

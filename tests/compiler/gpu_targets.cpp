@@ -48,6 +48,15 @@ TEST_SUITE("compiler") {
     }
   }
 
+  TEST_CASE("SPIR-V does not depend on what the process compiled before") {
+    const Builder builder;
+    Value x = builder.parameter("x", {f32, {40, 90}});
+    for (int n = 0; n < 6; ++n) x = softmax(slice_in_dim(transpose(x), 0, 1, x.extent(1)));
+    const Computation program = builder.build({x});
+    const std::string first = code_of(Compiler().compile(program, Topology::opencl()));
+    for (int n = 0; n < 8; ++n) CHECK((code_of(Compiler().compile(program, Topology::opencl())) == first));
+  }
+
   TEST_CASE("a device library is needed only by the programs that call into it") {
     const CompileOptions bare = CompileOptions().set("cuda_toolkit=/nowhere").set("rocm_device_libs=/nowhere");
     CHECK(mentions(code_of(Compiler().compile(softmax_rows(), Topology::cuda("sm_90"), bare)), ".entry kernel0"));

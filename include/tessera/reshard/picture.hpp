@@ -1,5 +1,6 @@
 #pragma once
 
+#include <tessera/core/axis_algebra.hpp>
 #include <tessera/core/sharding.hpp>
 
 namespace tessera {
