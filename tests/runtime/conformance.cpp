@@ -48,6 +48,7 @@ void check_kernels(Machine& machine) {
   const Value wide = input(f32, {21, 1028});
   const Value tall = input(i32, {1100, 37});
   const Value line = input(i32, {40'009});
+  const Value part = slice_in_dim(line, 0, 0, 1303);  // The interpreter's running sums take quadratic time.
   const Value centred = wide - max(wide, {1}, keep_dims);
   const Values results{
       centred * sum(centred, {1}, keep_dims),
@@ -59,8 +60,8 @@ void check_kernels(Machine& machine) {
       top_k(slice_in_dim(wide, 0, 0, 3), 40).indices,
       top_k(line, 7).indices,
       argmax(line, 0),
-      cumulative(line, Reduction::sum, 0),
-      cumulative(line, Reduction::min, 0, From::end),
+      cumulative(part, Reduction::sum, 0),
+      cumulative(part, Reduction::min, 0, From::end),
       matmul(input(f32, {2, 67, 35}), input(f32, {2, 35, 70})),
       matmul(input(bf16, {20, 33}), transpose(input(bf16, {18, 33})), f32),
       convolution(input(f32, {2, 9, 9, 5}), input(f32, {3, 3, 5, 18}),
