@@ -98,8 +98,12 @@ void emit_blocks(Scope scope) {
   };
   const Reg rows = scope.end_of(mapping.across);
   const Reg columns = scope.end_of(mapping.vector);
-  code.loop(code.index(0), rows, lanes, {}, [&](Reg first_row, const Regs& /*state*/) {
-    return code.loop(code.index(0), columns, lanes, {}, [&](Reg column, const Regs& /*state*/) {
+  // A pack writes to the cache, so it follows its loads.
+  const bool by_loads = stage.kind == Stage::Kind::pack;
+  code.loop(code.index(0), by_loads ? columns : rows, lanes, {}, [&](Reg outer, const Regs& /*state*/) {
+    return code.loop(code.index(0), by_loads ? rows : columns, lanes, {}, [&](Reg inner, const Regs& /*state*/) {
+      const Reg first_row = by_loads ? inner : outer;
+      const Reg column = by_loads ? outer : inner;
       if (stage.loops[mapping.across].granule() % lanes == 0 && stage.loops[mapping.vector].granule() % lanes == 0)
         return whole_block(first_row, column);
       return code.branch(

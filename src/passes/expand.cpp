@@ -35,16 +35,15 @@ struct Labelled {
     value = reshape(value, shape);
   }
 
-  /// Reads the dimension with `label` along it and a new one after it, by `read` with the terms' dimensions filled in.
-  void unfold(int64_t label, int64_t count, int64_t minor, int64_t minor_count, DimRead read) {
+  /// Reads the dimension with `label` along it and new ones after it, by `read`, whose terms count from it.
+  void unfold(int64_t label, const Dims& minors, const Dims& counts, DimRead read) {
     const int64_t dim = index_of(labels, label);
     Dims shape = value.shape();
-    shape[dim] = count;
-    shape.insert(shape.begin() + dim + 1, minor_count);
-    IndexMap map = IndexMap::along(shape, other_dims(std::ssize(shape), {dim + 1}));
+    shape.insert(shape.erase(shape.begin() + dim), counts.begin(), counts.end());
+    IndexMap map = IndexMap::along(shape, other_dims(std::ssize(shape), sequence(std::ssize(minors), dim + 1)));
     for (DimRead::Term& term : read.terms) term.dim += dim;
     map.reads[dim] = std::move(read);
-    labels.insert(labels.begin() + dim + 1, minor);
+    labels.insert(labels.begin() + dim + 1, minors.begin(), minors.end());
     value = emit(View{map}, {value});
   }
 };
@@ -75,15 +74,21 @@ Value expand_convolution(const Convolution& op, const Values& operands, const Di
     const int64_t places = shape[op.dims.output[d + 2]];
     const int64_t spread = window.base_dilation[d];
     if (spread == 1 || window.strides[d] != 1 || window.window_dilation[d] != 1) {
-      input.unfold(d, places, spatial + d, taps,
+      input.unfold(d, {spatial + d}, {places, taps},
                    {{{0, window.strides[d]}, {1, window.window_dilation[d]}}, -window.low[d], spread});
       continue;
     }
     // Instead of multiplying by the holes of a spread input, give each phase of the output the taps that meet data.
     const int64_t first = ceil_div(-window.low[d], spread);
     const int64_t count = floor_div(taps + spread - 2 - window.low[d], spread) - first + 1;
-    input.unfold(d, ceil_div(places, spread), spatial + d, count, {{{0, 1}, {1, 1}}, first});
-    filter.unfold(spatial + d, count, next, spread, {{{0, spread}, {1, -1}}, spread * first + window.low[d]});
+    if (spread == 2 && count > ceil_div(taps, 2)) {
+      // The second phase's window starts one element later, and a window that covers both would waste a tap.
+      input.unfold(d, {next, spatial + d}, {ceil_div(places, 2), 2, taps / 2}, {{{0, 1}, {1, 1}, {2, 1}}, first});
+      filter.unfold(spatial + d, {next}, {taps / 2, 2}, {{{0, 2}, {1, 1}}});
+    } else {
+      input.unfold(d, {spatial + d}, {ceil_div(places, spread), count}, {{{0, 1}, {1, 1}}, first});
+      filter.unfold(spatial + d, {next}, {count, spread}, {{{0, spread}, {1, -1}}, spread * first + window.low[d]});
+    }
     result.insert(result.begin() + index_of(result, d) + 1, next++);
     padded[op.dims.output[d + 2]] = round_up(places, spread);
   }

@@ -111,8 +111,18 @@ private:
     return a.has_product() || b.has_product() ? Dims{} : best;
   }
 
+  int64_t bytes_of(const Dims& buffers) const {
+    int64_t total = 0;
+    for (const int64_t buffer : buffers) total += plan_.buffers[buffer].bytes;
+    return total;
+  }
+
   std::optional<Entry> join(const Entry& first, const Entry& second, const Dims& buffers) const {
     if (first.item.stages.size() + second.item.stages.size() > most_stages) return std::nullopt;
+    // A product that makes much of little, as attention's scores, gains more by going with its readers.
+    if (first.has_product() && second.item.stages.back().kind == Stage::Kind::product &&
+        bytes_of({second.item.stages.back().stores[0].buffer}) > 2 * bytes_of(buffers))
+      return std::nullopt;
     std::vector<Dims> grid;
     const std::vector<Dims> theirs =
         mapped(second.item.grid, [&](const Dims& loops) { return digits(second.item, loops, buffers); });

@@ -80,7 +80,9 @@ bool suits_registers(const Stage& stage, Ref across_rows, Ref along_rows, bool f
     return large && std::any_of(summed.begin(), summed.end(),
                                 [&](int64_t loop) { return stage.stride(expr.affine, loop) == 1; });
   });
-  return width >= 4 && !summed.empty() && (for_gpu ? height > 4 : !(height == 1 && along_sum));
+  if (summed.empty()) return false;
+  if (for_gpu) return width >= 4 && height > 4;
+  return width >= (height >= 8 ? 2 : 4) && !(height == 1 && along_sum);
 }
 
 Stage dot_stage(const Root& root, const Dot& op) {

@@ -122,6 +122,15 @@ Dims TileModel::tile_sizes() const {
     }
     tile[dim] = balanced(extents_[dim], least_[dim], size);
   };
+  Dims order = sequence(std::ssize(extents_));
+  std::stable_sort(order.begin(), order.end(), [&](int64_t a, int64_t b) { return strides_[a] < strides_[b]; });
+  if (!products_.empty())
+    std::stable_partition(order.begin(), order.end(), [&](int64_t dim) { return !repacks_[dim]; });
+  // A pack pays only if many rows use it, so rows come first. That of a chunk is never kept for the next task.
+  const bool packs = std::any_of(products_.begin(), products_.end(), std::mem_fn(&Product::packs));
+  for (int64_t rows = chunked_ ? 512 : 96; const int64_t dim : packs ? order : Dims{}) {
+    if (!repacks_[dim]) grow(dim, rows, false), rows = ceil_div(rows, tile[dim]);
+  }
   std::vector<bool> settled(tile.size());
   int64_t column_bytes = 0;
   for (const Product& product : products_) column_bytes += product.column_bytes;
@@ -130,10 +139,6 @@ Dims TileModel::tile_sizes() const {
     grow(product.columns, std::max(pack_budget(traits_) * 9 / 8 / column_bytes, least_[product.columns]), false);
     settled[product.columns] = true;
   }
-  Dims order = sequence(std::ssize(extents_));
-  std::stable_sort(order.begin(), order.end(), [&](int64_t a, int64_t b) { return strides_[a] < strides_[b]; });
-  if (!products_.empty())
-    std::stable_partition(order.begin(), order.end(), [&](int64_t dim) { return !repacks_[dim]; });
   for (const int64_t dim : order) {
     if (settled[dim]) continue;
     grow(dim, extents_[dim], true);
