@@ -120,6 +120,17 @@ Reg Code::multiply_add(Reg a, Reg b, Reg c) {
   return like(a, state_->make<mlir::math::FmaOp>(unwrap(a), unwrap(splat(b, lanes)), unwrap(splat(c, lanes))));
 }
 
+Reg Code::multiply_add_pairs(Reg a, Reg b, Reg c) {
+  State& s = *state_;
+  const auto halves = [&](Reg x) -> mlir::Value {
+    return s.make<llvm_dialect::BitcastOp>(State::shaped(s.builder.getBF16Type(), 2 * c.lanes),
+                                           unwrap(splat(x, c.lanes)));
+  };
+  const mlir::StringAttr name = s.builder.getStringAttr(fmt::format("llvm.x86.avx512bf16.dpbf16ps.{}", 32 * c.lanes));
+  const std::array operands{unwrap(c), halves(a), halves(b)};
+  return like(c, s.make<llvm_dialect::CallIntrinsicOp>(unwrap(c).getType(), name, operands).getResult(0));
+}
+
 Reg Code::cast(Reg x, DType to) {
   State& s = *state_;
   const Reg model{this, nullptr, to, x.lanes};

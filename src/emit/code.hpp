@@ -83,6 +83,8 @@ public:
   Reg select(Reg condition, Reg if_true, Reg if_false);
   /// `a * b + c`, fused where the processor can.
   Reg multiply_add(Reg a, Reg b, Reg c);
+  /// Adds to `c` the products of the two bf16 in each lane of `a` with those of `b`. Requires `traits().bf16_dot`.
+  Reg multiply_add_pairs(Reg a, Reg b, Reg c);
   /// Between numbers other than bf16. A float must fit the integer type that it becomes.
   Reg cast(Reg x, DType to);
   Reg bitcast(Reg x, DType to);

@@ -45,13 +45,18 @@ private:
   /// A pack reads short runs that are far apart, which the processor does not foresee.
   std::vector<Prefetch> rows_ahead(const KernelValues& kernel) const {
     constexpr int64_t distance = 12;
-    const Expr* load = plain_load(*pack_, pack_->stores[0].value);
-    if (load == nullptr || !kernel.is_far(load->number)) return {};
-    for (auto loop = pack_->mapping.order.rbegin(); loop != pack_->mapping.order.rend(); ++loop) {
-      const int64_t stride = pack_->stride(load->affine, *loop);
-      if (stride > 4 * mapping_.lanes) return {{load->number, load->dtype, load->affine + distance * stride}};
+    const Dims& order = pack_->mapping.order;
+    std::vector<Prefetch> found;
+    for (const Expr& load : pack_->exprs) {
+      const bool is_copied = stage_.pairs ? load.dtype == u16 : &load == plain_load(*pack_, pack_->stores[0].value);
+      if (load.kind != Expr::Kind::load || !is_copied || !kernel.is_far(load.number)) continue;
+      const auto jumps = std::find_if(order.rbegin(), order.rend(), [&](int64_t loop) {
+        return pack_->stride(load.affine, loop) > 4 * mapping_.lanes;
+      });
+      if (jumps != order.rend())
+        found.push_back({load.number, load.dtype, load.affine + distance * pack_->stride(load.affine, *jumps)});
     }
-    return {};
+    return found;
   }
 
   void emit_rows(Scope scope) const {
@@ -121,8 +126,11 @@ private:
       }
       for (int64_t r = 0; r < height; ++r) {
         const Reg first = code_.splat(row(at, r).value(stage_.next[0]), lanes_);
-        for (int64_t n = 0; n < vectors; ++n)
-          now[r * vectors + n] = code_.multiply_add(first, second[n], now[r * vectors + n]);
+        for (int64_t n = 0; n < vectors; ++n) {
+          Reg& sum = now[r * vectors + n];
+          sum = stage_.pairs ? code_.multiply_add_pairs(first, second[n], sum)
+                             : code_.multiply_add(first, second[n], sum);
+        }
       }
       return now;
     };

@@ -43,7 +43,9 @@ public:
 std::unique_ptr<Target> make_host_target(const TargetDescription& description) {
   const auto number =
       parse_enum<std::size_t>(description.processor, mapped(processors, &Processor::name), "host processor");
-  return std::make_unique<HostTarget>(processors.at(number), description.features);
+  Processor processor = processors.at(number);
+  processor.traits.bf16_dot = processor.name == "x86-64-v4" && contains(description.features, "avx512bf16");
+  return std::make_unique<HostTarget>(processor, description.features);
 }
 
 }  // namespace tessera::detail

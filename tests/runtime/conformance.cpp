@@ -64,6 +64,11 @@ void check_kernels(Machine& machine) {
       cumulative(part, Reduction::min, 0, From::end),
       matmul(input(f32, {2, 67, 35}), input(f32, {2, 35, 70})),
       matmul(input(bf16, {20, 33}), transpose(input(bf16, {18, 33})), f32),
+      matmul(input(bf16, {20, 34}), transpose(input(bf16, {18, 34})), f32),
+      matmul(input(bf16, {2, 13, 6}), input(bf16, {6, 70})),
+      matmul(input(bf16, {9, 2}), input(bf16, {2, 3})),
+      convolution(input(bf16, {2, 5, 7, 4}), input(bf16, {4, 2, 4, 3}),
+                  {{.low = {2, 0}, .high = {2, 1}, .base_dilation = {2, 2}}}),
       convolution(input(f32, {2, 9, 9, 5}), input(f32, {3, 3, 5, 18}),
                   {{.strides = {2, 1}, .low = {1, 1}, .high = {1, 1}}}),
       scatter(wide, input(i32, {9, 1}), input(f32, {9, 1028}), {{1}, {0}, {}, {}, {0}}, Reduction::sum)};

@@ -342,6 +342,7 @@ std::string check(std::uint64_t seed, int ops, Machine& machine) {
     ProcessorTraits tiny = make_target(machine.with(1).topology().target())->traits();
     if (!tiny.is_gpu()) {
       tiny.vector_bytes = random.among({16, 32, 64});
+      tiny.bf16_dot = tiny.bf16_dot && tiny.vector_bytes == 64;
       tiny.vector_registers = random.among({16, 32});
       tiny.fused_multiply_add = random.one_in(2);
     }

@@ -22,6 +22,7 @@ struct ProcessorTraits {
   bool fused_multiply_add = false;
   Family family = Family::cpu;
   std::int64_t warp_lanes = 32;
+  bool bf16_dot = false;  ///< AVX-512's `vdpbf16ps`, with vectors of 64 bytes.
 
   bool is_gpu() const { return family != Family::cpu; }
 };

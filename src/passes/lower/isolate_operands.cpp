@@ -16,7 +16,7 @@ bool slides(const View& view) {
 
 class Isolator final : public Rewriter {
 public:
-  Isolator(const Graph& graph, bool for_gpu) : Rewriter(graph), for_gpu_(for_gpu) {}
+  Isolator(const Graph& graph, const ProcessorTraits& traits) : Rewriter(graph), traits_(traits) {}
 
 private:
   Values rewrite(const Node& node, const Values& operands) override {
@@ -35,7 +35,7 @@ private:
     for (const std::size_t n : {0, 1}) {
       const Dims& labels = n == 0 ? op.lhs : op.rhs;
       const bool reused = product(pick(extents, other_dims(op.labels(), labels))) >= least_reuse;
-      if (for_gpu_) {
+      if (traits_.is_gpu()) {
         // Vendors' libraries need plain matrices. The windows of a convolution are read where they are.
         const View* view = defined_by<View>(operands[n]).first;
         if (reused && (view == nullptr || !slides(*view))) operands[n] = addressable(operands[n], false);
@@ -44,9 +44,21 @@ private:
       // The operand along the result's rows is packed, which takes care of its views and conversions.
       const bool packed = rows != op.result.rend() && contains(labels, *rows);
       const Value window = addressable(operands[n], packed || !reused);
-      operands[n] = packed || !reused || window.dtype() == op.dtype ? window : converted(window, op.dtype);
+      const bool as_it_is = packed || !reused || window.dtype() == op.dtype ||
+                            (operands[1 - n].dtype() == bf16 && is_read_in_pairs(window, op, labels));
+      operands[n] = as_it_is ? window : converted(window, op.dtype);
     }
     return emit(op, operands);
+  }
+
+  /// Whether the sum runs along its rows of bf16, which the processor then takes two at a time.
+  bool is_read_in_pairs(const Value& x, const Dot& op, const Dims& labels) const {
+    if (!traits_.bf16_dot || x.dtype() != bf16 || labels.empty()) return false;
+    const auto [view, source] = defined_by<View>(x);
+    if (view != nullptr && (source.rank() == 0 || !view->map.reads.back().is_plain(x.shape(), source.extent(-1))))
+      return false;
+    const int64_t along = view != nullptr ? view->map.reads.back().terms[0].dim : x.rank() - 1;
+    return !contains(op.result, labels[along]) && x.extent(along) % 2 == 0;
   }
 
   template <class T>
@@ -98,7 +110,7 @@ private:
     return slice != nullptr && slice->addressing.batch.empty() && !slice->fill && !definitions_.contains(table.id());
   }
 
-  bool for_gpu_;
+  const ProcessorTraits& traits_;
   std::unordered_map<Id, std::pair<const Node*, Values>> definitions_;
   std::map<std::pair<Id, DType>, Value> stored_;
   std::deque<Node> windows_;
@@ -107,7 +119,7 @@ private:
 }  // namespace
 
 Graph isolate_operands(const Graph& graph, const ProcessorTraits& traits) {
-  Graph isolated = Isolator(graph, traits.is_gpu()).run();
+  Graph isolated = Isolator(graph, traits).run();
   remove_dead_nodes(isolated, false);
   return isolated;
 }

@@ -121,12 +121,14 @@ ProductShape shape_product(const Stage& stage, const ProcessorTraits& traits) {
                      (std::abs(stage.stride(load->affine, summed.back())) <= 2 * shape.width ||
                       shape.depth * columns * element_bytes(dtype) <= small_operand);
   shape.packs = !shape.thin && !close;
+  if (!shape.thin && paired_loop(stage, traits) >= 0) shape.depth /= 2;
   return shape;
 }
 
-std::vector<Stage> map_product(const Stage& stage, const ProductShape& whole, const ProcessorTraits& traits,
-                               int64_t pack, int64_t& pack_bytes) {
+std::vector<Stage> map_product(Stage stage, const ProductShape& whole, const ProcessorTraits& traits, int64_t pack,
+                               int64_t& pack_bytes) {
   constexpr int64_t thin_chunk = 16;
+  if (const int64_t loop = whole.thin ? -1 : paired_loop(stage, traits); loop >= 0) stage = pair_steps(stage, loop);
   ProductShape shape = shape_product(stage, traits);
   std::tie(shape.width, shape.thin, shape.packs) = std::tie(whole.width, whole.thin, whole.packs);
   shape.height = std::min(whole.height, shape.rows < 0 ? 1 : stage.loops[shape.rows].extent);

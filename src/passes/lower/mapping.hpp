@@ -32,6 +32,11 @@ const Expr* plain_load(const Stage& stage, Ref ref);
 /// The summed loops, with those along which the operands are most nearly contiguous last.
 Dims summed_in_order(const Stage& stage);
 
+/// The summed loop of a product of bf16 whose steps the processor can take two at a time, or -1.
+int64_t paired_loop(const Stage& stage, const ProcessorTraits& traits);
+/// The product with half the steps of that loop. Its operands are f32 whose bits are those of two bf16.
+Stage pair_steps(const Stage& stage, int64_t loop);
+
 /// The block of results that a product keeps in registers, and how it reads its second operand.
 struct ProductShape {
   int64_t columns = -1;  ///< The loop along the result's rows.
@@ -49,7 +54,7 @@ ProductShape shape_product(const Stage& stage, const ProcessorTraits& traits);
 inline int64_t pack_budget(const ProcessorTraits& traits) { return traits.cache_bytes / 2; }
 
 /// The stage for a tile of a product, after its pack if it has one, which writes `pack_bytes` to the buffer `pack`.
-std::vector<Stage> map_product(const Stage& stage, const ProductShape& whole, const ProcessorTraits& traits,
-                               int64_t pack, int64_t& pack_bytes);
+std::vector<Stage> map_product(Stage stage, const ProductShape& whole, const ProcessorTraits& traits, int64_t pack,
+                               int64_t& pack_bytes);
 
 }  // namespace tessera::detail

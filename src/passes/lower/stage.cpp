@@ -144,6 +144,7 @@ Stage StageRewriter::finish() {
                return store;
              }));
   std::tie(stage.initial, stage.next, stage.reduction) = std::tie(initial, next, source_.reduction);
+  stage.pairs = source_.pairs;
   return stage;
 }
 

@@ -14,6 +14,7 @@ struct Feature {
   std::string_view name;
   int64_t level;  ///< The first of `levels` that implies it.
   bool present;
+  bool pays = true;
 };
 
 std::vector<Feature> features() {
@@ -35,7 +36,8 @@ std::vector<Feature> features() {
           TESSERA_FEATURE("avx512cd", 4),
           TESSERA_FEATURE("avx512dq", 4),
           TESSERA_FEATURE("avx512vl", 4),
-          TESSERA_FEATURE("avx512bf16", optional_level)};
+          // Intel's cores take longer for its dot product than for two multiply-adds.
+          {"avx512bf16", optional_level, __builtin_cpu_supports("avx512bf16") != 0, __builtin_cpu_is("amd") != 0}};
 #undef TESSERA_FEATURE
 #else
   return {};
@@ -51,7 +53,7 @@ TargetDescription host_processor() {
   int64_t level = optional_level - 1;
   for (const Feature& feature : known) {
     if (!feature.present) level = std::min(level, feature.level - 1);
-    else if (feature.level == optional_level) target.features.emplace_back(feature.name);
+    else if (feature.level == optional_level && feature.pays) target.features.emplace_back(feature.name);
   }
   target.processor = levels[level];
   return target;
