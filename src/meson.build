@@ -74,6 +74,7 @@ passes = static_library(
     'passes/lower/map_loops.cpp',
     'passes/lower/map_product.cpp',
     'passes/lower/op_stages.cpp',
+    'passes/lower/orient_products.cpp',
     'passes/lower/pair_steps.cpp',
     'passes/lower/stage.cpp',
     'passes/lower/tile_model.cpp',

@@ -68,6 +68,7 @@ public:
     rewrite("split-reductions", program, [&] { return split_reductions(program.graph, traits.task_instructions); });
     if (traits.is_gpu())
       rewrite("split-lines", program, [&] { return split_lines(program.graph, traits.task_instructions); });
+    else rewrite("orient-products", program, [&] { return orient_products(program.graph, traits); });
     rewrite("isolate-operands", program, [&] { return isolate_operands(program.graph, traits); });
     Plan plan = timed("fuse", [&] { return make_stages(program, traits); });
     timed("coalesce", [&] { return coalesce_copies(plan), 0; });

@@ -122,13 +122,21 @@ Reg Code::multiply_add(Reg a, Reg b, Reg c) {
 
 Reg Code::multiply_add_pairs(Reg a, Reg b, Reg c) {
   State& s = *state_;
+  const mlir::Type half = c.dtype == f32 ? mlir::Type(s.builder.getBF16Type()) : s.builder.getI16Type();
   const auto halves = [&](Reg x) -> mlir::Value {
-    return s.make<llvm_dialect::BitcastOp>(State::shaped(s.builder.getBF16Type(), 2 * c.lanes),
-                                           unwrap(splat(x, c.lanes)));
+    return s.make<llvm_dialect::BitcastOp>(State::shaped(half, 2 * c.lanes), unwrap(splat(x, c.lanes)));
   };
-  const mlir::StringAttr name = s.builder.getStringAttr(fmt::format("llvm.x86.avx512bf16.dpbf16ps.{}", 32 * c.lanes));
-  const std::array operands{unwrap(c), halves(a), halves(b)};
-  return like(c, s.make<llvm_dialect::CallIntrinsicOp>(unwrap(c).getType(), name, operands).getResult(0));
+  const auto call = [&](std::string_view name, const std::vector<mlir::Value>& operands) {
+    const mlir::StringAttr full = s.builder.getStringAttr(fmt::format("llvm.x86.{}", name));
+    return like(c, s.make<llvm_dialect::CallIntrinsicOp>(unwrap(c).getType(), full, operands).getResult(0));
+  };
+  if (c.dtype == f32)
+    return call(fmt::format("avx512bf16.dpbf16ps.{}", 32 * c.lanes), {unwrap(c), halves(a), halves(b)});
+  // With VNNI, LLVM makes one instruction of the two.
+  return c + call(c.lanes == 16  ? "avx512.pmaddw.d.512"
+                  : c.lanes == 8 ? "avx2.pmadd.wd"
+                                 : "sse2.pmadd.wd",
+                  {halves(a), halves(b)});
 }
 
 Reg Code::cast(Reg x, DType to) {

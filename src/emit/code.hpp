@@ -83,7 +83,7 @@ public:
   Reg select(Reg condition, Reg if_true, Reg if_false);
   /// `a * b + c`, fused where the processor can.
   Reg multiply_add(Reg a, Reg b, Reg c);
-  /// Adds to `c` the products of the two bf16 in each lane of `a` with those of `b`. Requires `traits().bf16_dot`.
+  /// Adds to `c` the products of the two halves of each lane of `a` with those of `b`: bf16 in f32, or i16 in i32.
   Reg multiply_add_pairs(Reg a, Reg b, Reg c);
   /// Between numbers other than bf16. A float must fit the integer type that it becomes.
   Reg cast(Reg x, DType to);

@@ -48,7 +48,7 @@ private:
     const Dims& order = pack_->mapping.order;
     std::vector<Prefetch> found;
     for (const Expr& load : pack_->exprs) {
-      const bool is_copied = stage_.pairs ? load.dtype == u16 : &load == plain_load(*pack_, pack_->stores[0].value);
+      const bool is_copied = stage_.pairs || &load == plain_load(*pack_, pack_->stores[0].value);
       if (load.kind != Expr::Kind::load || !is_copied || !kernel.is_far(load.number)) continue;
       const auto jumps = std::find_if(order.rbegin(), order.rend(), [&](int64_t loop) {
         return pack_->stride(load.affine, loop) > 4 * mapping_.lanes;

@@ -45,6 +45,7 @@ std::unique_ptr<Target> make_host_target(const TargetDescription& description) {
       parse_enum<std::size_t>(description.processor, mapped(processors, &Processor::name), "host processor");
   Processor processor = processors.at(number);
   processor.traits.bf16_dot = processor.name == "x86-64-v4" && contains(description.features, "avx512bf16");
+  processor.traits.i16_dot = processor.triple == x86;
   return std::make_unique<HostTarget>(processor, description.features);
 }
 

@@ -45,6 +45,9 @@ void check_functions(Machine& machine) {
 void check_kernels(Machine& machine) {
   const Builder builder;
   const auto input = [&](DType dtype, const Dims& shape) { return builder.parameter("", {dtype, shape}); };
+  const auto scaled = [&](DType dtype, const Dims& shape, int factor) {  // To the whole range of the type.
+    return optimization_barrier({input(dtype, shape) * factor})[0];
+  };
   const Value wide = input(f32, {21, 1028});
   const Value tall = input(i32, {1100, 37});
   const Value line = input(i32, {40'009});
@@ -69,6 +72,10 @@ void check_kernels(Machine& machine) {
       matmul(input(bf16, {9, 2}), input(bf16, {2, 3})),
       convolution(input(bf16, {2, 5, 7, 4}), input(bf16, {4, 2, 4, 3}),
                   {{.low = {2, 0}, .high = {2, 1}, .base_dilation = {2, 2}}}),
+      matmul(scaled(i8, {13, 34}, 101), scaled(i8, {34, 70}, 77), i32),
+      matmul(scaled(u8, {13, 34}, 101), transpose(scaled(u8, {18, 34}, 77)), i32),
+      matmul(scaled(i16, {13, 6}, 16384), transpose(scaled(i16, {18, 6}, 12345)), i32),
+      einsum("wk,bhkc->bhwc", input(f32, {40, 33}), input(f32, {2, 9, 33, 3})),
       convolution(input(f32, {2, 9, 9, 5}), input(f32, {3, 3, 5, 18}),
                   {{.strides = {2, 1}, .low = {1, 1}, .high = {1, 1}}}),
       scatter(wide, input(i32, {9, 1}), input(f32, {9, 1028}), {{1}, {0}, {}, {}, {0}}, Reduction::sum)};

@@ -170,7 +170,10 @@ private:
       if (d >= 0) (batch ? dims.rhs_batch : dims.rhs_contracting).push_back(std::ssize(shape));
       shape.push_back(d >= 0 ? x.extent(d) : extent());
     }
-    return product(shape) > most_elements ? x : tamed(dot_general(x, other(shape), dims));
+    if (product(shape) > most_elements) return x;
+    if (!random_.one_in(4)) return tamed(dot_general(x, other(shape), dims));
+    const DType narrow = random_.among({i8, u8, i16});
+    return tamed(convert(dot_general(convert(x, narrow), convert(other(shape), narrow), dims, i32), x.dtype()));
   }
 
   Value convolved(const Value& x) {
@@ -341,7 +344,8 @@ std::string check(std::uint64_t seed, int ops, Machine& machine) {
     Random random(seed);
     ProcessorTraits tiny = make_target(machine.with(1).topology().target())->traits();
     if (!tiny.is_gpu()) {
-      tiny.vector_bytes = random.among({16, 32, 64});
+      const int64_t widest = std::exchange(tiny.vector_bytes, random.among({16, 32, 64}));
+      tiny.i16_dot = tiny.i16_dot && tiny.vector_bytes <= widest;
       tiny.bf16_dot = tiny.bf16_dot && tiny.vector_bytes == 64;
       tiny.vector_registers = random.among({16, 32});
       tiny.fused_multiply_add = random.one_in(2);

@@ -23,6 +23,7 @@ struct ProcessorTraits {
   Family family = Family::cpu;
   std::int64_t warp_lanes = 32;
   bool bf16_dot = false;  ///< AVX-512's `vdpbf16ps`, with vectors of 64 bytes.
+  bool i16_dot = false;   ///< x86's `pmaddwd`.
 
   bool is_gpu() const { return family != Family::cpu; }
 };

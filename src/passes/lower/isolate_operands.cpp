@@ -1,6 +1,7 @@
 #include <deque>
 
 #include "passes/lower/lower.hpp"
+#include "passes/lower/mapping.hpp"
 #include "passes/passes.hpp"
 #include "passes/rewriter.hpp"
 
@@ -32,6 +33,7 @@ private:
     const Dims extents = op.extents(types_of(operands));
     const auto rows =
         std::find_if(op.result.rbegin(), op.result.rend(), [&](int64_t label) { return extents[label] > 1; });
+    const std::optional<DType> pair = pair_type(operands[0].dtype(), operands[1].dtype(), op.dtype, traits_);
     for (const std::size_t n : {0, 1}) {
       const Dims& labels = n == 0 ? op.lhs : op.rhs;
       const bool reused = product(pick(extents, other_dims(op.labels(), labels))) >= least_reuse;
@@ -44,16 +46,15 @@ private:
       // The operand along the result's rows is packed, which takes care of its views and conversions.
       const bool packed = rows != op.result.rend() && contains(labels, *rows);
       const Value window = addressable(operands[n], packed || !reused);
-      const bool as_it_is = packed || !reused || window.dtype() == op.dtype ||
-                            (operands[1 - n].dtype() == bf16 && is_read_in_pairs(window, op, labels));
-      operands[n] = as_it_is ? window : converted(window, op.dtype);
+      const DType dtype = pair && sums_along_rows(window, op, labels) ? *pair : op.dtype;
+      operands[n] = packed || !reused || window.dtype() == dtype ? window : converted(window, dtype);
     }
     return emit(op, operands);
   }
 
-  /// Whether the sum runs along its rows of bf16, which the processor then takes two at a time.
-  bool is_read_in_pairs(const Value& x, const Dot& op, const Dims& labels) const {
-    if (!traits_.bf16_dot || x.dtype() != bf16 || labels.empty()) return false;
+  /// Whether the sum runs along rows of `x` that can be read in pairs.
+  bool sums_along_rows(const Value& x, const Dot& op, const Dims& labels) const {
+    if (labels.empty()) return false;
     const auto [view, source] = defined_by<View>(x);
     if (view != nullptr && (source.rank() == 0 || !view->map.reads.back().is_plain(x.shape(), source.extent(-1))))
       return false;

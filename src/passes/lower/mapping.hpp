@@ -32,9 +32,11 @@ const Expr* plain_load(const Stage& stage, Ref ref);
 /// The summed loops, with those along which the operands are most nearly contiguous last.
 Dims summed_in_order(const Stage& stage);
 
-/// The summed loop of a product of bf16 whose steps the processor can take two at a time, or -1.
+/// The type of 16 bits in which the processor takes two steps at a time of a `sum` of products of `a` and `b`, if any.
+std::optional<DType> pair_type(DType a, DType b, DType sum, const ProcessorTraits& traits);
+/// The summed loop of a product whose steps the processor can take two at a time, or -1.
 int64_t paired_loop(const Stage& stage, const ProcessorTraits& traits);
-/// The product with half the steps of that loop. Its operands are f32 whose bits are those of two bf16.
+/// The product with half the steps of that loop. The bits of each element of its operands are those of a pair.
 Stage pair_steps(const Stage& stage, int64_t loop);
 
 /// The block of results that a product keeps in registers, and how it reads its second operand.

@@ -57,7 +57,7 @@ struct Stage {
   std::vector<Ref> initial;
   std::vector<Ref> next;
   std::optional<Reduction> reduction;  ///< If the accumulator may be split into lanes.
-  bool pairs = false;                  ///< Of a product: each element of its operands holds two bf16.
+  bool pairs = false;                  ///< Of a product: each element of its operands holds two of 16 bits.
   Mapping mapping;
 
   /// The atom of a loop, or `always` if nothing uses it.

@@ -36,6 +36,7 @@ std::vector<Feature> features() {
           TESSERA_FEATURE("avx512cd", 4),
           TESSERA_FEATURE("avx512dq", 4),
           TESSERA_FEATURE("avx512vl", 4),
+          TESSERA_FEATURE("avx512vnni", optional_level),
           // Intel's cores take longer for its dot product than for two multiply-adds.
           {"avx512bf16", optional_level, __builtin_cpu_supports("avx512bf16") != 0, __builtin_cpu_is("amd") != 0}};
 #undef TESSERA_FEATURE

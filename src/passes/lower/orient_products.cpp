@@ -1,0 +1,83 @@
+// A product's vectors run along the last dimension of its result. If that one is short, as the colours of an image or
+// the phases of a transposed convolution are, it is cheaper to put another there and read the result transposed.
+
+#include "passes/lower/lower.hpp"
+#include "passes/rewriter.hpp"
+
+namespace tessera::detail {
+namespace {
+
+class Orienter final : public Rewriter {
+public:
+  Orienter(const Graph& graph, const ProcessorTraits& traits) : Rewriter(graph), traits_(traits) {}
+
+private:
+  Values rewrite(const Node& node, const Values& operands) override {
+    if (const auto* view = node.as<View>()) views_.emplace(node.results[0], &view->map);
+    const auto* op = node.as<Dot>();
+    if (op == nullptr) return copy(node, operands);
+    const Dims extents = op->extents(types_of(operands));
+    if (product(extents) < traits_.task_instructions) return copy(node, operands);
+
+    constexpr double transposing = 2;
+    constexpr double margin = 0.8;
+    Dot best = *op;
+    double least = margin * cost(*op, node.operands, extents);
+    for (const int64_t label : op->result) {
+      Dot turned = *op;
+      std::erase(turned.result, label);
+      turned.result.push_back(label);
+      if (const double price = cost(turned, node.operands, extents) + transposing; price < least)
+        std::tie(best, least) = std::pair(turned, price);
+    }
+    if (best.result == op->result) return copy(node, operands);
+    const Dims back = mapped(op->result, [&](int64_t label) { return index_of(best.result, label); });
+    return {transpose(emit(best, operands), back)};
+  }
+
+  /// For one element of the result, in vector multiply-adds.
+  double cost(const Dot& op, const Ids& operands, const Dims& extents) const {
+    Dims result = op.result;
+    std::erase_if(result, [&](int64_t label) { return extents[label] == 1; });
+    if (result.empty()) return 0;
+    const bool in_lhs = contains(op.lhs, result.back());
+    const Dims& labels = in_lhs ? op.lhs : op.rhs;
+    const Dims& others = in_lhs ? op.rhs : op.lhs;
+    const auto view = views_.find(operands[in_lhs ? 0 : 1]);
+    const int64_t dim = index_of(labels, result.back());
+
+    // Dimensions that lie together in a dense operand and in the result become one loop.
+    int64_t width = extents[result.back()];
+    for (int64_t n = 1; view == views_.end() && n <= dim && n < std::ssize(result); ++n) {
+      const int64_t label = result[result.size() - 1 - n];
+      if (labels[dim - n] != label || contains(others, label)) break;
+      width *= extents[label];
+    }
+    const int64_t lanes = traits_.vector_bytes / std::max<int64_t>(element_bytes(op.dtype), 4);
+    // With one vector to a row, the broadcasts of the other operand take more time than the arithmetic.
+    const double multiplying = ratio(ceil_div(width, lanes), width) * (width <= lanes ? 1.5 : 1);
+    const bool contiguous = view != views_.end()
+                                ? runs_along(*view->second, dim)
+                                : product(pick(extents, {labels.begin() + dim + 1, labels.end()})) == 1;
+    const int64_t rows = contains(others, result.back()) ? 1 : product(pick(extents, other_dims(op.labels(), labels)));
+    const double packing = (contiguous ? 4 * multiplying : 1) / static_cast<double>(rows);
+    return static_cast<double>(product(pick(extents, other_dims(op.labels(), op.result)))) * (multiplying + packing);
+  }
+
+  static double ratio(int64_t a, int64_t b) { return static_cast<double>(a) / static_cast<double>(b); }
+
+  static bool runs_along(const IndexMap& map, int64_t dim) {
+    return !map.reads.empty() && std::ranges::any_of(map.reads.back().terms, [&](const DimRead::Term& term) {
+      return term.dim == dim && term.scale == 1;
+    });
+  }
+
+  const ProcessorTraits& traits_;
+  std::unordered_map<Id, const IndexMap*> views_;
+};
+
+}  // namespace
+
+Graph orient_products(const Graph& graph, const ProcessorTraits& traits) { return Orienter(graph, traits).run(); }
+
+}  // namespace tessera::detail
