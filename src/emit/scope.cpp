@@ -133,10 +133,30 @@ Pointer Scope::address(int64_t buffer, DType dtype, const Affine& index) {
   return linear.constant == 0 ? base : code().offset(base, dtype, code().index(linear.constant));
 }
 
-Reg Scope::load(int64_t buffer, DType dtype, const Affine& index, Reg guard) {
-  const bool spreads = std::any_of(index.terms.begin(), index.terms.end(), [&](Affine::Term term) {
-    return stage_->exprs[term.atom].kind != Kind::loop && value(term.atom).lanes > 1;
+/// The length of the runs of lanes in which an atom is known not to change. Only a quotient's are longer than one.
+int64_t Scope::equal_lanes(Ref atom) const {
+  const Expr& expr = stage_->exprs[atom];
+  if (expr.kind != Kind::quotient || vector_ < 0 || mask_ || code().traits().is_gpu()) return 1;
+  if (stage_->stride(expr.affine, vector_) != 1) return 1;
+  int64_t run = std::gcd(std::gcd(expr.number, lanes_), expr.affine.constant + offsets_[vector_]);
+  for (const auto& [other, scale] : expr.affine.terms) {
+    if (other != stage_->atom_of(vector_)) run = changes(other, vector_) ? 1 : std::gcd(run, scale);
+  }
+  return run;
+}
+
+/// The terms that differ from lane to lane, apart from the vector loop's own.
+std::vector<Affine::Term> Scope::spreading_terms(const Affine& index) {
+  std::vector<Affine::Term> terms = index.terms;
+  std::erase_if(terms, [&](Affine::Term term) {
+    return stage_->exprs[term.atom].kind == Kind::loop || value(term.atom).lanes == 1;
   });
+  return terms;
+}
+
+Reg Scope::load(int64_t buffer, DType dtype, const Affine& index, Reg guard) {
+  const std::vector<Affine::Term> spreading = spreading_terms(index);
+  const bool spreads = !spreading.empty();
   const int64_t step = vector_ < 0 ? 0 : stage_->stride(index, vector_);
   if (step == 0 && !spreads) {
     if (!guard) return code().load(address(buffer, dtype, index), dtype);
@@ -160,6 +180,11 @@ Reg Scope::load(int64_t buffer, DType dtype, const Affine& index, Reg guard) {
     return code().shuffle(
         low, high, mapped(sequence(lanes_), [&](int64_t lane) { return 2 * lane + (2 * lane < lanes_ ? 0 : 1); }));
   }
+  if (const int64_t run = spreading.size() == 1 && spreading[0].scale == 1 ? equal_lanes(spreading[0].atom) : 1;
+      run > 1 && run == stage_->exprs[spreading[0].atom].number && step == 0 && !mask) {
+    const Reg few = code().load(at_first_lane().address(buffer, dtype, index), dtype, lanes_ / run);
+    return code().shuffle(few, few, mapped(sequence(lanes_), [&](int64_t lane) { return lane / run; }));
+  }
   return code().gather(code().offset(kernel_->buffers[buffer], dtype, index_value(index)), dtype, lanes_, mask);
 }
 
@@ -168,10 +193,7 @@ void Scope::store(const Store& store, Reg value) {
   const Reg mask = both(mask_, guard_value(store.guard));
   const Affine& index = store.address;
   value = code().splat(value, lanes_);
-  const bool spreads = std::any_of(index.terms.begin(), index.terms.end(), [&](Affine::Term term) {
-    return stage_->exprs[term.atom].kind != Kind::loop && changes(term.atom, vector_);
-  });
-  if (lanes_ == 1 || (!spreads && stage_->stride(index, vector_) == 1))
+  if (lanes_ == 1 || (spreading_terms(index).empty() && stage_->stride(index, vector_) == 1))
     code().store(address(store.buffer, value.dtype, index), value, mask);
   else
     code().scatter(code().offset(kernel_->buffers[store.buffer], value.dtype, code().splat(index_value(index), lanes_)),
@@ -224,6 +246,7 @@ Reg Scope::compute(Ref ref) {
   switch (expr.kind) {
     case Kind::tile: return kernel_->tile[expr.number];
     case Kind::quotient: {
+      if (lanes_ > 1 && equal_lanes(ref) == lanes_) return at_first_lane().value(ref);
       const Reg numerator = index_value(expr.affine);
       return code().bitcast(code().bitcast(numerator, unsigned_of_width(bit_width(numerator.dtype))) / expr.number,
                             numerator.dtype);

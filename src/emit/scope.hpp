@@ -40,6 +40,7 @@ public:
   /// The place where `loop` is at `index + offset`. An empty `index` is 0.
   Scope at(int64_t loop, Reg index, int64_t offset = 0) const;
   /// The same with `lanes` steps of the loop at once, of which those past `end` are masked if it is given.
+  /// Requires: `index` is a multiple of `lanes`.
   Scope vector_at(int64_t loop, Reg index, int64_t offset, int64_t lanes, Reg end = {}) const;
   /// The place in another stage with the same loops.
   Scope in(const Stage& other) const;
@@ -81,6 +82,9 @@ private:
   Reg first_lane(const Linear& linear) const;
   Reg index_value(const Affine& affine);
   DType index_type(const Affine& affine) const;
+  int64_t equal_lanes(Ref atom) const;
+  Scope at_first_lane() const { return at(vector_, indices_[vector_], offsets_[vector_]); }
+  std::vector<Affine::Term> spreading_terms(const Affine& index);
   Reg compute(Ref ref);
   std::optional<bool> usual_value(Ref ref) const;
   std::optional<bool> known(Ref ref) const;

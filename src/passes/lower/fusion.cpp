@@ -14,8 +14,10 @@ struct Reading {
 struct Facts {
   std::vector<Reading> readings;
   bool required = false;  ///< Something needs its buffer.
+  bool kept = false;      ///< All read its buffer, even if it only moves data.
   int phase = 0;
   int region = 0;
+  int64_t source_rows = -1;  ///< Of a view that only transposes: its dimension along the rows of the source.
   // Of its expression, down to the buffers:
   double work = 0;
   double loads = 0;
@@ -37,6 +39,10 @@ public:
 
 private:
   static bool only_moves(const Node& node) { return node.is<View, Reshape, Iota, Constant, DeviceIndex>(); }
+  static bool only_transposes(const View& view, const TensorType& source) {
+    return source.rank() > 1 && source.shape().back() > 1 && product(view.map.shape) <= source.elements() &&
+           view.map.reads.back().is_plain(view.map.shape, source.shape().back());
+  }
   double elements(Id id) const { return static_cast<double>(std::max<int64_t>(graph_.types[id].elements(), 1)); }
   double redundancy(Id id) const {
     double read = 0;
@@ -52,6 +58,8 @@ private:
       for (const Id id : node.operands) phase = std::max(phase, facts_[id].phase);
       for (const Id id : node.results)
         facts_[id] = {.phase = phase + (node.is<Communicate, CustomCall, While, Case>() ? 1 : 0), .region = serial};
+      if (const auto* view = node.as<View>(); view != nullptr && only_transposes(*view, graph_.types[node.operands[0]]))
+        facts_[node.results[0]].source_rows = view->map.reads.back().terms[0].dim;
       for (const Region& inner : node.regions) number_phases(inner, ++regions_);
     }
   }
@@ -64,6 +72,17 @@ private:
     else readings.back().elements += reading.elements;
   }
 
+  /// Whether a loop gathers from a transpose such that it would take one element from each row of the source. It is
+  /// cheaper to transpose once, before the loop.
+  bool cuts_across_rows(const Node& node) const {
+    const Id table = node.operands[0];
+    const int64_t rows = facts_[table].source_rows;
+    if (rows < 0 || facts_[table].region == facts_[node.results[0]].region) return false;
+    const Gather& op = *node.as<Gather>();
+    return op.addressing.window(rows, op.shape) == 1 &&
+           op.addressing.window(graph_.types[table].rank() - 1, op.shape) > 1;
+  }
+
   /// Goes backwards, as if every computed value that is read more than once were stored.
   void find_readings(const Region& region) {
     constexpr double many_times = 8;
@@ -74,8 +93,10 @@ private:
       const auto own_path = static_cast<std::uint64_t>(reinterpret_cast<std::uintptr_t>(&*node));
       const Id result = node->results.empty() ? -1 : node->results[0];
       const bool fusable = can_fuse(*node, graph_);
+      if (node->is<Gather>() && cuts_across_rows(*node))
+        facts_[node->operands[0]].required = facts_[node->operands[0]].kept = true;
       std::vector<Reading> readings;
-      if (fusable && (only_moves(*node) || (!facts_[result].required && !is_shared(result))))
+      if (fusable && !facts_[result].kept && (only_moves(*node) || (!facts_[result].required && !is_shared(result))))
         readings = facts_[result].readings;
       if (result >= 0 && (readings.empty() || facts_[result].required))
         readings.push_back({own_path, elements(result), facts_[result].phase});
@@ -146,7 +167,7 @@ private:
           facts.buffers.merge(fused_[operand] ? std::set(facts_[operand].buffers) : std::set{operand});
       }
       if (elements(id) > 1 && facts.loads < 0.1) facts.loads = 0;
-      fused_[id] = facts.depth < deepest && facts.buffers.size() <= most_buffers &&
+      fused_[id] = facts.depth < deepest && facts.buffers.size() <= most_buffers && !facts.kept &&
                    (only_moves(node) || (!facts.required && (!is_shared(id) || worth_repeating(id))));
     }
   }

@@ -39,7 +39,7 @@ struct Kernel {
   int64_t workspace = 0;  ///< The offset of what sorts and transposes use for a moment.
 };
 
-/// For a CPU, makes a product's result in another order and transposes it, where that fills the vectors better.
+/// For a CPU, transposes a product's result or its narrow operand, where that fills the vectors better.
 Graph orient_products(const Graph& graph, const ProcessorTraits& traits);
 
 /// Keeps the operands that products read many times from being fused into them, unless they are plain windows.

@@ -148,6 +148,7 @@ private:
       }
       reserve(pack_bytes);
     } else {
+      stage = join_short_rows(stage, register_lanes(stage, traits_));
       stage.mapping = map_loops(stage, traits_);
       kernel_.stages.push_back(std::move(stage));
     }

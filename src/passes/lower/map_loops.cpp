@@ -19,6 +19,16 @@ std::optional<int64_t> linear_stride(const Stage& stage, const std::vector<std::
   return stride;
 }
 
+/// Whether `address` moves on by one every 2, 4, 8... steps of `loop`, which a short load and a shuffle can follow.
+bool repeats(const Stage& stage, const std::vector<std::uint64_t>& masks, const Affine& address, int64_t loop) {
+  std::vector<Affine::Term> moving = address.terms;
+  std::erase_if(moving, [&](Affine::Term term) { return !changes(masks[term.atom], loop); });
+  if (moving.size() != 1 || moving[0].scale != 1) return false;
+  const Expr& atom = stage.exprs[moving[0].atom];
+  return atom.kind == Expr::Kind::quotient && std::has_single_bit(static_cast<std::uint64_t>(atom.number)) &&
+         atom.affine.terms.size() == 1 && atom.affine.constant == 0 && stage.stride(atom.affine, loop) == 1;
+}
+
 /// The loop whose limit changes along `loop`, and which must therefore run inside it; or -1.
 int64_t limited_by(const Stage& stage, const std::vector<std::uint64_t>& masks, int64_t loop) {
   for (int64_t other = 0; other < std::ssize(stage.loops); ++other) {
@@ -45,7 +55,8 @@ Candidate along(const Stage& stage, const std::vector<std::uint64_t>& masks, int
   for (const Expr& expr : stage.exprs) {
     if (expr.kind == Expr::Kind::apply && info(expr.fn()).cost > 100)
       candidate.cost += static_cast<double>(info(expr.fn()).cost * (lanes - 1));
-    if (expr.kind != Expr::Kind::load || std::abs(linear_stride(stage, masks, expr.affine, loop).value_or(2)) <= 1)
+    if (expr.kind != Expr::Kind::load || std::abs(linear_stride(stage, masks, expr.affine, loop).value_or(2)) <= 1 ||
+        repeats(stage, masks, expr.affine, loop))
       continue;
     const bool transposed = across >= 0 && is_transposed_load(stage, masks, expr, loop, across);
     candidate.cost += transposed ? 4 : scattered;

@@ -27,6 +27,10 @@ inline int64_t sort_workspace(const Stage& stage) {
   return 4 * (sorts_by_insertion(stage) ? sort_keeps(stage) + 1 : 2 * stage.loops.back().extent);
 }
 
+/// A product with so few columns, and operands that are contiguous for so long along the sum, is a plain reduction.
+inline constexpr int64_t narrow_width = 4;
+inline constexpr int64_t long_sum = 32;
+
 /// The load that an operand of a product is, apart from conversions, or null.
 const Expr* plain_load(const Stage& stage, Ref ref);
 /// The summed loops, with those along which the operands are most nearly contiguous last.

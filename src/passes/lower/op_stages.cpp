@@ -1,5 +1,7 @@
 #include "passes/lower/op_stages.hpp"
 
+#include "passes/lower/mapping.hpp"
+
 namespace tessera::detail {
 namespace {
 
@@ -74,15 +76,20 @@ bool suits_registers(const Stage& stage, Ref across_rows, Ref along_rows, bool f
     if ((masks[along_rows] >> loop & 1) == 0) height *= stage.loops[loop].extent;
   }
   const Dims summed = stage.loops_of(Kind::reduced);
-  // One row times a matrix whose rows run along the sum is a plain reduction.
-  const bool along_sum = std::any_of(stage.exprs.begin(), stage.exprs.end(), [&](const Expr& expr) {
-    const bool large = expr.kind == Expr::Kind::load && masks[&expr - stage.exprs.data()] == masks[along_rows];
-    return large && std::any_of(summed.begin(), summed.end(),
-                                [&](int64_t loop) { return stage.stride(expr.affine, loop) == 1; });
+  const auto runs_along = [&](Ref operand, int64_t loop) {
+    return std::ranges::any_of(stage.exprs, [&](const Expr& expr) {
+      return expr.kind == Expr::Kind::load && masks[&expr - stage.exprs.data()] == masks[operand] &&
+             stage.stride(expr.affine, loop) == 1;
+    });
+  };
+  // A plain reduction has its vectors along the sum, which is better for a single row and for very short ones.
+  const bool along_sum = std::ranges::any_of(summed, [&](int64_t loop) {
+    const bool narrow = width <= narrow_width && stage.loops[loop].extent >= long_sum && runs_along(across_rows, loop);
+    return (height == 1 || narrow) && runs_along(along_rows, loop);
   });
   if (summed.empty()) return false;
   if (for_gpu) return width >= 4 && height > 4;
-  return width >= (height >= 8 ? 2 : 4) && !(height == 1 && along_sum);
+  return width >= (height >= 8 ? 2 : 4) && !along_sum;
 }
 
 Stage dot_stage(const Root& root, const Dot& op) {

@@ -1,7 +1,9 @@
 // A product's vectors run along the last dimension of its result. If that one is short, as the colours of an image or
-// the phases of a transposed convolution are, it is cheaper to put another there and read the result transposed.
+// the phases of a transposed convolution are, it is cheaper to put another there and read the result transposed,
+// or to run along the sum.
 
 #include "passes/lower/lower.hpp"
+#include "passes/lower/mapping.hpp"
 #include "passes/rewriter.hpp"
 
 namespace tessera::detail {
@@ -30,9 +32,34 @@ private:
       if (const double price = cost(turned, node.operands, extents) + transposing; price < least)
         std::tie(best, least) = std::pair(turned, price);
     }
-    if (best.result == op->result) return copy(node, operands);
+    if (best.result == op->result) return {along_sum(*op, node.operands, operands, extents)};
     const Dims back = mapped(op->result, [&](int64_t label) { return index_of(best.result, label); });
     return {transpose(emit(best, operands), back)};
+  }
+
+  /// The product, with a very narrow operand stored transposed if the vectors can then run along the sum.
+  Value along_sum(Dot op, const Ids& ids, Values operands, const Dims& extents) const {
+    const std::size_t narrow = !op.result.empty() && contains(op.lhs, op.result.back()) ? 0 : 1;
+    Dims& labels = narrow == 0 ? op.lhs : op.rhs;
+    const Dims& others = narrow == 0 ? op.rhs : op.lhs;
+    const int64_t most = std::min(narrow_width, traits_.vector_bytes / element_bytes(op.dtype) / 4);
+    const int64_t rows = product(pick(extents, other_dims(op.labels(), labels)));
+    if (op.result.empty() || extents[op.result.back()] > most || contains(others, op.result.back()) || rows < long_sum)
+      return emit(op, operands);
+    Dims summed = others;
+    std::erase_if(summed, [&](int64_t label) { return contains(op.result, label); });
+    const auto unbroken = std::ranges::find_if(summed, [&](int64_t label) {
+      return extents[label] >= long_sum && is_contiguous(ids[1 - narrow], others, label, extents);
+    });
+    if (unbroken == summed.end()) return emit(op, operands);
+    std::rotate(unbroken, unbroken + 1, summed.end());
+    Dims order = labels;
+    std::erase_if(order, [&](int64_t label) { return contains(summed, label); });
+    order = joined(order, summed);
+    const Dims dims = mapped(order, [&](int64_t label) { return index_of(labels, label); });
+    operands[narrow] = optimization_barrier({transpose(operands[narrow], dims)})[0];
+    labels = order;
+    return emit(op, operands);
   }
 
   /// For one element of the result, in vector multiply-adds.
@@ -43,12 +70,12 @@ private:
     const bool in_lhs = contains(op.lhs, result.back());
     const Dims& labels = in_lhs ? op.lhs : op.rhs;
     const Dims& others = in_lhs ? op.rhs : op.lhs;
-    const auto view = views_.find(operands[in_lhs ? 0 : 1]);
+    const Id operand = operands[in_lhs ? 0 : 1];
     const int64_t dim = index_of(labels, result.back());
 
     // Dimensions that lie together in a dense operand and in the result become one loop.
     int64_t width = extents[result.back()];
-    for (int64_t n = 1; view == views_.end() && n <= dim && n < std::ssize(result); ++n) {
+    for (int64_t n = 1; !views_.contains(operand) && n <= dim && n < std::ssize(result); ++n) {
       const int64_t label = result[result.size() - 1 - n];
       if (labels[dim - n] != label || contains(others, label)) break;
       width *= extents[label];
@@ -56,9 +83,7 @@ private:
     const int64_t lanes = traits_.vector_bytes / std::max<int64_t>(element_bytes(op.dtype), 4);
     // With one vector to a row, the broadcasts of the other operand take more time than the arithmetic.
     const double multiplying = ratio(ceil_div(width, lanes), width) * (width <= lanes ? 1.5 : 1);
-    const bool contiguous = view != views_.end()
-                                ? runs_along(*view->second, dim)
-                                : product(pick(extents, {labels.begin() + dim + 1, labels.end()})) == 1;
+    const bool contiguous = is_contiguous(operand, labels, result.back(), extents);
     const int64_t rows = contains(others, result.back()) ? 1 : product(pick(extents, other_dims(op.labels(), labels)));
     const double packing = (contiguous ? 4 * multiplying : 1) / static_cast<double>(rows);
     return static_cast<double>(product(pick(extents, other_dims(op.labels(), op.result)))) * (multiplying + packing);
@@ -66,10 +91,11 @@ private:
 
   static double ratio(int64_t a, int64_t b) { return static_cast<double>(a) / static_cast<double>(b); }
 
-  static bool runs_along(const IndexMap& map, int64_t dim) {
-    return !map.reads.empty() && std::ranges::any_of(map.reads.back().terms, [&](const DimRead::Term& term) {
-      return term.dim == dim && term.scale == 1;
-    });
+  bool is_contiguous(Id operand, const Dims& labels, int64_t label, const Dims& extents) const {
+    const int64_t dim = index_of(labels, label);
+    const auto view = views_.find(operand);
+    if (view == views_.end()) return product(pick(extents, {labels.begin() + dim + 1, labels.end()})) == 1;
+    return !view->second->reads.empty() && contains(view->second->reads.back().terms, DimRead::Term{dim, 1});
   }
 
   const ProcessorTraits& traits_;

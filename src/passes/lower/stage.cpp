@@ -159,6 +159,38 @@ Stage merge_loops(const Stage& stage) {
   return current;
 }
 
+Stage join_short_rows(const Stage& stage, int64_t lanes) {
+  const auto with_stride = [&](int64_t stride) {
+    for (const int64_t loop : stage.loops_of(StageLoop::Kind::parallel)) {
+      if (stage.stride(stage.stores[0].address, loop) == stride && !stage.loops[loop].limit) return loop;
+    }
+    return int64_t{-1};
+  };
+  const int64_t inner = stage.kind == Stage::Kind::map ? with_stride(1) : -1;
+  const int64_t row = inner < 0 ? lanes : stage.loops[inner].extent;
+  const int64_t outer = row > 1 && row < lanes && lanes % row == 0 ? with_stride(row) : -1;
+  if (outer < 0) return stage;
+  const auto fits = [&](const Affine& affine) {
+    return stage.stride(affine, outer) == stage.stride(affine, inner) * row;
+  };
+  const auto suits = [&](const Expr& expr) {
+    return fits(expr.affine) || (expr.kind == Expr::Kind::load && expr.arguments.empty() &&
+                                 stage.stride(expr.affine, inner) == 0 && stage.stride(expr.affine, outer) == 1);
+  };
+  if (!std::ranges::all_of(stage.exprs, suits) || !std::ranges::all_of(stage.stores, fits, &Store::address))
+    return stage;
+  StageRewriter rewriter(stage);
+  for (int64_t n = 0; n < std::ssize(stage.loops); ++n) {
+    StageLoop loop = stage.loops[n];
+    if (loop.limit) loop.limit = rewriter.copy(*loop.limit);
+    if (n == inner) loop.extent *= stage.loops[outer].extent;
+    if (n != outer) rewriter.indices[n] = rewriter.add_loop(loop);
+  }
+  rewriter.indices[outer] = rewriter.builder.quotient(rewriter.indices[inner], row);
+  rewriter.indices[inner] = rewriter.indices[inner] - rewriter.indices[outer] * row;
+  return rewriter.finish();
+}
+
 Stage split_at_quotients(Stage stage) {
   for (std::size_t ref = 0;
        ref < stage.exprs.size() && stage.kind != Stage::Kind::scan && stage.kind != Stage::Kind::sort; ++ref) {

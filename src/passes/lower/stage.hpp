@@ -114,6 +114,9 @@ private:
 /// Joins the loops that every index walks as one, and drops those of one step and the expressions that nothing uses.
 Stage merge_loops(const Stage& stage);
 
+/// Joins the rows of a map if several fit in `lanes`, also where it loads one value for each, by a quotient.
+Stage join_short_rows(const Stage& stage, int64_t lanes);
+
 /// Splits the loop along the result's rows where an index divides it, so that loads run along the minor part.
 Stage split_at_quotients(Stage stage);
 
