@@ -4,10 +4,10 @@
 #include <sys/wait.h>
 
 #include <fstream>
+#include <numeric>
 
 #include <tessera/tessera.hpp>
 
-#include "../examples/common.hpp"
 #include "../examples/transformer.hpp"
 #include "samples.hpp"
 
@@ -103,21 +103,34 @@ Computation constants(std::int64_t megabytes) {
   const Builder builder{"constants"};
   const std::int64_t count = megabytes * 25'000;
   Value x = builder.parameter("x", {f32, {count}}, Mesh{{"x", 4}}.shard("x"));
-  for (int n = 0; n < 10; ++n) x = x + builder.constant(example::normal(count, 1, n));
+  for (int n = 0; n < 10; ++n) {
+    std::vector<float> ramp(count);
+    std::iota(ramp.begin(), ramp.end(), static_cast<float>(n));
+    x = x + builder.constant(ramp);
+  }
   return builder.build({x});
 }
 
+/// The sizes take turns, and the medians count, since a shared machine's speed changes from second to second.
 void with_size(Computation (*build)(std::int64_t), const Dims& sizes, std::string_view unit) {
-  Cost before;
-  for (const std::int64_t size : sizes) {
-    show_progress(fmt::format("{} {}", size, unit));
-    const Cost cost = cost_of([&] { return build(size); });
-    show_progress("");
-    fmt::print("{} {}: {:.0f} ms, {:.1f} MB{}\n", size, unit, cost.seconds * 1e3, cost.bytes / 1e6,
-               before.seconds == 0 ? ""
-                                   : fmt::format("; {:.1f} and {:.1f} times the line above",
-                                                 cost.seconds / before.seconds, cost.bytes / before.bytes));
-    before = cost;
+  constexpr int rounds = 7;
+  std::vector<std::vector<double>> seconds(sizes.size());
+  std::vector<std::vector<double>> bytes(sizes.size());
+  for (int round = 0; round < rounds; ++round) {
+    for (std::size_t n = 0; n < sizes.size(); ++n) {
+      show_progress(fmt::format("{} {}, round {} of {}", sizes[n], unit, round + 1, rounds));
+      const Cost cost = cost_of([&] { return build(sizes[n]); });
+      seconds[n].push_back(cost.seconds);
+      bytes[n].push_back(cost.bytes);
+    }
+  }
+  show_progress("");
+  for (std::size_t n = 0; n < sizes.size(); ++n) {
+    fmt::print("{} {}: {:.0f} ms, {:.1f} MB{}\n", sizes[n], unit, median(seconds[n]) * 1e3, median(bytes[n]) / 1e6,
+               n == 0
+                   ? ""
+                   : fmt::format("; {:.1f} and {:.1f} times the line above",
+                                 median(seconds[n]) / median(seconds[n - 1]), median(bytes[n]) / median(bytes[n - 1])));
   }
 }
 

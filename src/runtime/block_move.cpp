@@ -37,7 +37,7 @@ void stream_row(std::byte* to, const std::byte* from, int64_t bytes, [[maybe_unu
   done = std::min(bytes, static_cast<int64_t>(-reinterpret_cast<std::uintptr_t>(to) % line));
   std::memcpy(to, from, done);
   for (; done + line <= bytes; done += line) {
-    __builtin_prefetch(from + done + ahead);
+    __builtin_prefetch(from + done + ahead, 0, 2);  // To the second level, which can have more lines on their way.
     for (int64_t n = done; n < done + line; n += 16)
       _mm_stream_si128(reinterpret_cast<__m128i*>(to + n), load<__m128i>(from + n));
   }
@@ -180,10 +180,11 @@ void BlockMove::copy(std::byte* to, const std::byte* from, bool streaming) const
   const int64_t size = element_bytes(dtype_);
   if (row.count == 0) return;
   if (row.to == size && row.from == size) {
+    constexpr int64_t reach = 8192;
     const int64_t length = row.count * size;
     for_each(0, levels_.size() - 1, 0, 0, [&](int64_t i, int64_t j) {
       if (streaming && length >= 512)
-        stream_row(to + i, from + j, length, length <= 4096 ? ceil_div(2048, length) * rows.from : 2048);
+        stream_row(to + i, from + j, length, length <= 2 * reach ? ceil_div(reach, length) * rows.from : reach);
       else std::memcpy(to + i, from + j, length);
     });
 #ifdef __x86_64__
