@@ -9,7 +9,7 @@ namespace {
 void describe(const Region& region, std::string& out) {
   out += encoded(region.parameters, region.results, region.nodes.size());
   for (const Node& node : region.nodes) {
-    out += encoded(node.op.index(), node.operands, node.results, node.regions.size());
+    out += encoded(node.op.index(), Ids(node.operands), Ids(node.results), node.regions.size());
     out += node.op.visit(Overloaded{[](const Constant& op) { return encoded(op.type, digest(*op.bytes)); },
                                     [](const auto& op) { return encoded(op); }});
     for (const Region& inner : node.regions) describe(inner, out);

@@ -17,7 +17,7 @@ void choose_layouts(Program& program) {
       preferred.emplace(graph.body.parameters[n], *fixed);
   }
   for (const Node& node : graph.body.nodes) {
-    for (const Id id : node.is<Elementwise>() ? node.operands : Ids{}) {
+    for (const Id id : node.is<Elementwise>() ? node.operands : NodeIds{}) {
       if (preferred.contains(id)) preferred.emplace(node.results[0], preferred.at(id));
     }
     const auto* view = node.as<View>();

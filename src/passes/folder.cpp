@@ -29,12 +29,12 @@ Values Folder::shared(std::string key, const Values& operands, const std::functi
     key += ' ';
     depth = std::max(depth, draft.depth_of(operand.id()));
   }
-  const auto found = known_.find(key);
-  if (found != known_.end() && draft.in_scope(found->second[0].id()) &&
-      draft.depth_of(found->second[0].id()) >= reach.share)
-    return found->second;
+  std::pmr::vector<Value>& known = known_[std::pmr::string(key)];
+  if (!known.empty() && draft.in_scope(known[0].id()) && draft.depth_of(known[0].id()) >= reach.share)
+    return {known.begin(), known.end()};
   Values results = draft.at_depth(depth, make);
-  return known_[std::move(key)] = std::move(results);
+  known.assign(results.begin(), results.end());
+  return results;
 }
 
 Value Folder::add(const Op& op, const Values& operands) {
@@ -56,7 +56,8 @@ Value Folder::add(const Op& op, const Values& operands) {
   });
   if (folded) return *folded;
   Value result = shared(std::move(key), operands, [&] { return builder_.draft().add(op, operands); })[0];
-  definitions_.try_emplace(result.id(), Definition{op, operands});
+  if (result.id() >= std::ssize(definitions_)) definitions_.resize(result.id() + 1);
+  if (!definitions_[result.id()].op) definitions_[result.id()] = {op, operands};
   return result;
 }
 

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <deque>
+#include <memory_resource>
+
 #include <tessera/ir/declarations.hpp>
 #include <tessera/ir/primitives.hpp>
 
@@ -31,14 +34,14 @@ public:
 
 private:
   struct Definition {
-    Op op;
+    std::optional<Op> op;
     Values operands;
   };
   template <class T>
   std::pair<const T*, const Values*> defined_by(const Value& x) const {
-    const auto found = definitions_.find(x.id());
-    return found == definitions_.end() ? std::pair<const T*, const Values*>{}
-                                       : std::pair(found->second.op.template as<T>(), &found->second.operands);
+    if (x.id() >= std::ssize(definitions_)) return {};
+    const auto& [op, operands] = definitions_[x.id()];
+    return {op ? op->template as<T>() : nullptr, &operands};
   }
 
   using Folded = std::optional<Value>;
@@ -56,8 +59,10 @@ private:
 
   Builder builder_;
   bool per_device_;
-  std::unordered_map<Id, Definition> definitions_;
-  std::unordered_map<std::string, Values> known_;
+  std::deque<Definition> definitions_;  ///< By value.
+  // A hash table frees its entries in no order, which would scatter the allocations of all later passes.
+  std::pmr::monotonic_buffer_resource arena_;
+  std::pmr::unordered_map<std::pmr::string, std::pmr::vector<Value>> known_{&arena_};
 };
 
 /// For a map that only reorders the dimensions of `source`, the dimension of the view that each becomes.

@@ -140,7 +140,7 @@ private:
       } else if (std::optional<Factors> rule = factors_of(node, graph_)) {
         if (const auto* constrain = node.as<Constrain>())
           at(node.location, [&] { ask(node.results[0], constrain->constraint); });
-        const Ids values = joined(node.operands, node.results);
+        const Ids values = joined<Id>(node.operands, node.results);
         const bool same_size = std::all_of(values.begin(), values.end(), [&](Id id) {
           return graph_.types[id].elements() == graph_.types[values[0]].elements();
         });

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <memory>
+
 #include <tessera/core/dtype.hpp>
 #include <tessera/core/limits.hpp>
 
@@ -16,21 +18,23 @@ public:
   static TensorType parse(std::string_view text);
 
   DType dtype() const { return dtype_; }
-  const Dims& shape() const { return shape_; }
-  std::int64_t rank() const { return std::ssize(shape_); }
-  std::int64_t extent(std::int64_t dim) const { return shape_.at(dim); }
-  std::int64_t elements() const { return detail::product(shape_); }
+  const Dims& shape() const { return shape_ ? *shape_ : scalar_shape; }
+  std::int64_t rank() const { return std::ssize(shape()); }
+  std::int64_t extent(std::int64_t dim) const { return shape().at(dim); }
+  std::int64_t elements() const { return detail::product(shape()); }
   std::int64_t bytes() const { return elements() * detail::element_bytes(dtype_); }
 
-  TensorType with_dtype(DType dtype) const { return {dtype, shape_}; }
+  TensorType with_dtype(DType dtype) const { return {dtype, shape()}; }
   TensorType with_shape(Dims shape) const { return {dtype_, std::move(shape)}; }
 
   std::string to_string() const;
-  bool operator==(const TensorType&) const = default;
+  bool operator==(const TensorType& other) const { return dtype_ == other.dtype_ && shape() == other.shape(); }
 
 private:
+  static constinit inline const Dims scalar_shape;
+
   DType dtype_;
-  Dims shape_;
+  std::shared_ptr<const Dims> shape_;  ///< Null for a scalar. Shared, so that a copy allocates nothing.
 };
 
 }  // namespace tessera

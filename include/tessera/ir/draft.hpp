@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include <tessera/ir/builder.hpp>
 #include <tessera/ir/program.hpp>
 
@@ -29,14 +31,14 @@ public:
   }
 
   Values add(const Op& op, const Values& operands, std::vector<Region> regions = {}) {
-    Ids ids = uses(operands);
+    const Ids ids = uses(operands);
     const Signature signature = program.graph.signature(ids, regions);
     const Types types = op.infer(signature);
     if (++nodes_ > limits::ops) throw Unsupported("the program has more than the limit of {} ops", limits::ops);
     const Ids results = mapped(types, [&](const TensorType& type) { return define(type, current_); });
     if (const auto* constant = op.as<Constant>(); constant != nullptr && constant->type.rank() == 0)
       scalars_.emplace(results[0], constant->element(0));
-    open_[current_].region.nodes.push_back({op, std::move(ids), results, std::move(regions), location});
+    open_[current_].region.nodes.push_back({op, ids, results, std::move(regions), location});
     return values(results);
   }
 
@@ -101,13 +103,18 @@ private:
     Scope scope = Scope::open;
     std::size_t parent = 0;
   };
+  struct ByShape {
+    bool operator()(const TensorType& a, const TensorType& b) const {
+      return a.dtype() != b.dtype() ? a.dtype() < b.dtype() : a.shape() < b.shape();
+    }
+  };
   struct Home {
     std::size_t depth;
     int64_t serial;
   };
 
   Id define(const TensorType& type, std::size_t depth) {
-    program.graph.types.push_back(type);
+    program.graph.types.push_back(*distinct_types_.insert(type).first);
     homes_.push_back({depth, open_[depth].serial});
     return static_cast<Id>(homes_.size() - 1);
   }
@@ -125,6 +132,7 @@ private:
     });
   }
 
+  std::set<TensorType, ByShape> distinct_types_;  ///< Equal types share their shape, for the reason that NodeIds gives.
   std::vector<Open> open_;
   std::vector<Home> homes_;
   std::unordered_map<Id, Bits> scalars_;

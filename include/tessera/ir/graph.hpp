@@ -1,5 +1,6 @@
 #pragma once
 
+#include <tessera/ir/ids.hpp>
 #include <tessera/ir/ops/control.hpp>
 #include <tessera/ir/ops/distribution.hpp>
 #include <tessera/ir/ops/indexing.hpp>
@@ -68,10 +69,6 @@ using Op = OneOf<Constant, Iota, Elementwise, View, Pad, Reshape, Concatenate, G
                  Reduce, ReduceWindow, SelectAndScatter, Scan, Sort, While, Case, Barrier, CustomCall, Constrain,
                  ShardingGroup, Relocate, Manual, Collective, DeviceIndex, Communicate>;
 
-/// The number of a value in its Graph.
-using Id = std::int32_t;
-using Ids = std::vector<Id>;
-
 struct Node;
 
 /// Nodes in an order that defines each value before its uses. Those of While, Case and Manual may use values of the
@@ -84,8 +81,8 @@ struct Region {
 
 struct Node {
   Op op;
-  Ids operands;
-  Ids results;
+  NodeIds operands;
+  NodeIds results;
   std::vector<Region> regions;
   Location location;
 

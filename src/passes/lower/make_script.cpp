@@ -66,6 +66,7 @@ Lowered make_script(Plan plan, const ProcessorTraits& traits) {
           lowered.kernels.push_back(std::move(kernel));
           script.kernels.push_back(std::move(info));
         }
+        item.stages.clear();  // While they are still in the cache.
       }
       script.blocks.back().push_back(std::move(item.step));
     }

@@ -147,7 +147,7 @@ private:
     require(!node.is<Collective>() || !tiles_.manual.empty() || tiles_.mesh.size() == 1,
             "a collective can be used only in a manual region");
     Factors rule;
-    for (const Id id : joined(node.operands, node.results))
+    for (const Id id : joined<Id>(node.operands, node.results))
       rule.tensors.emplace_back(graph_.types[id].rank(), Factors::none);
     rule = factors_of(node, graph_).value_or(rule);
     const Division division = choose_division(node, rule, graph_, shardings_, versions_, tiles_);

@@ -111,7 +111,7 @@ public:
 
   std::vector<Tile> operator()(CustomCall op) {
     const std::vector<Sharding> shardings = joined(division_.operands, division_.results);
-    for (const Id id : joined(site_.node.operands, site_.node.results))
+    for (const Id id : joined<Id>(site_.node.operands, site_.node.results))
       op.whole_arrays.emplace_back(site_.graph.types[id], shardings[op.whole_arrays.size()]);
     for (std::size_t n = 0; n < op.results.size(); ++n)
       op.results[n] = op.whole_arrays[operands_.size() + n].tile_type();

@@ -4,10 +4,11 @@
 
 namespace tessera {
 
-TESSERA_INLINE TensorType::TensorType(DType dtype, Dims shape) : dtype_(dtype), shape_(std::move(shape)) {
+TESSERA_INLINE TensorType::TensorType(DType dtype, Dims shape) : dtype_(dtype) {
+  if (!shape.empty()) shape_ = std::make_shared<const Dims>(std::move(shape));
   if (rank() > limits::rank) throw Unsupported("rank {} is over the limit of {}", rank(), limits::rank);
   std::int64_t count = 1;
-  for (const std::int64_t extent : shape_) {
+  for (const std::int64_t extent : this->shape()) {
     if (extent < 0) throw ProgramError("{} has a negative extent", to_string());
     if (__builtin_mul_overflow(count, std::max<std::int64_t>(extent, 1), &count) || count > limits::elements)
       throw Unsupported("{} is too large: the limit is {} elements", to_string(), limits::elements);
@@ -27,7 +28,7 @@ TESSERA_INLINE TensorType TensorType::parse(std::string_view text) {
 }
 
 TESSERA_INLINE std::string TensorType::to_string() const {
-  return detail::formatted("{}[{}]", dtype_, detail::separated(shape_, ","));
+  return detail::formatted("{}[{}]", dtype_, detail::separated(shape(), ","));
 }
 
 }  // namespace tessera
