@@ -14,9 +14,9 @@ configure() {
 # build FOLDER [TARGETS]
 build() { PATH=$PATH:/usr/lib/llvm-22/bin ninja -j "$(nproc)" -C "$@"; }
 
-# The build for AddressSanitizer, UBSan and the fuzzers.
+# configure_asan FOLDER [MESON OPTIONS]: with AddressSanitizer and UBSan.
 configure_asan() {
-  configure build/asan -Db_sanitize=address,undefined -Db_lundef=false -Doptimization=0 -Dfuzzers=true \
+  configure "$@" -Db_sanitize=address,undefined -Db_lundef=false -Doptimization=0 \
     -Dexamples=false -Dbenchmarks=false -Dmpi=disabled
   # LLVM is not instrumented, so the poison that its inline allocators leave behind would be false alarms.
   export ASAN_OPTIONS=allow_user_poisoning=0:allocator_may_return_null=1 UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1
