@@ -2,7 +2,6 @@
 # What the scripts share. It changes to the top of the repository.
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 
-export CCACHE_SLOPPINESS=pch_defines,time_macros # Without it, ccache passes over files with precompiled headers.
 pocl=${XDG_CACHE_HOME:-$HOME/.cache}/tessera/pocl
 if [[ -d $pocl && -z ${OCL_ICD_VENDORS-} ]]; then export OCL_ICD_VENDORS=$pocl/etc/OpenCL/vendors; fi
 
@@ -12,7 +11,12 @@ configure() {
 }
 
 # build FOLDER [TARGETS]
-build() { PATH=$PATH:/usr/lib/llvm-22/bin ninja -j "$(nproc)" -C "$@"; }
+# The sloppiness lets ccache keep precompiled headers. They hold absolute paths that it does not hash, so each folder has
+# its own namespace: one from another checkout would defeat `#pragma once`.
+build() {
+  CCACHE_SLOPPINESS=pch_defines,time_macros CCACHE_NAMESPACE=$(realpath "$1") PATH=$PATH:/usr/lib/llvm-22/bin \
+    ninja -j "$(nproc)" -C "$@"
+}
 
 # configure_asan FOLDER [MESON OPTIONS]: with AddressSanitizer and UBSan.
 configure_asan() {

@@ -1,4 +1,5 @@
 test('layering', files('layering.sh'), suite: 'project')
+test('two checkouts', files('two_checkouts.sh'), suite: 'project', timeout: 120)
 if not get_option('compiler')
   subdir_done()
 endif
