@@ -29,11 +29,19 @@ void with_word(DType dtype, const Action& action) {
   }
 }
 
+constexpr int64_t line = 64;
+
+/// Lines that a row covers only in part cannot be streamed, and a miss on one holds up all the stores behind it.
+void fetch_ends(const std::byte* row, int64_t bytes) {
+  for (const std::byte* end : {row, row + bytes}) {
+    if (reinterpret_cast<std::uintptr_t>(end) % line != 0) __builtin_prefetch(end, 1);
+  }
+}
+
 /// It fetches `ahead` bytes further on as it goes, since the processor does not foresee the jump to the next row.
 void stream_row(std::byte* to, const std::byte* from, int64_t bytes, [[maybe_unused]] int64_t ahead) {
   int64_t done = 0;
 #ifdef __x86_64__
-  constexpr int64_t line = 64;
   done = std::min(bytes, static_cast<int64_t>(-reinterpret_cast<std::uintptr_t>(to) % line));
   std::memcpy(to, from, done);
   for (; done + line <= bytes; done += line) {
@@ -181,9 +189,11 @@ void BlockMove::copy(std::byte* to, const std::byte* from, bool streaming) const
   if (row.count == 0) return;
   if (row.to == size && row.from == size) {
     constexpr int64_t reach = 8192;
+    constexpr int64_t long_row = 512;
     const int64_t length = row.count * size;
     for_each(0, levels_.size() - 1, 0, 0, [&](int64_t i, int64_t j) {
-      if (streaming && length >= 512)
+      if (streaming) fetch_ends(to + i + (length >= long_row ? 1 : 8) * rows.to, length);
+      if (streaming && length >= long_row)
         stream_row(to + i, from + j, length, length <= 2 * reach ? ceil_div(reach, length) * rows.from : reach);
       else std::memcpy(to + i, from + j, length);
     });
