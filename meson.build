@@ -40,7 +40,7 @@ tessera_command = executable(
   cpp_pch: 'src/cli/pch/cli.hpp',
   cpp_args: version_define,
   include_directories: sources,
-  dependencies: [get_option('compiler') ? tessera_dep : tessera_runtime_dep, json, dependency('libzip')],
+  dependencies: [get_option('compiler') ? tessera_dep : tessera_runtime_dep, json, xxhash, dependency('libzip')],
   install: true,
   install_rpath: '$ORIGIN/' + '..' / get_option('libdir'),
 )

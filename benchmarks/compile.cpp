@@ -58,6 +58,15 @@ Computation layers(std::int64_t ops) {
   return builder.build({x});
 }
 
+/// Elementwise ops that all fuse into one loop.
+Computation chain(std::int64_t ops) {
+  const Builder builder{"chain"};
+  const Value y = builder.parameter("y", {f32, {256, 256}});
+  Value x = builder.parameter("x", y.type());
+  for (std::int64_t n = 0; n < ops / 4; ++n) x = tanh(x * (1 + 1e-3 * static_cast<double>(n)) + y) - x;
+  return builder.build({x});
+}
+
 struct Cost {
   double seconds = 0;
   double bytes = 0;
@@ -142,7 +151,8 @@ int main(int argc, char** argv) {
     std::ifstream file(argc > 1 ? argv[1] : "");
     if (argc > 1 && !file) throw Error("cannot read {}; the only argument is a StableHLO program", argv[1]);
     with_size(layers, {1'000, 10'000, 100'000}, "ops");
-    with_size(constants, {20, 200}, "MB of constants");
+    with_size(chain, {200, 2000}, "fused ops");
+with_size(constants, {20, 200}, "MB of constants");
     with_threads(compiler, argc > 1
                                ? import_stablehlo(std::string(std::istreambuf_iterator(file), {}), argv[1])
                                : example::transformer_block({{"data", 2}, {"model", 4}},

@@ -5,7 +5,7 @@ xxhash = dependency('libxxhash').partial_dependency(compile_args: true)
 threads = dependency('threads')
 dl = cpp.find_library('dl', required: false)
 
-exports = '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map'
+exports = ['-Wl,--version-script=' + meson.current_source_dir() / 'exports.map', '-Wl,--build-id']
 library_options = {
   'include_directories': sources,
   'gnu_symbol_visibility': 'inlineshidden',
@@ -30,7 +30,16 @@ foreach name : ['TesseraConfig.cmake', 'TesseraConfigVersion.cmake']
   )
 endforeach
 
-cli_sources = files('cli/arrays.cpp', 'cli/main.cpp', 'cli/npy.cpp', 'cli/plan.cpp', 'cli/verbs.cpp')
+cli_sources = files(
+  'cli/arrays.cpp',
+  'cli/compare.cpp',
+  'cli/inputs.cpp',
+  'cli/main.cpp',
+  'cli/npy.cpp',
+  'cli/outputs.cpp',
+  'cli/plan.cpp',
+  'cli/verbs.cpp',
+)
 if not get_option('compiler')
   cli_sources += files('cli/without_compiler.cpp')
   subdir_done()
@@ -57,6 +66,7 @@ passes = static_library(
     'passes/assign_layouts.cpp',
     'passes/evaluate.cpp',
     'passes/expand.cpp',
+    'passes/expand_products.cpp',
     'passes/folder.cpp',
     'passes/lower/assign_buffers.cpp',
     'passes/lower/coalesce.cpp',
@@ -76,8 +86,11 @@ passes = static_library(
     'passes/lower/op_stages.cpp',
     'passes/lower/orient_products.cpp',
     'passes/lower/pair_steps.cpp',
+    'passes/lower/read_before_updates.cpp',
+    'passes/lower/scatter_stages.cpp',
     'passes/lower/stage.cpp',
     'passes/lower/tile_model.cpp',
+    'passes/partition/accumulators.cpp',
     'passes/partition/choose.cpp',
     'passes/partition/collectives.cpp',
     'passes/partition/partition.cpp',
@@ -86,6 +99,7 @@ passes = static_library(
     'passes/partition/tiles.cpp',
     'passes/partition/versions.cpp',
     'passes/partition/views.cpp',
+    'passes/partition/windows.cpp',
     'passes/propagate.cpp',
     'passes/rewriter.cpp',
     'passes/simplify.cpp',
@@ -100,12 +114,20 @@ passes = static_library(
 importer = static_library(
   'import',
   files(
+    'import/accuracy.cpp',
     'import/annotations.cpp',
     'import/array_ops.cpp',
     'import/attributes.cpp',
+    'import/collective_ops.cpp',
+    'import/custom_calls.cpp',
     'import/dialects.cpp',
+    'import/dynamic_ops.cpp',
+    'import/extra_ops.cpp',
     'import/importer.cpp',
+    'import/ports.cpp',
+    'import/product_ops.cpp',
     'import/program_ops.cpp',
+    'import/stacks.cpp',
     'import/syntax.cpp',
   ),
   cpp_pch: 'import/pch/import.hpp',
@@ -127,6 +149,7 @@ emitter = static_library(
     'emit/product.cpp',
     'emit/scope.cpp',
     'emit/sort.cpp',
+    'emit/sums.cpp',
   ),
   cpp_pch: 'emit/pch/emit.hpp',
   dependencies: tessera_headers_dep,
@@ -159,6 +182,7 @@ backend = static_library(
 compiler = shared_library(
   'tessera',
   files(
+    'compiler/build_id.cpp',
     'compiler/cache.cpp',
     'compiler/compiler.cpp',
     'compiler/dump.cpp',

@@ -43,17 +43,26 @@ unit = executable(
     'compiler/compiler.cpp',
     'compiler/gpu_targets.cpp',
     'core/values.cpp',
+    'import/attributes.cpp',
+    'import/manual.cpp',
+    'import/ops.cpp',
     'import/stablehlo.cpp',
     'ir/builder.cpp',
+    'ir/mistakes.cpp',
+    'passes/numerics.cpp',
     'passes/partition.cpp',
+    'passes/windows.cpp',
     'reshard/planner.cpp',
+    'runtime/borrowed.cpp',
     'runtime/client.cpp',
     'runtime/conformance.cpp',
     'runtime/gpu_drivers.cpp',
+    'runtime/lifetimes.cpp',
   ),
   cpp_pch: 'pch/unit.hpp',
   cpp_args: double_paths,
-  link_with: [test_main, gpu_double],
+  objects: runtime.extract_objects(runtime_transfers),
+  link_with: [test_main, gpu_double, block_move],
   dependencies: [support_dep, doctest],
   kwargs: quick,
 )
@@ -64,7 +73,10 @@ endforeach
 test('command', files('cli/command.sh'), args: tessera_command, suite: 'cli', timeout: 300)
 
 mpirun = find_program('mpirun', required: false)
-if mpi.found() and mpi.name() == 'ompi-c' and mpirun.found() and clang.found()
+has_open_mpi = mpi.found() and mpi.name() == 'ompi-c' and mpirun.found()
+test('files', files('cli/files.sh'), args: [tessera_command] + (has_open_mpi ? ['with-mpi'] : []), suite: 'cli', timeout: 300)
+
+if has_open_mpi and clang.found()
   nccl_double = shared_library(
     'nccl-double',
     'doubles/nccl.cpp',

@@ -146,7 +146,8 @@ int run_command(int argc, char** argv) {
   CLI11_PARSE(app, argc, argv);
 
   std::ifstream model(flags.costs);
-  const CostModel costs = CostModel::parse(std::string(std::istreambuf_iterator(model), {}));
+  const CostModel typical = CostModel::of(Client::on(flags.platform).topology());
+  const CostModel costs = typical.with(std::string(std::istreambuf_iterator(model), {}));
   const std::optional<Cluster> cluster = Cluster::is_launched() ? std::optional(Cluster::mpi()) : std::nullopt;
   const Measurements measurements = measure(flags, costs, cluster);
   if (cluster && cluster->rank() != 0) return 0;

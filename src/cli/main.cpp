@@ -1,6 +1,8 @@
 #include <CLI/CLI.hpp>
 
+#include "cli/outputs.hpp"
 #include "cli/request.hpp"
+#include "support/files.hpp"
 
 namespace tessera::cli {
 namespace {
@@ -14,6 +16,7 @@ CLI::App& add_verb(CLI::App& app, Request& request, void (*action)(const Request
   verb.add_flag("--json", request.json, "Print one JSON object");
   verb.callback([action, &request] {
     if (Cluster::is_launched()) request.cluster = Cluster::mpi({.timeout_seconds = request.timeout});
+    if (request.is_first()) check_outputs(request);
     action(request);
   });
   return verb;
@@ -62,8 +65,7 @@ int run_command(int argc, char** argv, Request& request) {
   running.add_option("--expect", request.expected, "Fail unless the results are these: a .npy for each, or a .npz")
       ->allow_extra_args(false);
   running
-      .add_option("--tolerance", request.tolerance,
-                  "For floats under --expect, as a fraction of the largest expected magnitude")
+      .add_option("--tolerance", request.tolerance, "For floats under --expect, as a fraction of each expected element")
       ->check(CLI::NonNegativeNumber);
   CLI::Option* folder =
       running.add_option("--output-dir", request.output_dir, "Write the results here, as 0.npy, 1.npy, ...");
@@ -112,7 +114,9 @@ int main(int argc, char** argv) {
   using namespace tessera::cli;
   Request request;
   try {
-    return run_command(argc, argv, request);
+    const int status = run_command(argc, argv, request);
+    if (!std::cout.flush()) tessera::detail::throw_errno("write to standard output");
+    return status;
   } catch (const UsageError& error) {
     return fail(request, 2, error.what());
   } catch (const std::bad_alloc&) {

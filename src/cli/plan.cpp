@@ -21,7 +21,7 @@ PlanOptions plan_options(const Request& request) {
       const std::string value = equals == std::string::npos ? "" : assignment.substr(equals + 1);
       if (key == "reshard") options.strategy = value;
       else if (key == "costs")
-        options.costs = CostModel::parse(value.starts_with('@') ? detail::read_file(value.substr(1)) : value);
+        options.costs = options.costs.with(value.starts_with('@') ? detail::read_file(value.substr(1)) : value);
       else options.memory_limit = detail::parse_count(value, key);
     }
     detail::parse_enum<int>(options.strategy, strategy_names, "reshard strategy");

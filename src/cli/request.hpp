@@ -6,6 +6,9 @@
 
 namespace tessera::cli {
 
+/// Whether `path` ends in `extension`, in either case.
+bool has_extension(const std::string& path, std::string_view extension);
+
 /// The command line.
 struct Request {
   std::string program;
@@ -27,6 +30,7 @@ struct Request {
   std::string trace;
 
   std::string target = "host";
+  bool target_is_file() const { return has_extension(target, ".json"); }
   std::string output;
 
   std::string mesh;

@@ -2,6 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include <iostream>
+
 #include "cli/arrays.hpp"
 #include "support/files.hpp"
 #include "support/machine.hpp"
@@ -12,7 +14,7 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 Compiled read_program(const Request& request, const std::string& bytes, const TopologyFor& topology_for) {
-  if (request.program.ends_with(".npy") || request.program.ends_with(".npz"))
+  if (has_extension(request.program, ".npy") || has_extension(request.program, ".npz"))
     throw UsageError("{} holds arrays, not a program; pass it with --input", request.program);
   if (!Executable::is_serialized(bytes)) return compile_text(bytes, request, topology_for);
   if (!request.options.empty() || request.target != "host")
@@ -23,10 +25,11 @@ Compiled read_program(const Request& request, const std::string& bytes, const To
 
 /// For the request's target: `host`, a processor, a topology as it prints, or a JSON file with one.
 Compiled read_program(const Request& request) {
-  return read_program(request, detail::read_file(request.program), [&target = request.target](std::int64_t devices) {
+  return read_program(request, detail::read_file(request.program), [&](std::int64_t devices) {
+    const std::string& target = request.target;
     const TopologySize size{.devices_per_host = devices};
     if (target == "host") return Client::host({.devices = devices}).topology();
-    if (target.ends_with(".json")) return topology_from_json(detail::read_file(target));
+    if (request.target_is_file()) return topology_from_json(detail::read_file(target));
     if (target.find(':') != std::string::npos) return Topology::parse(target);
     if (target == "cuda" || target == "hip" || target == "opencl")
       throw UsageError("--target takes a processor, such as sm_90, gfx942 or spirv, not the platform {}", target);
@@ -89,7 +92,8 @@ Json describe(const NamedSpec& port) {
           {"sharding", spec.sharding().spec()},
           {"layout", spec.layout().minor_to_major()},
           {"memory_kind", to_string(spec.memory_kind())},
-          {"donated", port.donated}};
+          {"donated", port.donated},
+          {"aliases", port.aliases ? Json(*port.aliases) : Json()}};
 }
 
 Json describe(const Compiled& compiled) {
@@ -142,7 +146,7 @@ void show_progress(std::string_view activity) {
 void answer(const Request& request, const Json& report, const std::string& text) {
   show_progress("");
   if (request.is_first())
-    fmt::print("{}", request.json ? report.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n' : text);
+    std::cout << (request.json ? report.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n' : text);
 }
 
 void run(const Request& request) {
@@ -152,7 +156,7 @@ void run(const Request& request) {
   const auto profile = std::make_shared<Profile>(Profile{.time_steps = request.profile || !request.trace.empty()});
   session.loaded.execute(arguments, session.results, {.profile = profile}).wait();
   profile->bytes_moved = total(request, profile->bytes_moved);
-  check_results(request, session.client, session.results);
+  check_results(request, session.client, session.executable, session.results);
   write_results(request, session.client, session.results, *profile);
   std::string text = request.profile ? profile->table() : "";
   for (const NamedSpec& port : session.executable.results()) text += fmt::format("{}: {}\n", port.name, port.spec);
@@ -188,8 +192,6 @@ void bench(const Request& request) {
 }
 
 void compile(const Request& request) {
-  if (std::error_code missing; std::filesystem::equivalent(request.program, request.output, missing))
-    throw UsageError("{} is the program, so it cannot also be the output", request.output);
   const Compiled compiled = read_program(request);
   if (request.is_first()) compiled.executable.save(request.output);
   answer(request, describe(compiled),

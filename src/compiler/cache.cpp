@@ -1,5 +1,7 @@
+#include "compiler/build_id.hpp"
 #include "compiler/pipeline.hpp"
-#include "support/files.hpp"
+#include "support/digest.hpp"
+#include "support/pending_file.hpp"
 
 namespace tessera::detail {
 namespace {
@@ -8,8 +10,9 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view extension = ".tessera-cache";
 
+/// Another build may compile the same program to other code, so it has entries of its own.
 fs::path entry_of(const std::string& folder, const std::string& fingerprint) {
-  return fs::path(folder) / (fingerprint + std::string(extension));
+  return fs::path(folder) / (digest(fingerprint + build_id()) + std::string(extension));
 }
 
 /// Another process may remove any entry at any time, so every failure here is ignored.
@@ -42,10 +45,11 @@ std::optional<Executable> find_cached(const std::string& folder, const std::stri
 }
 
 void store_cached(const std::string& folder, const Executable& executable, int64_t most_bytes) {
-  make_folder(folder);
   try {
-    executable.save(entry_of(folder, executable.fingerprint()));
-  } catch (const DeviceError&) {  // NOLINT(bugprone-empty-catch): a full cache must not fail the compilation.
+    make_folder(folder);
+    write_file(entry_of(folder, executable.fingerprint()), executable.serialize(), Readers::owner);
+  } catch (const DeviceError&) {  // NOLINT(bugprone-empty-catch): a cache that is full or missing must not fail the
+                                  // compilation.
   }
   trim(folder, most_bytes);
 }

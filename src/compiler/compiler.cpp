@@ -46,6 +46,15 @@ private:
   std::map<std::string, Slot> slots_;
 };
 
+namespace {
+
+void check_platform(const Program& program, const std::string& platform) {
+  if (program.on_host && platform != "host")
+    throw Unsupported(program.on_host->describe(fmt::format(
+        "compute_on(\"device_host\") is not supported on {}, where every op runs on the devices", platform)));
+}
+
+}  // namespace
 }  // namespace detail
 
 Compiler::~Compiler() { delete backends_.load(); }
@@ -64,6 +73,7 @@ void Compiler::register_target(const std::string& platform, TargetFactory factor
 
 Executable Compiler::compile(const Computation& computation, const Topology& topology,
                              const CompileOptions& options) const {
+  detail::check_platform(computation.program(), topology.target().platform);
   const std::string fingerprint = detail::fingerprint(computation.program(), topology, options);
   const bool has_users_code = options.reshard_strategy || options.before_optimization || options.after_optimization ||
                               backends().is_custom(topology.target().platform);

@@ -4,7 +4,7 @@
 
 #include <tessera/ir/print.hpp>
 
-#include "support/files.hpp"
+#include "support/pending_file.hpp"
 
 namespace tessera::detail {
 

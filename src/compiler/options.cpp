@@ -36,6 +36,18 @@ constexpr Key choice(std::string_view name) {
       [](const CompileOptions& options) { return std::string(Names.at(static_cast<std::size_t>(options.*Member))); }};
 }
 
+void read_costs(CompileOptions& options, std::string_view /*key*/, std::string_view value) {
+  const std::string text =
+      value.starts_with('@') ? detail::read_file(std::string(value.substr(1))) : std::string(value);
+  static_cast<void>(CostModel::parse(text));  // A mistake is found now.
+  if (!options.cost_figures.empty()) options.cost_figures += '\n';
+  options.cost_figures += detail::without_mark(text, "the cost model");
+}
+
+std::string show_costs(const CompileOptions& options) {
+  return options.costs ? options.costs->with(options.cost_figures).to_string() : options.cost_figures;
+}
+
 constexpr std::array<std::string_view, 2> partial_sums_names{"f32", "input"};
 constexpr std::array<std::string_view, 2> replicated_names{"report", "error"};
 constexpr std::array<std::string_view, 2> stop_after_names{"code", "layouts"};
@@ -50,12 +62,7 @@ constexpr std::array keys{
           o.reshard = strategy_names[detail::parse_enum<std::size_t>(value, strategy_names, "reshard strategy")];
         },
         [](const Options& o) { return o.reshard; }},
-    Key{"costs",
-        [](Options& o, Text /*key*/, Text value) {
-          o.costs = CostModel::parse(value.starts_with('@') ? detail::read_file(std::string(value.substr(1)))
-                                                            : std::string(value));
-        },
-        [](const Options& o) { return o.costs ? o.costs->to_string() : ""; }},
+    Key{"costs", read_costs, show_costs},
     Key{"memory_limit", read_number<&Options::memory_limit>,
         [](const Options& o) { return o.memory_limit ? fmt::to_string(*o.memory_limit) : ""; }},
     choice<&Options::partial_sums, partial_sums_names>("partial_sums"),

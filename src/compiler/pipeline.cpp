@@ -15,21 +15,43 @@ int64_t temp_bytes(const Script& script) {
   return std::accumulate(script.arena_bytes.begin(), script.arena_bytes.end(), scratch);
 }
 
+struct Work {
+  int64_t flops = 0;
+  int64_t bytes_moved = 0;
+};
+
+/// A loop counts as one trip, and a choice as its costliest branch.
+Work work_of(const Script& script, int64_t block, std::unordered_map<const Schedule*, int64_t>& moved) {
+  Work work;
+  for (const Step& step : script.blocks[block]) {
+    if (const auto* launch = std::get_if<Launch>(&step.action)) work.flops += script.kernels[launch->kernel].flops;
+    if (const auto* communication = std::get_if<Communication>(&step.action)) {
+      const auto [known, added] = moved.try_emplace(communication->schedule.get());
+      if (added) known->second = traffic(*communication->schedule, communication->target.type.dtype(), {}).bytes;
+      work.bytes_moved += known->second;
+    }
+    const bool chooses = std::holds_alternative<Choice>(step.action);
+    Work inside;
+    for (const int64_t inner : blocks_of(step)) {
+      const Work own = work_of(script, inner, moved);
+      inside.flops = chooses ? std::max(inside.flops, own.flops) : inside.flops + own.flops;
+      inside.bytes_moved =
+          chooses ? std::max(inside.bytes_moved, own.bytes_moved) : inside.bytes_moved + own.bytes_moved;
+    }
+    work.flops += inside.flops;
+    work.bytes_moved += inside.bytes_moved;
+  }
+  return work;
+}
+
 Figures figures_of(const Script& script, int64_t replicas) {
-  Figures figures{.temp_bytes = temp_bytes(script)};
   std::unordered_map<const Schedule*, int64_t> moved;
+  const Work work = work_of(script, 0, moved);
+  Figures figures{.temp_bytes = temp_bytes(script)};
+  figures.flops = work.flops;
+  figures.bytes_moved = replicas * work.bytes_moved;
   for (const std::shared_ptr<const std::string>& constant : script.constants)
     figures.constant_bytes += std::ssize(*constant);
-  for (const std::vector<Step>& block : script.blocks) {
-    for (const Step& step : block) {
-      if (const auto* launch = std::get_if<Launch>(&step.action)) figures.flops += script.kernels[launch->kernel].flops;
-      if (const auto* communication = std::get_if<Communication>(&step.action)) {
-        const auto [known, added] = moved.try_emplace(communication->schedule.get());
-        if (added) known->second = traffic(*communication->schedule, communication->target.type.dtype(), {}).bytes;
-        figures.bytes_moved += replicas * known->second;
-      }
-    }
-  }
   return figures;
 }
 
@@ -38,7 +60,7 @@ public:
   Pipeline(const Program& program, const Topology& topology, const CompileOptions& options)
       : source_(program),
         options_(options),
-        costs_(options.costs.value_or(CostModel::of(topology))),
+        costs_(options.costs.value_or(CostModel::of(topology)).with(options.cost_figures)),
         dump_(options.dump, program.name) {
     dump_.write_pass("input", program);
   }
@@ -70,6 +92,7 @@ public:
       rewrite("split-lines", program, [&] { return split_lines(program.graph, traits.task_instructions); });
     else rewrite("orient-products", program, [&] { return orient_products(program.graph, traits); });
     rewrite("isolate-operands", program, [&] { return isolate_operands(program.graph, traits); });
+    timed("read-before-updates", [&] { return read_before_updates(program.graph), 0; });
     Plan plan = timed("fuse", [&] { return make_stages(program, traits); });
     timed("coalesce", [&] { return coalesce_copies(plan), 0; });
     timed("group", [&] { return group_stages(plan, traits, frugal), 0; });

@@ -2,6 +2,7 @@
 
 #include "emit/functions.hpp"
 #include "emit/stages.hpp"
+#include "emit/sums.hpp"
 #include "passes/lower/mapping.hpp"
 
 namespace tessera::detail {
@@ -45,7 +46,9 @@ Regs emit_vectors(Scope scope, const Regs& state, Guards guards, const ScopeBody
         fast, now, [&] { return body(whole, now); },
         [&] { return body(scope.vector_at(loop, index, 0, lanes, ragged ? end : Reg{}), now); });
   };
-  return extent == lanes ? step({}, state) : code.loop(code.index(0), end, lanes, state, step);
+  if (extent == lanes) return step({}, state);
+  if (state.empty()) return code.loop(code.index(0), end, lanes, state, step);
+  return Accumulation(scope.stage()).loop({code.index(0), end, lanes, ceil_div(extent, lanes)}, state, step);
 }
 
 /// Transposes a square of registers by interleaving its halves, once for each bit of its size.
@@ -162,14 +165,17 @@ Regs emit_accumulation(Scope scope, std::span<const int64_t> loops) {
   const Mapping& mapping = stage.mapping;
   Regs state =
       mapped(scope.values(stage.initial), [&](Reg initial) { return scope.code().splat(initial, mapping.lanes); });
+  const Accumulation accumulation(stage);
   if (!loops.empty() && loops.back() == mapping.vector) {
-    state = emit_nest(scope, loops.first(loops.size() - 1), state, [](const Scope& inner, const Regs& now) {
+    const auto vectors = [](const Scope& inner, const Regs& now) {
       return emit_vectors(inner, now, Guards::versioned, advance);
-    });
+    };
+    const int64_t run = accumulation.run_of(ceil_div(stage.loops[mapping.vector].extent, mapping.lanes));
+    state = accumulation.nest(scope, loops.first(loops.size() - 1), state, vectors, run);
     state = {across_lanes(stage.reduction.value_or(Reduction::sum), state[0])};
   } else {
     scope.hoist(stage.next);
-    state = emit_nest(scope, loops, state, [](const Scope& inner, const Regs& now) {
+    state = accumulation.nest(scope, loops, state, [](const Scope& inner, const Regs& now) {
       return inner.mask() ? advance(inner, now) : by_guards(inner, now, advance, [&] { return advance(inner, now); });
     });
   }

@@ -1,4 +1,4 @@
-#include "emit/stages.hpp"
+#include "emit/sums.hpp"
 #include "passes/lower/mapping.hpp"
 
 namespace tessera::detail {
@@ -108,10 +108,6 @@ private:
     const Store& store = stage_.stores[0];
 
     Regs sums(height * vectors, code_.constant(dtype_, 0, lanes_));
-    if (const Reg chunk = mapping_.chunk >= 0 ? scope.index_of(mapping_.chunk) : Reg{})
-      sums = code_.branch(chunk > 0, sums, [&] {
-        return each([&](Scope at, int64_t /*n*/) { return at.load(store.buffer, dtype_, store.address); });
-      });
     const auto step = [&](const Scope& at, Regs now) {
       // A pack is as wide as a panel, so it is read with no mask.
       const Regs second = mapped(sequence(vectors), [&](int64_t n) {
@@ -137,13 +133,25 @@ private:
     const int64_t inner = summed_.back();
     const int64_t unroll =
         height == mapping_.height && stage_.volume() >= 1 << 18 && stage_.loops[inner].granule() % 2 == 0 ? 2 : 1;
-    sums = emit_nest(scope, summed_.first(summed_.size() - 1), sums, [&](Scope outer, const Regs& state) {
-      return code_.loop(code_.index(0), outer.end_of(inner), unroll, state, [&](Reg index, Regs now) {
+    const Accumulation accumulation(stage_);
+    const int64_t trips = stage_.loops[inner].extent / unroll;
+    const auto inner_loop = [&](Scope outer, const Regs& state) {
+      const auto steps = [&](Reg index, Regs now) {
         if (unroll > 1) fetch_ahead(outer.at(inner, index), first_row);
         for (int64_t n = 0; n < unroll; ++n) now = step(outer.at(inner, index, n), now);
         return now;
+      };
+      return accumulation.loop({code_.index(0), outer.end_of(inner), unroll, trips}, state, steps, unroll);
+    };
+    sums = accumulation.nest(scope, summed_.first(summed_.size() - 1), sums, inner_loop,
+                             accumulation.run_of(trips, unroll));
+
+    // Each chunk starts from zero too.
+    if (const Reg chunk = mapping_.chunk >= 0 ? scope.index_of(mapping_.chunk) : Reg{}) {
+      sums = code_.branch(chunk > 0, sums, [&] {
+        return each([&](Scope at, int64_t n) { return at.load(store.buffer, dtype_, store.address) + sums[n]; });
       });
-    });
+    }
     each([&](Scope at, int64_t n) { return at.store(store, sums[n]), n; });
   }
 

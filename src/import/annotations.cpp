@@ -10,6 +10,26 @@ std::string symbol(Scanner& in) {
   return in.peek() == '"' ? in.name() : in.word("_.$");
 }
 
+/// The axes that enumerate `devices` in their order, if some do.
+std::optional<Axes> axes_listing(const Dims& devices) {
+  const int64_t count = std::ssize(devices);
+  Axes axes;
+  for (int64_t span = 1; span < count; span *= axes.front().size) {
+    Axis axis{devices[span], 2};
+    if (axis.stride < 1 || axis.stride >= count) return std::nullopt;
+    while (axis.size * span < count && devices[axis.size * span] == axis.size * axis.stride) ++axis.size;
+    if (count % (axis.stride * axis.size) != 0 || !independent(axis, axes)) return std::nullopt;
+    axes.insert(axes.begin(), axis);
+  }
+  const auto listed = [&](int64_t index) { return position_of(axes, index); };
+  return mapped(sequence(parts(axes)), listed) == devices ? std::optional(axes) : std::nullopt;
+}
+
+bool cuts_into(Axes axes, const Dims& tiles) {
+  return std::all_of(tiles.begin(), tiles.end(),
+                     [&](int64_t count) { return parts(take_dividing(axes, count)) == count; });
+}
+
 /// The devices of a tile assignment, as a mesh and the axes that enumerate them. Reads `<=[2,4]T(1,0)` or a list.
 std::pair<Mesh, Axes> read_device_order(Scanner& in, const Dims& tiles) {
   const auto flat = [](const Dims& shape, Dims devices) {
@@ -27,22 +47,16 @@ std::pair<Mesh, Axes> read_device_order(Scanner& in, const Dims& tiles) {
       in.fail("the devices do not match the tiles");
     const Dims strides = row_major_strides(shape);
     const Axes axes = merged(mapped(order, [&](int64_t d) { return Axis{strides[d], shape[d]}; }));
-    Axes rest = axes;
-    if (std::all_of(tiles.begin(), tiles.end(),
-                    [&](int64_t count) { return parts(take_dividing(rest, count)) == count; }))
-      return {mesh, axes};
+    if (cuts_into(axes, tiles)) return {mesh, axes};
     devices = mapped(sequence(mesh.size()), [&](int64_t index) { return position_of(axes, index); });
   } else {
     do devices.push_back(in.number());
     while (in.accept(","));
   }
   const Mesh mesh = flat(tiles, devices);
+  if (const std::optional<Axes> axes = axes_listing(devices); axes && cuts_into(*axes, tiles))
+    return {flat(tiles, {}), *axes};
   return {mesh, {{1, mesh.size()}}};
-}
-
-[[noreturn]] void refuse_manual() {
-  throw Unsupported(
-      "mhlo.sharding with manual devices is not supported; export with Shardy, which writes sdy.manual_computation");
 }
 
 }  // namespace
@@ -65,15 +79,16 @@ void Annotations::declare_mesh(const Attributes& op) {
   meshes_.insert_or_assign(name, !mesh.axes().empty() ? mesh : names_devices ? flattened(mesh) : devices_);
 }
 
+const Mesh& Annotations::named_mesh(Scanner& in) const {
+  const std::string name = symbol(in);
+  require(meshes_.contains(name), "the mesh @{} is not declared", name);
+  return meshes_.at(name);
+}
+
 ShardingConstraint Annotations::read(Scanner& in) const {
   in.accept("sharding");
   in.expect("<");
-  const Mesh mesh = [&] {
-    if (in.accept("mesh")) return Mesh::read(in);
-    const std::string name = symbol(in);
-    require(meshes_.contains(name), "the mesh @{} is not declared", name);
-    return meshes_.at(name);
-  }();
+  const Mesh mesh = in.accept("mesh") ? Mesh::read(in) : named_mesh(in);
   in.expect(",");
   if (in.peek() != '[') in.fail("expected '['");
   ShardingConstraint constraint = read_constraint(in, mesh);
@@ -89,9 +104,10 @@ std::vector<ShardingConstraint> Annotations::read_all(Scanner in) const {
   return all;
 }
 
-std::optional<ShardingConstraint> Annotations::read_hlo(Scanner& in, int64_t rank) const {
+HloSharding Annotations::read_hlo(Scanner& in, int64_t rank) const {
   const std::string kind = in.word();
   std::optional<Sharding> sharding;
+  Axes manual;
   if (kind == "replicated") {
     sharding = Sharding::replicated(devices_, rank);
   } else if (kind == "maximal") {
@@ -112,62 +128,68 @@ std::optional<ShardingConstraint> Annotations::read_hlo(Scanner& in, int64_t ran
       const Axes taken = take_dividing(axes, tiles[d]);
       if (d < rank) dims[d].axes = taken;
       else if (extra[d - rank] == "unreduced") unreduced = taken;
-      else if (extra[d - rank] != "replicated") refuse_manual();
+      else if (extra[d - rank] == "manual") manual = taken;
+      else if (extra[d - rank] != "replicated") in.fail("expected replicated, manual or unreduced");
     }
     sharding = Sharding(mesh, dims, unreduced);
   } else if (kind == "manual") {
-    refuse_manual();
+    manual = merged({{1, devices_.size()}});
   } else if (kind != "unknown") {
-    in.fail("expected replicated, maximal, devices or unknown");
+    in.fail("expected replicated, maximal, devices, manual or unknown");
   }
   if (in.peek() != '}') throw Unsupported("mhlo.sharding with '{}' is not supported; export with Shardy", in.word());
   in.expect("}");
-  return sharding;
+  return {sharding, manual};
+}
+
+HloSharding Annotations::hlo_sharding(const Attributes& attributes, int64_t rank) const {
+  const std::string text = attributes.string("mhlo.sharding").value_or("");
+  if (text.empty()) return {};
+  Scanner in(text, "mhlo.sharding");
+  in.expect("{");
+  return read_hlo(in, rank);
+}
+
+/// A tuple has a sharding for each leaf, or one for all.
+std::vector<std::optional<ShardingConstraint>> Annotations::read_hlo_list(std::string_view text,
+                                                                          const Leaves& leaves) const {
+  Scanner in(text, "mhlo.sharding");
+  in.expect("{");
+  const Scanner only = in;
+  const bool is_tuple = in.peek() == '{';
+  std::vector<std::optional<ShardingConstraint>> found;
+  for (const mlir::Type leaf : leaves) {
+    if (is_tuple) in.expect("{");
+    else in = only;
+    if (is_tuple || !is_token(leaf))
+      found.emplace_back(read_hlo(in, is_token(leaf) ? 0 : tensor_type(leaf).rank()).sharding);
+    in.accept(",");
+  }
+  return found;
 }
 
 std::vector<std::optional<ShardingConstraint>> Annotations::shardings(const Attributes& attributes,
-                                                                      const Types& types) const {
+                                                                      const Leaves& leaves) const {
   std::vector<std::optional<ShardingConstraint>> found;
   if (attributes.raw("sdy.sharding")) {
     for (const ShardingConstraint& constraint : read_all(attributes.required({"sdy.sharding"})))
       found.emplace_back(constraint);
   } else if (const auto text = attributes.string("mhlo.sharding"); text && !text->empty()) {
-    Scanner in(*text, "mhlo.sharding");
-    in.expect("{");
-    const bool tuple = in.peek() == '{';
-    for (const TensorType& type : types) {
-      if (tuple) in.expect("{");
-      else in = Scanner(std::string_view(*text).substr(text->find('{') + 1), "mhlo.sharding");
-      found.push_back(read_hlo(in, type.rank()));
-      in.accept(",");
-    }
+    found = read_hlo_list(*text, leaves);
   } else if (attributes.raw("xla.sdy.sharding")) {
     throw Unsupported(
         "xla.sdy.sharding is Shardy's form for a round trip through HLO; export before that, with sdy.sharding");
   } else {
-    found.resize(types.size());
+    return for_arrays(std::vector<std::optional<ShardingConstraint>>(leaves.size()), leaves);
   }
+  const Types types = flat_types(leaves);
   if (types.empty()) return {};
+  found = for_arrays(std::move(found), leaves);
   require(found.size() == types.size(), "{} shardings are given for {} values", found.size(), types.size());
   for (std::size_t n = 0; n < types.size(); ++n) {
     if (std::optional<ShardingConstraint>& constraint = found[n]) constraint = of_rank(*constraint, types[n]);
   }
   return found;
-}
-
-std::vector<Placement> Annotations::placements(const Attributes& attributes, const Types& types) const {
-  Placement common{.donated = attributes.integer({"jax.buffer_donor"}, 0) != 0};
-  const std::string layout = attributes.string("mhlo.layout_mode").value_or("default");
-  common.auto_layout = layout == "auto";
-  if (layout != "auto" && layout != "default") common.layout = Layout::parse(layout);
-  if (const auto kind = attributes.string("mhlo.memory_kind"); kind && !kind->empty())
-    common.memory_kind = parse_memory_kind(*kind);
-  if (attributes.after({"tf.aliasing_output"})) common.aliases = attributes.integer({"tf.aliasing_output"});
-  return mapped(shardings(attributes, types), [&](const std::optional<ShardingConstraint>& sharding) {
-    Placement placement = common;
-    placement.sharding = sharding;
-    return placement;
-  });
 }
 
 }  // namespace tessera::detail

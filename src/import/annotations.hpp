@@ -6,6 +6,12 @@
 
 namespace tessera::detail {
 
+/// What one of XLA's strings says of one array.
+struct HloSharding {
+  std::optional<Sharding> sharding;  ///< Over the axes that are not manual.
+  Axes manual;
+};
+
 /// Reads the sharding annotations of one module: Shardy's, and XLA's older strings.
 class Annotations {
 public:
@@ -15,19 +21,22 @@ public:
   void declare_mesh(const Attributes& op);
   /// A mesh of all the module's devices.
   const Mesh& devices() const { return devices_; }
+  /// Reads `@mesh`.
+  const Mesh& named_mesh(Scanner& in) const;
 
   /// Reads `<@mesh, [...]>`, with or without a leading `sharding`.
   ShardingConstraint read(Scanner& in) const;
   /// Reads one of those, or a list.
   std::vector<ShardingConstraint> read_all(Scanner in) const;
 
-  /// The sharding of each of `types`, if `attributes` give one.
-  std::vector<std::optional<ShardingConstraint>> shardings(const Attributes& attributes, const Types& types) const;
-  /// For an argument or result of `@main`.
-  std::vector<Placement> placements(const Attributes& attributes, const Types& types) const;
+  /// The sharding of each array among `leaves`, if `attributes` give one.
+  std::vector<std::optional<ShardingConstraint>> shardings(const Attributes& attributes, const Leaves& leaves) const;
+  /// The `mhlo.sharding` of one array.
+  HloSharding hlo_sharding(const Attributes& attributes, int64_t rank) const;
 
 private:
-  std::optional<ShardingConstraint> read_hlo(Scanner& in, int64_t rank) const;
+  HloSharding read_hlo(Scanner& in, int64_t rank) const;
+  std::vector<std::optional<ShardingConstraint>> read_hlo_list(std::string_view text, const Leaves& leaves) const;
 
   Mesh devices_;
   std::map<std::string, Mesh> meshes_;

@@ -1,4 +1,4 @@
-// From StableHLO's and CHLO's ops on arrays to the builder's functions.
+// From StableHLO's ops on arrays to the builder's functions.
 
 #include <tessera/ir/spelling.hpp>
 
@@ -46,66 +46,6 @@ Dims dimensions(const Use& use, Attributes::Keys keys) {
   return dims;
 }
 
-Values dot_general_op(const Use& use) {
-  const auto pair = [&](std::string_view custom, std::string_view lhs, std::string_view rhs) {
-    std::optional<Scanner> in = use.attributes.after({custom});
-    if (!in) return std::pair(use.attributes.integers({lhs}), use.attributes.integers({rhs}));
-    const Dims left = in->numbers();
-    in->expect("x");
-    return std::pair(left, in->numbers());
-  };
-  const auto [lhs_summed, rhs_summed] =
-      pair("contracting_dims", "lhs_contracting_dimensions", "rhs_contracting_dimensions");
-  const auto [lhs_batch, rhs_batch] = pair("batching_dims", "lhs_batching_dimensions", "rhs_batching_dimensions");
-  return {dot_general(use[0], use[1], {lhs_summed, rhs_summed, lhs_batch, rhs_batch}, use.result().dtype())};
-}
-
-Values einsum_op(const Use& use) {
-  const std::optional<std::string> equation = use.attributes.string("einsum_config");
-  return {einsum(equation ? *equation : use.attributes.required({"config"}).name(),
-                 mapped(use.operands, [&](const Value& x) { return convert(x, use.result().dtype()); }))};
-}
-
-Window window_of(const Attributes& given) {
-  Window window{.strides = given.integers({"window_strides", "stride"}),
-                .base_dilation = given.integers({"base_dilations", "lhs_dilation", "lhs_dilate"}),
-                .window_dilation = given.integers({"window_dilations", "rhs_dilation", "rhs_dilate"})};
-  const Dims padding = given.integers({"padding", "pad"});
-  for (std::size_t n = 0; n < padding.size(); ++n) (n % 2 == 0 ? window.low : window.high).push_back(padding[n]);
-  return window;
-}
-
-/// Reads `[b, 0, 1, f]`, in which `letters` are the roles that come before the spatial ones.
-Dims read_roles(Scanner& in, std::string_view letters) {
-  Dims roles;
-  in.each("[", "]", [&] {
-    roles.push_back(in.at_digit() ? std::min(in.number(), limits::rank) + 2 : index_of(letters, in.word()[0]));
-  });
-  return mapped(sequence(std::ssize(roles)), [&](int64_t role) { return index_of(roles, role); });
-}
-
-Values convolution_op(const Use& use) {
-  const Attributes& given = use.attributes;
-  Scanner in = given.required({"dimension_numbers", "dim_numbers"});
-  if (in.accept("conv")) in.expect("<");
-  ConvolutionOptions options{window_of(given),
-                             {},
-                             given.integer({"feature_group_count"}, 1),
-                             given.integer({"batch_group_count"}, 1),
-                             use.result().dtype()};
-  options.dims.input = read_roles(in, "bf");
-  in.expect("x");
-  options.dims.filter = read_roles(in, "oi");
-  in.expect("->");
-  options.dims.output = read_roles(in, "bf");
-  const Dims reversals = given.integers({"window_reversal", "reverse"});
-  Dims reversed;
-  for (std::size_t n = 0; n < reversals.size() && n + 2 < options.dims.filter.size(); ++n) {
-    if (reversals[n] != 0) reversed.push_back(options.dims.filter[n + 2]);
-  }
-  return {convolution(use[0], reverse(use[1], reversed), options)};
-}
-
 /// A combiner may have wider types than its inputs, which are then converted first.
 Values promoted(const Use& use, Values values, unsigned region = 0) {
   const Types types = use.region_parameters(region);
@@ -122,7 +62,7 @@ Values reduce_op(const Use& use) {
   Scanner in = use.attributes.header();
   while (!in.accept("applies")) in.take(1);
   const std::string name = in.word("_.");
-  const std::optional<Fn> fn = find_fn(name);
+  const std::optional<Fn> fn = find_fn(name.starts_with("mhlo.") ? "stablehlo" + name.substr(name.find('.')) : name);
   if (!fn) use.refuse(fmt::format("it applies {}, which is not an elementwise op", name));
   return reduce_with(use.range(0, count), use.from(count), dims,
                      [&](const Values& pair) { return Values{emit(Elementwise{*fn}, pair)}; });
@@ -132,11 +72,6 @@ Values reduce_window_op(const Use& use) {
   const std::size_t count = use.operands.size() / 2;
   return reduce_window(promoted(use, use.range(0, count)), promoted(use, use.from(count)),
                        use.attributes.integers({"window_dimensions"}), window_of(use.attributes), use.region(0));
-}
-
-IndexingDims indexing_of(const Attributes& given, const std::array<std::string_view, 5>& keys) {
-  return {given.integers({keys[0]}), given.integers({keys[1]}), given.integers({keys[2]}),
-          given.integers({keys[3]}), given.integers({keys[4]}), given.integer({"index_vector_dim"}, 0)};
 }
 
 Values scatter_op(const Use& use) {
@@ -173,25 +108,6 @@ Values random_bits_op(const Use& use) {
       random_bits(use[0], use.result(1),
                   use.attributes.mentions("THREE_FRY") ? RandomAlgorithm::threefry : RandomAlgorithm::philox);
   return {state, bits};
-}
-
-/// The op has no state, so each use gets a seed of its own, and draws the same numbers in every call.
-Values rng(const Use& use) {
-  const TensorType& type = use.result();
-  const auto draw = [&] {
-    const Value seed =
-        use.builder.constant(std::vector<std::uint64_t>{use.builder.draft().program.graph.types.size(), 0});
-    return random_bits(seed, type.with_dtype(u64)).bits;
-  };
-  const auto uniform = [&] { return convert(draw() >> 11, f64) * 0x1p-53; };
-  if (!is_float(type.dtype()))
-    return {convert(convert(use[0], u64) + draw() % (convert(use[1], u64) - convert(use[0], u64)), type.dtype())};
-  const Value first = convert(use[0], f64);
-  const Value second = convert(use[1], f64);
-  if (!use.attributes.mentions("NORMAL"))
-    return {minimum(convert(first + (second - first) * uniform(), type.dtype()), next_after(use[1], use[0]))};
-  const Value radius = sqrt(-2 * log1p(-uniform()));
-  return {convert(first + second * radius * cos(2 * std::numbers::pi * uniform()), type.dtype())};
 }
 
 /// What the three batch_norm ops share.
@@ -235,23 +151,37 @@ Values batch_norm_grad(const Use& use) {
           sum(incoming, norm.others)};
 }
 
-template <Value (*Function)(const Value&)>
-Values unary(const Use& use) {
-  return {Function(use[0])};
+/// An op of several steps, which rounds f16 and bf16 only at its end.
+template <Converter Convert>
+Values in_f32(const Use& use) {
+  Use wide = use;
+  wide.operands = mapped(use.operands, widened);
+  Values results = Convert(wide);
+  for (std::size_t n = 0; n < results.size(); ++n) results[n] = convert(results[n], use.result(n).dtype());
+  return results;
 }
 
-template <Value (*Function)(const Value&, const Value&)>
-Values binary(const Use& use) {
-  return {Function(use[0], use[1])};
-}
-
-Values needs_static_shapes(const Use& use) {
-  use.refuse("shapes must be static; run StableHLO's shape refinement first");
+Values needs_state(const Use& use) {
+  use.refuse("it has no state to draw from; use rng_bit_generator, as JAX's keys do");
 }
 Values needs_custom_call(const Use& use) { use.refuse("write it as a custom call and give the kernel when loading"); }
 Values needs_integers(const Use& use) { use.refuse("use integer tensors and multiply by the scale"); }
 
 }  // namespace
+
+Window window_of(const Attributes& given) {
+  Window window{.strides = given.integers({"window_strides", "stride"}),
+                .base_dilation = given.integers({"base_dilations", "lhs_dilation", "lhs_dilate"}),
+                .window_dilation = given.integers({"window_dilations", "rhs_dilation", "rhs_dilate"})};
+  const Dims padding = given.integers({"padding", "pad"});
+  for (std::size_t n = 0; n < padding.size(); ++n) (n % 2 == 0 ? window.low : window.high).push_back(padding[n]);
+  return window;
+}
+
+IndexingDims indexing_of(const Attributes& given, const std::array<std::string_view, 5>& keys) {
+  return {given.integers({keys[0]}), given.integers({keys[1]}), given.integers({keys[2]}),
+          given.integers({keys[3]}), given.integers({keys[4]}), given.integer({"index_vector_dim"}, 0)};
+}
 
 const Converters& array_converters() {
   using U = const Use&;
@@ -272,26 +202,10 @@ const Converters& array_converters() {
       {"stablehlo.clamp", [](U use) -> Values { return {clamp(use[1], use[0], use[2])}; }},
       {"stablehlo.convert", [](U use) -> Values { return {convert(use[0], use.result().dtype())}; }},
       {"stablehlo.bitcast_convert", [](U use) -> Values { return {bitcast(use[0], use.result().dtype())}; }},
-      {"stablehlo.is_finite", unary<is_finite>},
+      {"stablehlo.is_finite", [](U use) -> Values { return {is_finite(use[0])}; }},
       {"stablehlo.reduce_precision", reduce_precision_op},
       {"stablehlo.real", [](U use) { return use.operands; }},
       {"stablehlo.imag", [](U use) -> Values { return {use.builder.full(use[0].type(), 0)}; }},
-      {"chlo.tan", unary<tan>},
-      {"chlo.square", unary<square>},
-      {"chlo.digamma", unary<digamma>},
-      {"chlo.erf_inv", unary<erf_inv>},
-      {"chlo.bessel_i1e", unary<bessel_i1e>},
-      {"chlo.next_after", binary<next_after>},
-      {"chlo.zeta", binary<zeta>},
-      {"chlo.polygamma", binary<polygamma>},
-      {"chlo.is_inf", [](U use) -> Values { return {equal(abs(use[0]), HUGE_VAL)}; }},
-      {"chlo.is_pos_inf", [](U use) -> Values { return {equal(use[0], HUGE_VAL)}; }},
-      {"chlo.is_neg_inf", [](U use) -> Values { return {equal(use[0], -HUGE_VAL)}; }},
-      {"chlo.top_k",
-       [](U use) -> Values {
-         const TopK top = top_k(use[0], use.attributes.integer({"k"}));
-         return {top.values, top.indices};
-       }},
 
       {"stablehlo.reshape", [](U use) -> Values { return {reshape(use[0], use.result().shape())}; }},
       {"stablehlo.broadcast",
@@ -334,11 +248,6 @@ const Converters& array_converters() {
       {"stablehlo.scatter", scatter_op},
       {"stablehlo.torch_index_select", index_select},
 
-      {"stablehlo.dot_general", dot_general_op},
-      {"stablehlo.dot", [](U use) -> Values { return {matmul(use[0], use[1], use.result().dtype())}; }},
-      {"stablehlo.einsum", einsum_op},
-      {"stablehlo.unary_einsum", einsum_op},
-      {"stablehlo.convolution", convolution_op},
       {"stablehlo.reduce", reduce_op},
       {"stablehlo.reduce_window", reduce_window_op},
       {"stablehlo.select_and_scatter",
@@ -349,25 +258,17 @@ const Converters& array_converters() {
       {"stablehlo.sort",
        [](U use) { return sort(use.operands, use.attributes.integer({"dimension"}, -1), use.region(0)); }},
       {"stablehlo.map", [](U use) { return apply_to_arrays(use.region(0), joined({use[0]}, use.from(1))); }},
-      {"stablehlo.batch_norm_inference", batch_norm_inference},
-      {"stablehlo.batch_norm_training", batch_norm_training},
-      {"stablehlo.batch_norm_grad", batch_norm_grad},
+      {"stablehlo.batch_norm_inference", in_f32<batch_norm_inference>},
+      {"stablehlo.batch_norm_training", in_f32<batch_norm_training>},
+      {"stablehlo.batch_norm_grad", in_f32<batch_norm_grad>},
       {"stablehlo.rng_bit_generator", random_bits_op},
-      {"stablehlo.rng", rng},
+      {"stablehlo.rng", needs_state},
 
       {"stablehlo.fft", needs_custom_call},
       {"stablehlo.cholesky", needs_custom_call},
       {"stablehlo.triangular_solve", needs_custom_call},
       {"stablehlo.uniform_quantize", needs_integers},
       {"stablehlo.uniform_dequantize", needs_integers},
-      {"stablehlo.dynamic_broadcast_in_dim", needs_static_shapes},
-      {"stablehlo.dynamic_conv", needs_static_shapes},
-      {"stablehlo.dynamic_gather", needs_static_shapes},
-      {"stablehlo.dynamic_iota", needs_static_shapes},
-      {"stablehlo.dynamic_pad", needs_static_shapes},
-      {"stablehlo.dynamic_reshape", needs_static_shapes},
-      {"stablehlo.real_dynamic_slice", needs_static_shapes},
-      {"stablehlo.set_dimension_size", needs_static_shapes},
   };
   return converters;
 }

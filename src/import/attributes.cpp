@@ -31,6 +31,19 @@ DType element_type(mlir::Type type) {
   throw Unsupported("the element type {} is not supported; {}", printed(type), advice);
 }
 
+std::vector<Layout> read_orders(mlir::Attribute list) {
+  if (mlir::isa<mlir::ArrayAttr>(list)) {
+    std::vector<Layout> orders;
+    for (const mlir::Attribute element : elements_of(list)) orders = joined(std::move(orders), read_orders(element));
+    return orders;
+  }
+  const auto order = mlir::dyn_cast<mlir::DenseIntElementsAttr>(list);
+  require(order && order.size() <= limits::rank, "a layout must be a list of dimensions");
+  Dims dims;
+  for (const llvm::APInt& dim : order) dims.push_back(static_cast<int64_t>(dim.getLimitedValue(limits::rank)));
+  return {Layout(dims)};
+}
+
 }  // namespace
 
 Attributes::Attributes(mlir::Operation* op) {
@@ -137,13 +150,61 @@ TensorType tensor_type(mlir::Type type) {
   return {element_type(tensor.getElementType()), tensor.getShape().vec()};
 }
 
-Types flat_types(mlir::Type type) {
-  if (const auto opaque = mlir::dyn_cast<mlir::OpaqueType>(type); opaque && opaque.getTypeData() == "token") return {};
-  const auto tuple = mlir::dyn_cast<mlir::TupleType>(type);
-  if (!tuple) return {tensor_type(type)};
-  Types types;
-  for (const mlir::Type element : tuple) types = joined(std::move(types), flat_types(element));
-  return types;
+bool is_token(mlir::Type type) {
+  const auto opaque = mlir::dyn_cast<mlir::OpaqueType>(type);
+  return opaque && opaque.getTypeData() == "token";
+}
+
+Leaves leaves_of(mlir::TypeRange types) {
+  Leaves leaves;
+  for (const mlir::Type type : types) {
+    if (const auto tuple = mlir::dyn_cast<mlir::TupleType>(type))
+      leaves = joined(std::move(leaves), leaves_of(tuple.getTypes()));
+    else leaves.push_back(type);
+  }
+  return leaves;
+}
+
+Types flat_types(mlir::TypeRange types) {
+  Types flat;
+  for (const mlir::Type leaf : leaves_of(types)) {
+    if (!is_token(leaf)) flat.push_back(tensor_type(leaf));
+  }
+  return flat;
+}
+
+Interval flat_range(mlir::TypeRange types, const Dims& path) {
+  int64_t first = 0;
+  for (const int64_t& index : path) {
+    require(index >= 0 && index < static_cast<int64_t>(types.size()), "there is no operand, result or element {}",
+            list(path));
+    first += std::ssize(flat_types(types.take_front(index)));
+    const auto tuple = mlir::dyn_cast<mlir::TupleType>(types[index]);
+    require(tuple || &index == &path.back(), "{} is no tuple, so it has no element {}", printed(types[index]),
+            list(path));
+    types = tuple ? tuple.getTypes() : types.slice(index, 1);
+  }
+  return {first, first + std::ssize(flat_types(types))};
+}
+
+Interval flat_result_range(mlir::TypeRange types, const Dims& path) {
+  const bool is_one_tuple = types.size() == 1 && mlir::isa<mlir::TupleType>(types[0]);
+  return flat_range(types, is_one_tuple ? joined({0}, path) : path);
+}
+
+llvm::ArrayRef<mlir::Attribute> elements_of(mlir::Attribute list) {
+  const auto array = mlir::dyn_cast_if_present<mlir::ArrayAttr>(list);
+  return array ? array.getValue() : llvm::ArrayRef<mlir::Attribute>{};
+}
+
+std::map<int64_t, Layout> layouts_of(mlir::Attribute list, mlir::TypeRange types) {
+  if (!list) return {};
+  const std::vector<Layout> orders = read_orders(list);
+  const Leaves leaves = leaves_of(types);
+  require(orders.size() == leaves.size(), "{} layouts are given for {} values", orders.size(), leaves.size());
+  std::map<int64_t, Layout> found;
+  for (const Layout& order : for_arrays(orders, leaves)) found.emplace(found.size(), order);
+  return found;
 }
 
 Constant constant_of(mlir::Attribute attribute) {

@@ -17,6 +17,8 @@ public:
   explicit Attributes(mlir::Operation* op);
   /// `dictionary` may be null.
   explicit Attributes(mlir::DictionaryAttr dictionary);
+  /// Only `value`, under `key`.
+  Attributes(const std::string& key, mlir::Attribute value) { add(key, value); }
 
   /// The tokens of the custom syntax.
   Scanner header() const { return {std::string_view(text_).substr(0, header_size_), "the op"}; }
@@ -47,8 +49,34 @@ private:
 };
 
 /// A tuple is flattened, and a token is nothing. Throws Unsupported for the types that Tessera lacks.
-Types flat_types(mlir::Type type);
+Types flat_types(mlir::TypeRange types);
 TensorType tensor_type(mlir::Type type);
+
+/// The arrays and tokens in `types`, with tuples flattened. XLA's lists have an entry for each.
+using Leaves = std::vector<mlir::Type>;
+Leaves leaves_of(mlir::TypeRange types);
+bool is_token(mlir::Type type);
+
+/// Drops the entries for tokens from a list that has one for each leaf.
+template <class Entry>
+std::vector<Entry> for_arrays(std::vector<Entry> entries, const Leaves& leaves) {
+  if (entries.size() != leaves.size()) return entries;
+  std::vector<Entry> kept;
+  for (std::size_t n = 0; n < leaves.size(); ++n) {
+    if (!is_token(leaves[n])) kept.push_back(std::move(entries[n]));
+  }
+  return kept;
+}
+
+/// Which of `flat_types(types)` make up the part at `path`, which numbers one of `types` and then elements of tuples.
+Interval flat_range(mlir::TypeRange types, const Dims& path);
+/// Likewise for results, which XLA sees as one tuple if there are several.
+Interval flat_result_range(mlir::TypeRange types, const Dims& path);
+
+/// The elements of `list`; none unless it is an array.
+llvm::ArrayRef<mlir::Attribute> elements_of(mlir::Attribute list);
+/// By array, from a list that is nested as the tuples of `types` are.
+std::map<int64_t, Layout> layouts_of(mlir::Attribute list, mlir::TypeRange types);
 
 /// A splat comes back as a scalar.
 Constant constant_of(mlir::Attribute attribute);

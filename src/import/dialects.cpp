@@ -26,10 +26,12 @@ public:
   OpParser(OpAsmParser& in, mlir::OperationState& op) : in_(in), op_(op), name_(op.name.stripDialect()) {}
 
   ParseResult parse() {
-    const ParseResult result = name_ == "constant" ? constant()
-                               : name_ == "while"  ? loop()
-                               : name_ == "return" ? terminator()
-                                                   : usual();
+    const ParseResult result = name_ == "constant"               ? constant()
+                               : name_ == "while"                ? loop()
+                               : name_ == "scan"                 ? scan()
+                               : name_ == "optimization_barrier" ? barrier()
+                               : name_ == "return"               ? terminator()
+                                                                 : usual();
     op_.addAttribute(header_attribute, in_.getBuilder().getStringAttr(header_));
     return result;
   }
@@ -178,6 +180,17 @@ private:
                    in_.parseRegion(*op_.addRegion(), state));
   }
 
+  ParseResult scan() {
+    return failure(tokens([&] { return next_is("attributes") || next() == '{'; }) ||
+                   in_.parseOptionalAttrDictWithKeyword(op_.attributes) || in_.parseRegion(*op_.addRegion()) ||
+                   in_.parseColon() || types());
+  }
+
+  ParseResult barrier() {
+    if (in_.parseOptionalAttrDict(op_.attributes)) return failure();
+    return succeeded(in_.parseOptionalLParen()) ? in_.parseRParen() : usual();
+  }
+
   ParseResult terminator() {
     llvm::SmallVector<mlir::Type> given;
     llvm::SmallVector<OpAsmParser::UnresolvedOperand> returned;
@@ -204,6 +217,14 @@ public:
   std::optional<ParseOpHook> getParseOperationHook(llvm::StringRef /*name*/) const override {
     static constexpr auto parse = [](OpAsmParser& in, mlir::OperationState& op) { return OpParser(in, op).parse(); };
     return ParseOpHook(parse);
+  }
+
+  /// A future stands for its values, as a tuple does.
+  mlir::Type parseType(mlir::DialectAsmParser& in) const override {
+    if (mlir::failed(in.parseOptionalKeyword("future"))) return Dialect::parseType(in);
+    llvm::SmallVector<mlir::Type> values;
+    if (in.parseLess() || in.parseTypeList(values) || in.parseGreater()) return {};
+    return mlir::TupleType::get(getContext(), values);
   }
 
   mlir::Attribute parseAttribute(mlir::DialectAsmParser& in, mlir::Type /*type*/) const override {

@@ -1,5 +1,7 @@
 #include "import/importer.hpp"
 
+#include <llvm/ADT/SetVector.h>
+
 #include <tessera/compiler/compiler.hpp>
 #include <tessera/core/codec.hpp>
 #include <tessera/reshard/schedule.hpp>
@@ -7,16 +9,6 @@
 namespace tessera {
 namespace detail {
 namespace {
-
-Types all_types(mlir::TypeRange types) {
-  Types flat;
-  for (const mlir::Type type : types) flat = joined(std::move(flat), flat_types(type));
-  return flat;
-}
-
-mlir::DictionaryAttr element(mlir::ArrayAttr list, std::size_t n) {
-  return list && n < list.size() ? mlir::dyn_cast<mlir::DictionaryAttr>(list[n]) : nullptr;
-}
 
 /// An op that the printer wrote as its encoding.
 Values convert_encoded(const Use& use, const std::string& encoding) {
@@ -35,18 +27,75 @@ Values convert_encoded(const Use& use, const std::string& encoding) {
   return use.builder.draft().add(*op, use.operands, std::move(regions));
 }
 
-Values convert_any(const Use& use) {
-  const std::string_view name = use.op->getName().getStringRef();
-  if (const auto encoding = use.attributes.string("tessera.encoded")) return convert_encoded(use, *encoding);
-  for (const Converters* converters : {&array_converters(), &program_converters()}) {
+std::optional<Values> convert_if_known(std::string_view name, const Use& use) {
+  for (const Converters* converters : {&array_converters(), &product_converters(), &program_converters(),
+                                       &collective_converters(), &extra_converters(), &dynamic_converters()}) {
     if (const auto found = converters->find(name); found != converters->end()) return found->second(use);
   }
-  if (const auto fn = find_fn(name); fn && !is_comparison(*fn))
-    return use.builder.draft().add(Elementwise{*fn}, use.operands);
-  use.refuse("it is not an op that Tessera knows; see docs/ops.md for those that are");
+  if (const auto fn = find_fn(name); fn && !is_comparison(*fn)) return Values{convert_accurately(*fn, use)};
+  return std::nullopt;
+}
+
+/// The functions that `op` itself calls.
+std::vector<std::string> callees_of(mlir::Operation* op) {
+  const llvm::StringRef name = op->getName().stripDialect();
+  if (!mlir::isa<mlir::func::CallOp>(op) && name != "composite" && name != "custom_call") return {};
+  const Attributes given(op);
+  if (name != "custom_call") return {given.string("callee").value_or(given.string("decomposition").value_or(""))};
+  std::vector<std::string> callees;
+  for (const mlir::Attribute callee : elements_of(given.raw("called_computations")))
+    callees.push_back(Attributes("callee", callee).string("callee").value_or(""));
+  return callees;
+}
+
+bool is_manual_marker(mlir::Operation* op) {
+  const std::string target = call_target(op);
+  return target == full_to_shard || target == shard_to_full;
+}
+
+bool depends_on_device(mlir::Operation* op) {
+  return collective_converters().contains("stablehlo." + op->getName().stripDialect().str()) &&
+         op->getName().getDialectNamespace() != "sdy";
+}
+
+/// Whether it passes values on, whatever they are.
+bool only_forwards(mlir::Operation* op) {
+  const llvm::StringRef name = op->getName().stripDialect();
+  return name == "call" || name == "composite" || name == "tuple" || name == "get_tuple_element";
+}
+
+/// Its operands, and the values from outside that its regions use.
+std::vector<mlir::Value> inputs_of(mlir::Operation* op) {
+  llvm::SetVector<mlir::Value> inputs;
+  op->walk([&](mlir::Operation* inner) {
+    for (mlir::Value operand : inner->getOperands()) {
+      if (!op->isAncestor(operand.getParentBlock()->getParentOp())) inputs.insert(operand);
+    }
+  });
+  return {inputs.begin(), inputs.end()};
+}
+
+/// How many devices an op's `mhlo.sharding` shows the module to have.
+int64_t devices_named_by(mlir::Operation* op) {
+  const auto text = op->getAttrOfType<mlir::StringAttr>("mhlo.sharding");
+  Scanner in(text ? text.getValue() : "", "mhlo.sharding");
+  return in.accept("{") && in.accept("devices=") ? TensorType(i1, in.numbers()).elements() : 1;
 }
 
 }  // namespace
+
+Values convert_as(std::string_view name, const Use& use) {
+  if (std::optional<Values> results = convert_if_known(name, use)) return *std::move(results);
+  constexpr std::string_view broadcasting = "chlo.broadcast_";
+  if (name.starts_with(broadcasting)) return convert_broadcasting(name.substr(broadcasting.size()), use);
+  // MHLO has the ops of both.
+  for (const std::string_view dialect : {"stablehlo", "chlo"}) {
+    if (!name.starts_with("mhlo.")) break;
+    if (auto results = convert_if_known(fmt::format("{}{}", dialect, name.substr(name.find('.'))), use))
+      return *std::move(results);
+  }
+  use.refuse("it is not an op that Tessera knows; see docs/ops.md for those that are");
+}
 
 const Value& Use::operator[](std::size_t n) const {
   require(n < operands.size(), "{} has too few operands", op->getName().getStringRef().str());
@@ -72,11 +121,20 @@ Body Use::region(unsigned n) const {
 Types Use::region_parameters(unsigned n) const {
   require(n < op->getNumRegions() && op->getRegion(n).hasOneBlock(), "{} needs a region of one block",
           op->getName().getStringRef().str());
-  return all_types(op->getRegion(n).getArgumentTypes());
+  return flat_types(op->getRegion(n).getArgumentTypes());
+}
+
+std::optional<Dims> Use::constant(unsigned n) const {
+  mlir::Operation* source = n < op->getNumOperands() ? op->getOperand(n).getDefiningOp() : nullptr;
+  if (source == nullptr || source->getName().stripDialect() != "constant") return std::nullopt;
+  const Attributes list("list", Attributes(source).raw("value"));
+  return list.after({"list"}) ? std::optional(list.integers({"list"})) : std::nullopt;
 }
 
 void Use::refuse(std::string_view advice) const {
-  throw Unsupported("{} is not supported: {}", op->getName().getStringRef().str(), advice);
+  const std::string target = call_target(op);
+  throw Unsupported("{}{} is not supported: {}", op->getName().getStringRef().str(),
+                    target.empty() ? "" : " @" + target, advice);
 }
 
 Importer::Importer(ParsedText& text) : text_(text), location_(text.start()) {}
@@ -96,26 +154,35 @@ int64_t Importer::inlined_size(const std::string& name, int64_t depth) {
   }
   if (depth > limits::nesting) throw Unsupported("calls are nested deeper than the limit of {}", limits::nesting);
   int64_t size = 0;
-  std::vector<mlir::Operation*> calls;
-  function(name)->walk([&](mlir::Operation* op) {
+  std::vector<mlir::Operation*> ops;
+  function(name)->walk([&](mlir::Operation* op) { ops.push_back(op); });
+  for (mlir::Operation* op : ops) {
     ++size;
-    if (mlir::isa<mlir::func::CallOp>(op) || op->getName().stripDialect() == "composite") calls.push_back(op);
-  });
-  for (mlir::Operation* call : calls) {
-    const Attributes attributes(call);
-    location_ = text_.locate(call);
-    size +=
-        inlined_size(attributes.string("callee").value_or(attributes.string("decomposition").value_or("")), depth + 1);
+    for (const std::string& callee : at(text_.locate(op), [&] { return callees_of(op); })) {
+      location_ = text_.locate(op);
+      size += inlined_size(callee, depth + 1);
+    }
     if (size > limits::ops)
       throw Unsupported("with its calls inlined, @{} has more than the limit of {} ops", name, limits::ops);
   }
   return sizes_[name] = size;
 }
 
+/// Whether `op`, one in its regions or one in the functions that those call is sought.
+bool Importer::reaches(mlir::Operation* op, Predicate is_sought) const {
+  std::vector<mlir::Operation*> ops;
+  op->walk([&](mlir::Operation* inner) { ops.push_back(inner); });
+  return llvm::any_of(ops, [&](mlir::Operation* inner) {
+    return is_sought(inner) || llvm::any_of(callees_of(inner), [&](const std::string& callee) {
+             return reaches(function(callee), is_sought);
+           });
+  });
+}
+
 void Importer::bind(mlir::ValueRange names, const Values& values) {
-  const Types declared = all_types(names.getTypes());
-  if (declared != types_of(values))
-    throw ProgramError("the types are {}, but the text says {}", list(types_of(values)), list(declared));
+  const Types declared = flat_types(names.getTypes());
+  const Types found = mapped(values, [&](const Value& value) { return stacks_.written_type(value); });
+  if (declared != found) throw ProgramError("the types are {}, but the text says {}", list(found), list(declared));
   auto next = values.begin();
   for (const mlir::Value name : names) {
     const auto first = std::exchange(
@@ -134,8 +201,9 @@ Values Importer::lookup(mlir::ValueRange names) const {
   return values;
 }
 
-Values Importer::annotated(Values values, const Attributes& attributes) const {
-  const auto shardings = annotations_.shardings(attributes, types_of(values));
+Values Importer::annotated(Values values, const Attributes& attributes, mlir::TypeRange types) const {
+  const auto shardings = annotations_.shardings(attributes, leaves_of(types));
+  if (shardings.size() != values.size()) return values;  // `bind` reports that.
   for (std::size_t n = 0; n < values.size(); ++n) {
     if (const std::optional<ShardingConstraint>& sharding = shardings[n]) values[n] = constrain(values[n], *sharding);
     if (const auto kind = attributes.string("mhlo.memory_kind")) values[n] = place(values[n], parse_memory_kind(*kind));
@@ -145,15 +213,49 @@ Values Importer::annotated(Values values, const Attributes& attributes) const {
   return values;
 }
 
+void Importer::note_compute_type(const Attributes& attributes) {
+  if (attributes.raw("_xla_stream_annotation"))
+    throw Unsupported("compute_on a GPU stream (_xla_stream_annotation) is not supported: a call runs on one stream");
+  const std::string type = attributes.string("_xla_compute_type").value_or("dense");
+  if (type != "dense" && type != "host")
+    throw Unsupported("compute_on (_xla_compute_type) '{}' is not supported", type);
+  if (type == "host" && !on_host_) on_host_ = location_;
+}
+
+Values Importer::converted(mlir::Operation* op) {
+  const Use use{*this, builder_, op, Attributes(op), lookup(op->getOperands()), flat_types(op->getResultTypes())};
+  note_compute_type(use.attributes);
+  const std::optional<std::string> encoding = use.attributes.string("tessera.encoded");
+  const Values results = encoding ? convert_encoded(use, *encoding) : convert_as(op->getName().getStringRef(), use);
+  if (is_sharding_call(op)) return results;
+  if (llvm::none_of(results, [&](const Value& result) { return stacks_.holds(result); }))
+    return annotated(results, use.attributes, op->getResultTypes());
+  return stacks_.on_tiles(results, use.results,
+                          [&](const Values& tiles) { return annotated(tiles, use.attributes, op->getResultTypes()); });
+}
+
+/// Nothing unless `op` stands between GSPMD's markers of a manual region.
+std::optional<Values> Importer::converted_on_tiles(mlir::Operation* op) {
+  if (!has_manual_markers_ || only_forwards(op) || is_manual_marker(op)) return std::nullopt;
+  const std::vector<mlir::Value> names = inputs_of(op);
+  const Values inputs = lookup(names);
+  const bool has_stack = llvm::any_of(inputs, [&](const Value& input) { return stacks_.holds(input); });
+  const bool starts_region = !has_stack && builder_.draft().manuals.empty() && reaches(op, depends_on_device) &&
+                             !reaches(op, is_manual_marker);
+  if (!has_stack && !starts_region) return std::nullopt;
+  const Values results = stacks_.on_tiles(inputs, flat_types(op->getResultTypes()), [&](const Values& tiles) {
+    bind(names, tiles);
+    return converted(op);
+  });
+  bind(names, inputs);
+  return results;
+}
+
 void Importer::convert(mlir::Operation* op) {
   const Location outer = std::exchange(location_, text_.locate(op));
   builder_.locate(location_);
-  const Use use{*this, builder_, op, Attributes(op), lookup(op->getOperands()), all_types(op->getResultTypes())};
-  const Values results = convert_any(use);
-  // The older form of a constraint has dealt with its own attribute.
-  const bool is_constraint = op->getName().stripDialect() == "custom_call" && use.attributes.raw("mhlo.sharding") &&
-                             !results.empty() && is_sharding_call(use);
-  bind(op->getResults(), is_constraint ? results : annotated(results, use.attributes));
+  const std::optional<Values> stacks = converted_on_tiles(op);
+  bind(op->getResults(), stacks ? *stacks : converted(op));
   builder_.locate(location_ = outer);
 }
 
@@ -165,35 +267,29 @@ Values Importer::inline_region(mlir::Region& region, const Values& arguments) {
   return lookup(region.front().back().getOperands());
 }
 
-Values Importer::inline_call(const std::string& callee, const Values& arguments) {
-  mlir::func::FuncOp target = function(callee);
-  const auto annotate = [&](const Values& values, mlir::ArrayAttr attributes) {
-    Values results;
-    for (std::size_t n = 0; n < values.size(); ++n)
-      results.push_back(element(attributes, n) ? annotated({values[n]}, Attributes(element(attributes, n)))[0]
-                                               : values[n]);
-    return results;
-  };
-  return annotate(inline_region(target.getBody(), annotate(arguments, target.getArgAttrsAttr())),
-                  target.getResAttrsAttr());
+/// For the arguments or results of a function.
+Values Importer::annotated_each(const Values& values, mlir::ArrayAttr attributes, mlir::TypeRange types) {
+  if (!attributes || flat_types(types).size() != values.size()) return values;
+  Values results;
+  for (std::size_t n = 0; n < types.size(); ++n) {
+    const Types declared = flat_types(types[n]);
+    const Values own(values.begin() + std::ssize(results), values.begin() + std::ssize(results) + std::ssize(declared));
+    const Body annotate = [&](const Values& plain) { return annotated(plain, attributes_at(attributes, n), types[n]); };
+    const bool has_stack = llvm::any_of(own, [&](const Value& value) { return stacks_.holds(value); });
+    results = joined(std::move(results), has_stack ? stacks_.on_tiles(own, declared, annotate) : annotate(own));
+  }
+  return results;
 }
 
-std::vector<Port> Importer::ports(mlir::TypeRange types, mlir::ArrayAttr attributes, std::string_view stem) const {
-  std::vector<Port> found;
-  for (std::size_t n = 0; n < types.size(); ++n) {
-    const Attributes given(element(attributes, n));
-    Types flat = flat_types(types[n]);
-    if (const auto whole = given.string("tessera.whole")) flat = {TensorType::parse(*whole)};
-    const std::vector<Placement> placements = annotations_.placements(given, flat);
-    for (std::size_t k = 0; k < flat.size(); ++k)
-      found.push_back(checked_port(
-          {given.string("tessera.name").value_or(fmt::format("{}{}", stem, found.size())), flat[k], placements[k]}));
-  }
-  return found;
+Values Importer::inline_call(const std::string& callee, const Values& arguments) {
+  mlir::func::FuncOp target = function(callee);
+  const Values given = annotated_each(arguments, target.getArgAttrsAttr(), target.getArgumentTypes());
+  return annotated_each(inline_region(target.getBody(), given), target.getResAttrsAttr(), target.getResultTypes());
 }
 
 /// Each array gets a first dimension for the replicas, and `@main` becomes a manual region over it.
-Values Importer::run_replicas(std::vector<Port>& parameters, std::vector<Port>& results) {
+Values Importer::run_replicas(Ports& ports) {
+  auto& [parameters, results] = ports;
   const Mesh& mesh = annotations_.devices();
   const Sharding by_replica = mesh.shard("replica");
   for (std::vector<Port>* side : {&parameters, &results}) {
@@ -207,64 +303,88 @@ Values Importer::run_replicas(std::vector<Port>& parameters, std::vector<Port>& 
   }
   const Values arguments =
       mapped(parameters, [&](const Port& port) { return builder_.parameter(port.name, port.type, port.placement); });
-  return manual(builder_, mesh, arguments, {{parameters.size(), by_replica}, {results.size(), by_replica}},
-                [&](const Values& tiles) {
-                  const Values squeezed = mapped(tiles, [](const Value& tile) {
-                    return reshape(tile, pick(tile.shape(), sequence(tile.rank() - 1, 1)));
-                  });
-                  return mapped(inline_region(function("main").getBody(), squeezed),
-                                [](const Value& result) { return expand_dims(result, 0); });
-                });
+  return manual(
+      builder_, mesh, arguments,
+      {.in = {parameters.size(), by_replica}, .out = {results.size(), by_replica}, .check_replication = false},
+      [&](const Values& tiles) {
+        const Values squeezed = mapped(
+            tiles, [](const Value& tile) { return reshape(tile, pick(tile.shape(), sequence(tile.rank() - 1, 1))); });
+        return mapped(inline_region(function("main").getBody(), squeezed),
+                      [](const Value& result) { return expand_dims(result, 0); });
+      });
+}
+
+void Importer::read_module(mlir::Block& body, const Attributes& module) {
+  builder_ = Builder(module.string("sym_name").value_or("main"));
+  replicas_ = module.integer({"mhlo.num_replicas"}, 1);
+  std::vector<mlir::Operation*> calls;
+  body.walk([&](mlir::Operation* op) {
+    if (op->getName().stripDialect() == "custom_call") calls.push_back(op);
+  });
+  // PyTorch/XLA does not say how many partitions it has.
+  int64_t named = 1;
+  for (mlir::Operation* call : calls) {
+    location_ = text_.locate(call);
+    has_manual_markers_ = has_manual_markers_ || is_manual_marker(call);
+    named = std::max(named, devices_named_by(call));
+  }
+  location_ = text_.start();
+  const int64_t partitions = module.integer({"mhlo.num_partitions"}, has_manual_markers_ ? named : 1);
+  if (replicas_ != 1 && partitions != 1)
+    throw Unsupported(
+        "a module with both replicas and partitions is not supported; use one mesh, or the option replicas");
+  annotations_ = Annotations(replicas_ != 1    ? Mesh{{"replica", replicas_}}
+                             : partitions != 1 ? Mesh{{"devices", partitions}}
+                                               : Mesh{});
+  stacks_ = Stacks(builder_, annotations_.devices());
+  has_manual_markers_ = has_manual_markers_ && partitions != 1;
+  if (module.mentions("tessera.on_host")) on_host_ = location_;
+
+  for (mlir::Operation& op : body) {
+    location_ = text_.locate(&op);
+    auto declared = mlir::dyn_cast<mlir::func::FuncOp>(op);
+    if (declared && declared.getSymNameAttr() && declared.getFunctionTypeAttr() && op.getNumRegions() == 1)
+      functions_.emplace(declared.getSymName(), declared);
+    else if (op.getName().getStringRef() == "sdy.mesh") annotations_.declare_mesh(Attributes(&op));
+    else throw ProgramError("expected a func.func or an sdy.mesh, not {}", op.getName().getStringRef().str());
+  }
+}
+
+Program Importer::run_main(const Attributes& module) {
+  mlir::func::FuncOp main = function("main");
+  builder_.locate(location_ = text_.locate(main));
+  Ports ports = read_ports(main, module, annotations_);
+  Program program{.name = builder_.draft().program.name, .per_device = module.mentions("tessera.per_device")};
+  const auto parameter = [&](const TensorType& type) { return builder_.draft().parameter(type); };
+  const Values returned = has_replicas()
+                              ? run_replicas(ports)
+                              : inline_region(main.getBody(), mapped(flat_types(main.getArgumentTypes()), parameter));
+  require(llvm::none_of(returned, [&](const Value& value) { return stacks_.holds(value); }),
+          "@main returns a value of a manual region without @{}", shard_to_full);
+  const Types declared = program.per_device ? flat_types(main.getResultTypes()) : mapped(ports.results, &Port::type);
+  require(types_of(returned) == declared, "@main returns {}, but its type says {}", list(types_of(returned)),
+          list(declared));
+  program.graph = builder_.draft().graph(returned, Draft::Keep::no);
+  program.parameters = mapped(ports.parameters, checked_port);
+  program.results = mapped(ports.results, checked_port);
+  program.on_host = on_host_;
+  std::vector<Mesh> meshes = meshes_of(program);
+  if (meshes.empty() || covering_mesh(meshes).size() < annotations_.devices().size())
+    meshes.push_back(annotations_.devices());
+  program.mesh = covering_mesh(meshes);
+  return program;
 }
 
 Computation Importer::run() {
   try {
     mlir::Block* body = &text_.top();
-    if (llvm::hasSingleElement(*body) && mlir::isa<mlir::ModuleOp>(body->front())) module_ = &body->front();
-    if (module_ != nullptr && module_->getNumRegions() == 1 && module_->getRegion(0).hasOneBlock())
-      body = &module_->getRegion(0).front();
-    const Attributes module = module_ != nullptr ? Attributes(module_) : Attributes(mlir::DictionaryAttr{});
-    builder_ = Builder(module.string("sym_name").value_or("main"));
-    replicas_ = module.integer({"mhlo.num_replicas"}, 1);
-    const int64_t partitions = module.integer({"mhlo.num_partitions"}, 1);
-    if (replicas_ != 1 && partitions != 1)
-      throw Unsupported(
-          "a module with both replicas and partitions is not supported; use one mesh, or the option replicas");
-    annotations_ = Annotations(replicas_ != 1    ? Mesh{{"replica", replicas_}}
-                               : partitions != 1 ? Mesh{{"devices", partitions}}
-                                                 : Mesh{});
-    for (mlir::Operation& op : *body) {
-      location_ = text_.locate(&op);
-      auto declared = mlir::dyn_cast<mlir::func::FuncOp>(op);
-      if (declared && declared.getSymNameAttr() && declared.getFunctionTypeAttr() && op.getNumRegions() == 1)
-        functions_.emplace(declared.getSymName(), declared);
-      else if (op.getName().getStringRef() == "sdy.mesh") annotations_.declare_mesh(Attributes(&op));
-      else throw ProgramError("expected a func.func or an sdy.mesh, not {}", op.getName().getStringRef().str());
-    }
+    mlir::Operation* op =
+        llvm::hasSingleElement(*body) && mlir::isa<mlir::ModuleOp>(body->front()) ? &body->front() : nullptr;
+    if (op != nullptr && op->getNumRegions() == 1 && op->getRegion(0).hasOneBlock()) body = &op->getRegion(0).front();
+    const Attributes module = op != nullptr ? Attributes(op) : Attributes(mlir::DictionaryAttr{});
+    read_module(*body, module);
     inlined_size("main", 0);
-
-    mlir::func::FuncOp main = function("main");
-    builder_.locate(location_ = text_.locate(main));
-    std::vector<Port> parameters = ports(main.getArgumentTypes(), main.getArgAttrsAttr(), "parameter");
-    std::vector<Port> results = ports(main.getResultTypes(), main.getResAttrsAttr(), "result");
-    Program program{.name = builder_.draft().program.name, .per_device = module.mentions("tessera.per_device")};
-    const Values returned =
-        has_replicas()
-            ? run_replicas(parameters, results)
-            : inline_region(main.getBody(), mapped(all_types(main.getArgumentTypes()), [&](const TensorType& type) {
-                              return builder_.draft().parameter(type);
-                            }));
-    const Types declared = program.per_device ? all_types(main.getResultTypes()) : mapped(results, &Port::type);
-    require(types_of(returned) == declared, "@main returns {}, but its type says {}", list(types_of(returned)),
-            list(declared));
-    program.graph = builder_.draft().graph(returned, Draft::Keep::no);
-    program.parameters = mapped(parameters, checked_port);
-    program.results = mapped(results, checked_port);
-    std::vector<Mesh> meshes = meshes_of(program);
-    if (meshes.empty() || covering_mesh(meshes).size() < annotations_.devices().size())
-      meshes.push_back(annotations_.devices());
-    program.mesh = covering_mesh(meshes);
-    return Computation(std::move(program));
+    return Computation(run_main(module));
   } catch (const Error&) {
     at(location_, [] { throw; });
     throw;

@@ -1,20 +1,58 @@
 #include "import/syntax.hpp"
 
+#include <llvm/ADT/StringExtras.h>
 #include <llvm/Support/SourceMgr.h>
 #include <mlir/AsmParser/AsmParser.h>
 #include <mlir/IR/Diagnostics.h>
 
 #include <tessera/core/limits.hpp>
+#include <tessera/core/text.hpp>
 
 #include "import/dialects.hpp"
 
 namespace tessera::detail {
 
+namespace {
+
+/// The elements of the type at the start of `text`, if that is ` : tensor<...xi1>`.
+std::optional<std::size_t> mask_elements(llvm::StringRef text) {
+  text = text.ltrim();
+  if (!text.consume_front(":")) return std::nullopt;
+  text = text.ltrim();
+  if (!text.consume_front("tensor<")) return std::nullopt;
+  std::size_t elements = 1;
+  for (std::size_t extent = 0; !text.consumeInteger(10, extent) && text.consume_front("x");) elements *= extent;
+  return text.starts_with("i1>") ? std::optional(elements) : std::nullopt;
+}
+
+/// In hexadecimal, newer versions of MLIR give each boolean a byte, and this one a bit. The text keeps its length, so
+/// that places in it stay right.
+void pack_masks(std::string& text) {
+  constexpr std::string_view opening = "dense<\"0x";
+  constexpr std::string_view closing = "\">";
+  for (std::size_t at = text.find(opening); at != std::string::npos; at = text.find(opening, at)) {
+    const std::size_t first = at + opening.size();
+    at = text.find('"', first);
+    if (at == std::string::npos) return;
+    if (text.compare(at, closing.size(), closing) != 0) continue;
+    const std::optional<std::size_t> elements = mask_elements(llvm::StringRef(text).substr(at + closing.size()));
+    std::string bytes;
+    if (elements != (at - first) / 2 || !llvm::tryGetFromHex(llvm::StringRef(text).slice(first, at), bytes)) continue;
+    std::vector<std::uint8_t> bits((bytes.size() + 7) / 8);
+    for (std::size_t n = 0; n < bytes.size(); ++n) bits[n / 8] |= (bytes[n] != 0 ? 1 : 0) << n % 8;
+    std::string packed = llvm::toHex(bits) + '"';
+    packed.resize(++at - first, ' ');
+    std::copy(packed.begin(), packed.end(), &text[first]);
+  }
+}
+
+}  // namespace
+
 ParsedText::ParsedText(std::string_view text, const std::string& file)
     : file_(std::make_shared<const std::string>(file)) {
   if (std::ssize(text) > limits::text_bytes)
     throw Unsupported("{}: the text is longer than the limit of {} bytes", file, limits::text_bytes);
-  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
+  text = at(start(), [&] { return without_mark(text, "the program"); });
   if (text.starts_with("ML\xEFR"))
     throw Unsupported(start().describe("this is MLIR bytecode; pass text, such as JAX's lowered.as_text()"));
   if (text.starts_with("HloModule"))
@@ -23,6 +61,7 @@ ParsedText::ParsedText(std::string_view text, const std::string& file)
   for (std::size_t at = text_.find('\n'); at != std::string::npos; at = text_.find('\n', at + 1))
     line_starts_.push_back(at + 1);
   check_nesting();
+  pack_masks(text_);
 
   load_dialects(context_);
   std::string problem;

@@ -5,7 +5,10 @@
 namespace tessera::detail {
 namespace {
 
-/// An `auto` layout is the one in which a transpose next to the port moves nothing, or that of an elementwise source.
+bool is_open(const Placement& placement) { return placement.auto_layout && !placement.layout; }
+
+/// An `auto` layout is that of the port's alias, the one in which a transpose next to the port moves nothing, or that
+/// of an elementwise source.
 void choose_layouts(Program& program) {
   const Graph& graph = program.graph;
   const std::vector<int> uses = count_uses(graph);
@@ -31,14 +34,20 @@ void choose_layouts(Program& program) {
       preferred.emplace(node.operands[0], mapped(minor_first, [&](int64_t d) { return index_of(*dims, d); }));
     else preferred.emplace(node.results[0], pick(*dims, minor_first));
   }
-  for (const auto& [ports, ids] :
-       {std::tie(program.parameters, graph.body.parameters), std::tie(program.results, graph.body.results)}) {
-    for (std::size_t n = 0; n < ports.size(); ++n) {
-      Placement& placement = ports[n].placement;
-      const bool chosen = std::exchange(placement.auto_layout, false) && preferred.contains(ids[n]);
-      if (!placement.layout) placement.layout = chosen ? preferred.at(ids[n]) : Layout::row_major(ports[n].type.rank());
-    }
+  const auto settle = [&](Port& port, Id id) {
+    Placement& placement = port.placement;
+    const bool chosen = std::exchange(placement.auto_layout, false) && preferred.contains(id);
+    if (!placement.layout) placement.layout = chosen ? preferred.at(id) : Layout::row_major(port.type.rank());
+  };
+  for (std::size_t n = 0; n < program.parameters.size(); ++n) {
+    Placement& own = program.parameters[n].placement;
+    Port* alias = own.aliases ? &program.results[*own.aliases] : nullptr;
+    if (alias != nullptr && is_open(own) && !is_open(alias->placement))
+      own.layout = alias->placement.layout.value_or(Layout::row_major(alias->type.rank()));
+    settle(program.parameters[n], graph.body.parameters[n]);
+    if (alias != nullptr && is_open(alias->placement)) alias->placement.layout = own.layout;
   }
+  for (std::size_t n = 0; n < program.results.size(); ++n) settle(program.results[n], graph.body.results[n]);
 }
 
 }  // namespace
@@ -53,23 +62,22 @@ void assign_layouts(Program& program) {
   choose_layouts(program);
   const std::vector<ArraySpec> results = mapped(program.results, spec_of);
   std::vector<bool> taken(results.size());
-  for (const bool named : {true, false}) {
-    for (Port& parameter : program.parameters) {
-      std::optional<int64_t>& aliases = parameter.placement.aliases;
-      if (!parameter.placement.donated || aliases.has_value() != named) continue;
-      const ArraySpec spec = spec_of(parameter);
-      const auto fits = [&](int64_t n) { return !taken[n] && results[n].equivalent(spec); };
-      if (aliases) {
-        require(*aliases >= 0 && *aliases < std::ssize(results) && !taken[*aliases],
-                "'{}' is donated to result {}, which does not exist or is taken", parameter.name, *aliases);
-        // The argument is still consumed; the result just gets memory of its own.
-        if (!fits(*aliases)) aliases.reset();
-      }
-      for (int64_t n = 0; !named && !aliases && n < std::ssize(results); ++n) {
-        if (fits(n)) aliases = n;
-      }
-      if (aliases) taken[*aliases] = true;
+  for (const Port& parameter : program.parameters) {
+    const std::optional<int64_t> aliases = parameter.placement.aliases;
+    if (!aliases) continue;
+    if (!results[*aliases].equivalent(spec_of(parameter)))
+      throw ProgramError("'{}' cannot alias result {}, since {}; place both alike, or only donate it", parameter.name,
+                         *aliases, difference(spec_of(parameter), results[*aliases]));
+    taken[*aliases] = true;
+  }
+  for (Port& parameter : program.parameters) {
+    Placement& placement = parameter.placement;
+    if (!placement.donated || placement.aliases) continue;
+    const ArraySpec spec = spec_of(parameter);
+    for (int64_t n = 0; !placement.aliases && n < std::ssize(results); ++n) {
+      if (!taken[n] && results[n].equivalent(spec)) placement.aliases = n;
     }
+    if (placement.aliases) taken[*placement.aliases] = true;
   }
 }
 

@@ -1,3 +1,4 @@
+#include "passes/expand_products.hpp"
 #include "passes/passes.hpp"
 #include "passes/rewriter.hpp"
 
@@ -12,88 +13,6 @@ IndexMap unfolded(const Dims& counts, const Dims& sizes, const Window& window) {
     map.reads.push_back(
         {{{d, window.strides[d]}, {rank + d, window.window_dilation[d]}}, -window.low[d], window.base_dilation[d]});
   return map;
-}
-
-Value wide_dot(Dot op, const Value& lhs, const Value& rhs) {
-  const DType dtype = op.dtype;
-  if (is_half(dtype)) op.dtype = f32;
-  return convert(emit(op, {lhs, rhs}), dtype);
-}
-
-/// An array with a Dot label for each dimension.
-struct Labelled {
-  Value value;
-  Dims labels;
-
-  /// Turns the dimension with `label` into a major one of `count` with the label `major`, and the rest.
-  void split(int64_t label, int64_t major, int64_t count) {
-    const int64_t dim = index_of(labels, label);
-    Dims shape = value.shape();
-    shape[dim] /= count;
-    shape.insert(shape.begin() + dim, count);
-    labels.insert(labels.begin() + dim, major);
-    value = reshape(value, shape);
-  }
-
-  /// Reads the dimension with `label` along it and new ones after it, by `read`, whose terms count from it.
-  void unfold(int64_t label, const Dims& minors, const Dims& counts, DimRead read) {
-    const int64_t dim = index_of(labels, label);
-    Dims shape = value.shape();
-    shape.insert(shape.erase(shape.begin() + dim), counts.begin(), counts.end());
-    IndexMap map = IndexMap::along(shape, other_dims(std::ssize(shape), sequence(std::ssize(minors), dim + 1)));
-    for (DimRead::Term& term : read.terms) term.dim += dim;
-    map.reads[dim] = std::move(read);
-    labels.insert(labels.begin() + dim + 1, minors.begin(), minors.end());
-    value = emit(View{map}, {value});
-  }
-};
-
-Value expand_convolution(const Convolution& op, const Values& operands, const Dims& shape) {
-  const int64_t spatial = std::ssize(shape) - 2;
-  // The places of the output and the taps of the filter are labelled from 0 and from `spatial`.
-  int64_t next = 2 * spatial;
-  const int64_t batch = next++;
-  const int64_t in = next++;
-  const int64_t out = next++;
-  const auto labelled = [&](const Dims& dims, int64_t first, int64_t second, int64_t others) {
-    return mapped(sequence(spatial + 2),
-                  [&](int64_t dim) { return joined({first, second}, sequence(spatial, others))[index_of(dims, dim)]; });
-  };
-  Labelled input{operands[0], labelled(op.dims.input, batch, in, 0)};
-  Labelled filter{operands[1], labelled(op.dims.filter, out, in, spatial)};
-  Dims result = labelled(op.dims.output, batch, out, 0);
-  Dims padded = shape;
-  if (const int64_t groups = op.feature_groups * op.batch_groups; groups > 1) {
-    input.split(op.feature_groups > 1 ? in : batch, next, groups);
-    filter.split(out, next, groups);
-    result.insert(result.begin() + index_of(result, out), next++);
-  }
-  const Window& window = op.window;
-  for (int64_t d = 0; d < spatial; ++d) {
-    const int64_t taps = operands[1].extent(op.dims.filter[d + 2]);
-    const int64_t places = shape[op.dims.output[d + 2]];
-    const int64_t spread = window.base_dilation[d];
-    if (spread == 1 || window.strides[d] != 1 || window.window_dilation[d] != 1) {
-      input.unfold(d, {spatial + d}, {places, taps},
-                   {{{0, window.strides[d]}, {1, window.window_dilation[d]}}, -window.low[d], spread});
-      continue;
-    }
-    // Instead of multiplying by the holes of a spread input, give each phase of the output the taps that meet data.
-    const int64_t first = ceil_div(-window.low[d], spread);
-    const int64_t count = floor_div(taps + spread - 2 - window.low[d], spread) - first + 1;
-    if (spread == 2 && count > ceil_div(taps, 2)) {
-      // The second phase's window starts one element later, and a window that covers both would waste a tap.
-      input.unfold(d, {next, spatial + d}, {ceil_div(places, 2), 2, taps / 2}, {{{0, 1}, {1, 1}, {2, 1}}, first});
-      filter.unfold(spatial + d, {next}, {taps / 2, 2}, {{{0, 2}, {1, 1}}});
-    } else {
-      input.unfold(d, {spatial + d}, {ceil_div(places, spread), count}, {{{0, 1}, {1, 1}}, first});
-      filter.unfold(spatial + d, {next}, {count, spread}, {{{0, spread}, {1, -1}}, spread * first + window.low[d]});
-    }
-    result.insert(result.begin() + index_of(result, d) + 1, next++);
-    padded[op.dims.output[d + 2]] = round_up(places, spread);
-  }
-  return slice(reshape(wide_dot({input.labels, filter.labels, result, op.dtype}, input.value, filter.value), padded),
-               Dims(shape.size(), 0), shape);
 }
 
 /// The Scan that a window is, if it covers all up to its place or all from there on.
@@ -138,41 +57,96 @@ private:
     return {kind ? combining(*kind) : body_of(region), kind};
   }
 
+  /// If a combiner of several arrays is a plain Reduction of each, those.
+  std::vector<Reduction> separate_reductions(const Region& region) const {
+    const std::size_t count = region.results.size();
+    std::vector<Reduction> kinds;
+    for (std::size_t n = 0; n < count; ++n) {
+      Region own{{region.parameters[n], region.parameters[count + n]}, region.nodes, {region.results[n]}};
+      std::erase_if(own.nodes, [&](const Node& node) { return node.results != own.results; });
+      const std::optional<Reduction> kind = source().reduction_of(own);
+      if (!kind) return {};
+      kinds.push_back(*kind);
+    }
+    return kinds;
+  }
+
   Values rewrite(const Node& node, const Values& operands) override {
-    const auto inputs = [&] { return Values(operands.begin(), operands.begin() + std::ssize(node.results)); };
-    const auto initial = [&] { return Values(operands.begin() + std::ssize(node.results), operands.end()); };
-    const Dims shape = node.results.empty() ? Dims{} : source().types[node.results[0]].shape();
     if (const auto* op = node.as<Dot>()) return {wide_dot(*op, operands[0], operands[1])};
-    if (const auto* op = node.as<Convolution>()) return {expand_convolution(*op, operands, shape)};
-    if (const auto* op = node.as<Reduce>())
-      return reduce_all(inputs(), initial(), op->dims, combiner_of(node.regions[0]));
+    if (const auto* op = node.as<Convolution>()) return {expand_convolution(*op, operands, shape_of(node))};
     if (const auto* op = node.as<SelectAndScatter>()) return {select_and_scatter(*op, node, operands)};
     if (const auto* op = node.as<Sort>()) return sort_start(*op, node, operands);
-    const auto* op = node.as<ReduceWindow>();
-    if (op == nullptr) return copy(node, operands);
-    const Combiner combiner = combiner_of(node.regions[0]);
-    if (const auto scan = as_scan(*op, operands[0].shape())) {
-      return from_initial(inputs(), initial(), combiner, [&](const Values& wide) {
+    if (!node.is<Reduce, ReduceWindow, Scatter>()) return copy(node, operands);
+
+    const Region& region = node.regions[0];
+    if (node.is<Scatter>() && subtracts(region))
+      return combine(node, {operands[0], operands[1], -operands[2]}, {combining(Reduction::sum), Reduction::sum});
+    // Plain sums are the ones that keep their digits.
+    const std::vector<Reduction> kinds = separate_reductions(region);
+    if (!contains(kinds, Reduction::sum)) return combine(node, operands, combiner_of(region));
+    const int64_t count = std::ssize(kinds);
+    return mapped(sequence(count), [&](int64_t n) {
+      const Dims own = node.is<Scatter>() ? Dims{n, count, count + 1 + n} : Dims{n, count + n};
+      return combine(node, pick(operands, own), {combining(kinds[n]), kinds[n]})[0];
+    });
+  }
+
+  const Dims& shape_of(const Node& node) const { return source().types[node.results[0]].shape(); }
+
+  static bool subtracts(const Region& region) {
+    if (region.nodes.size() != 1) return false;
+    const Node& node = region.nodes[0];
+    const auto* op = node.as<Elementwise>();
+    return op != nullptr && op->fn == Fn::subtract && node.operands == region.parameters &&
+           node.results == region.results;
+  }
+
+  /// The op of `node` on `operands`, with `combiner` as its region.
+  Values combine(const Node& node, const Values& operands, const Combiner& combiner) {
+    if (const auto* op = node.as<Scatter>()) return scatter_with(*op, operands, combiner);
+    const Values inputs(operands.begin(), operands.begin() + std::ssize(operands) / 2);
+    const Values initial(operands.begin() + std::ssize(inputs), operands.end());
+    if (const auto* op = node.as<Reduce>()) return reduce_all(inputs, initial, op->dims, combiner);
+    return reduce_windows(*node.as<ReduceWindow>(), shape_of(node), inputs, initial, combiner);
+  }
+
+  /// A table that gets few updates is not worth converting. It stays narrow, and its kernel sums beside it.
+  Values scatter_with(const Scatter& op, Values operands, const Combiner& combiner) {
+    constexpr int64_t sparse = 4;  // Elements of the table for each of the updates.
+    const DType dtype = operands[0].dtype();
+    const bool widens = rounds_each_step(combiner.kind, dtype) &&
+                        !op.addressing.rivals(operands.back().shape()).empty() &&
+                        sparse * operands.back().type().elements() >= operands[0].type().elements();
+    if (widens) operands = {widened(operands[0]), operands[1], widened(operands[2])};
+    const Values tables(operands.begin(), operands.begin() + std::ssize(operands) / 2);
+    Values results = draft().add(op, operands, {combiner_region(tables, combiner.body)});
+    results[0] = convert(results[0], dtype);
+    return results;
+  }
+
+  Values reduce_windows(const ReduceWindow& op, const Dims& shape, const Values& inputs, const Values& initial,
+                        const Combiner& combiner) {
+    if (const auto scan = as_scan(op, inputs[0].shape())) {
+      return from_initial(inputs, initial, combiner, [&](const Values& wide) {
         return draft().add(*scan, wide, {combiner_region(wide, combiner.body)});
       });
     }
-    const IndexMap map = unfolded(shape, op->sizes, op->window);
+    const IndexMap map = unfolded(shape, op.sizes, op.window);
     const auto viewed = [&](const Value& x) {
       return emit(View{map, combiner.kind ? identity(*combiner.kind, x.dtype()) : 0}, {x});
     };
     const Dims dims = sequence(std::ssize(shape), std::ssize(shape));
-    if (combiner.kind || !map.may_miss(operands[0].shape()))
-      return reduce_all(mapped(inputs(), viewed), initial(), dims, combiner);
-    return reduce_valid(mapped(inputs(), viewed), viewed(builder().full({i1, operands[0].shape()}, true)), initial(),
-                        dims, combiner);
+    if (combiner.kind || !map.may_miss(inputs[0].shape()))
+      return reduce_all(mapped(inputs, viewed), initial, dims, combiner);
+    return reduce_valid(mapped(inputs, viewed), viewed(builder().full({i1, inputs[0].shape()}, true)), initial, dims,
+                        combiner);
   }
 
   /// Runs `combine_all` on the inputs, in f32 for sums of f16 and bf16, and then combines `initial` into its results.
   Values from_initial(Values inputs, const Values& initial, const Combiner& combiner,
                       const std::function<Values(const Values&)>& combine_all) {
     const DType dtype = inputs[0].dtype();
-    if (is_half(dtype) && (combiner.kind == Reduction::sum || combiner.kind == Reduction::product))
-      inputs[0] = convert(inputs[0], f32);
+    if (rounds_each_step(combiner.kind, dtype)) inputs[0] = convert(inputs[0], f32);
     Values results = combine_all(inputs);
     if (!combiner.kind || draft().scalar(initial[0].id()) != identity(*combiner.kind, dtype)) {
       Values starts = initial;
@@ -187,7 +161,7 @@ private:
   Values reduce_all(const Values& inputs, const Values& initial, const Dims& dims, const Combiner& combiner) {
     if (!combiner.kind) return reduce_with(inputs, initial, dims, combiner.body);
     return from_initial(inputs, initial, combiner,
-                        [&](const Values& wide) { return Values{reduce(wide[0], *combiner.kind, dims)}; });
+                        [&](const Values& wide) { return Values{reduce_in_type(wide[0], *combiner.kind, dims)}; });
   }
 
   /// Reduces the elements where `valid` holds.

@@ -3,6 +3,7 @@
 #include <tessera/core/codec.hpp>
 
 #include "passes/evaluate.hpp"
+#include "passes/rewriter.hpp"
 
 namespace tessera::detail {
 
@@ -68,6 +69,15 @@ Value Folder::splat(const TensorType& type, Bits bits) {
 std::optional<Bits> Folder::splat_of(const Value& x) const {
   const auto [view, source] = defined_by<View>(x);
   return builder_.draft().scalar((view != nullptr && view->map.reads.empty() ? source->front() : x).id());
+}
+
+std::optional<std::vector<Bits>> Folder::few_elements(const Value& x) const {
+  const int64_t count = x.type().elements();
+  if (count > limits::rank) return std::nullopt;
+  if (const auto bits = splat_of(x)) return std::vector(count, *bits);
+  const Constant* constant = defined_by<Constant>(x).first;
+  if (constant == nullptr) return std::nullopt;
+  return mapped(sequence(count), [&](int64_t n) { return constant->element(n); });
 }
 
 Folder::Folded Folder::by_identity(const Elementwise& op, const Values& operands) {
@@ -222,7 +232,18 @@ Folder::Folded Folder::fold(const Concatenate& op, const Values& operands) {
   Values pieces = operands;
   std::erase_if(pieces, [&](const Value& piece) { return piece.extent(op.dim) == 0; });
   if (pieces.size() == 1) return pieces[0];
-  return pieces.size() < operands.size() ? Folded(add(op, pieces)) : std::nullopt;
+  if (pieces.size() < operands.size()) return add(op, pieces);
+
+  // An index vector of constants is one constant.
+  const TensorType type = op.infer({types_of(operands)})[0];
+  if (type.rank() != 1 || type.elements() > limits::rank) return std::nullopt;
+  std::string bytes;
+  for (const Value& piece : pieces) {
+    const std::optional<std::vector<Bits>> elements = few_elements(piece);
+    if (!elements) return std::nullopt;
+    for (const Bits bits : *elements) bytes += *Constant::scalar(type.dtype(), bits).bytes;
+  }
+  return add(Constant{type, std::make_shared<const std::string>(std::move(bytes))}, {});
 }
 
 Folder::Folded Folder::fold(const Gather& op, const Values& operands) {
@@ -230,17 +251,17 @@ Folder::Folded Folder::fold(const Gather& op, const Values& operands) {
   const TensorType type = table.type().with_shape(op.shape);
   if (table.type().elements() == 0) return splat(type, op.fill.value_or(0));
   if (const auto bits = splat_of(table); bits && !op.fill) return splat(type, *bits);
-  // With one known start it is a slice.
-  const std::optional<Bits> start = op.addressing.indexed.empty() ? 0 : splat_of(operands[1]);
-  if (!start || op.fill) return std::nullopt;
-  const DType index_type = operands[1].dtype();
-  const int64_t at = is_signed(index_type) ? sign_extended(index_type, *start)
-                                           : static_cast<int64_t>(std::min<Bits>(*start, limits::elements));
+  // With one known index vector it is a slice.
+  const Dims& indexed = op.addressing.indexed;
+  std::optional<std::vector<Bits>> starts = few_elements(operands[1]);
+  if (const auto bits = indexed.empty() ? 0 : splat_of(operands[1])) starts = std::vector(indexed.size(), *bits);
+  if (!starts || starts->size() != indexed.size() || op.fill) return std::nullopt;
   IndexMap map{op.shape, std::vector<DimRead>(table.rank())};
   for (int64_t d = 0; d < table.rank(); ++d) {
     if (op.addressing.along[d] >= 0) map.reads[d].terms = {{op.addressing.along[d], 1}};
-    if (contains(op.addressing.indexed, d))
-      map.reads[d].offset = std::clamp<int64_t>(at, 0, table.extent(d) - op.addressing.window(d, op.shape));
+    if (!contains(indexed, d)) continue;
+    const int64_t start = index_value(operands[1].dtype(), (*starts)[index_of(indexed, d)]);
+    map.reads[d].offset = std::clamp<int64_t>(start, 0, table.extent(d) - op.addressing.window(d, op.shape));
   }
   return add(View{map}, {table});
 }

@@ -44,6 +44,9 @@ private:
     return {op ? op->template as<T>() : nullptr, &operands};
   }
 
+  /// The elements of a constant that is no longer than an index vector.
+  std::optional<std::vector<Bits>> few_elements(const Value& x) const;
+
   using Folded = std::optional<Value>;
   Folded fold(const auto& /*op*/, const Values& /*operands*/) { return std::nullopt; }
   Folded fold(const Elementwise& op, const Values& operands);

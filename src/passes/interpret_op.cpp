@@ -51,10 +51,24 @@ public:
 
   Tensors operator()(const Scatter& op) const {
     const std::size_t count = out_.size();
+    const Dims& shape = out_[0].shape();
+    const Dims& slices = in_.back().type.shape();
+    const DType dtype = out_[0].dtype();
+    const bool widens = rounds_each_step(reduction_, dtype);
     Tensors tables(in_.begin(), in_.begin() + std::ssize(out_));
-    for_each_index(in_.back().type.shape(), [&](const Dims& index) {
-      const Dims at = table_index(op.addressing, in_[count], in_.back().type.shape(), index, false);
-      if (!IndexMap::identity(out_[0].shape()).apply(at, out_[0].shape())) return;
+    std::map<Dims, Bits> wide_sums;
+    for_each_index(slices, [&](const Dims& index) {
+      const Dims at = table_index(op.addressing, in_[count], slices, index, false);
+      for (const int64_t d : op.addressing.indexed) {
+        const int64_t start = at[d] - (op.addressing.along[d] < 0 ? 0 : index[op.addressing.along[d]]);
+        if (start < 0 || start + op.addressing.window(d, slices) > shape[d]) return;
+      }
+      if (reduction_ && widens) {
+        Bits& sum = wide_sums.try_emplace(at, converted(tables[0].at(at), dtype, f32)).first->second;
+        sum = evaluate({combiner(*reduction_)}, f32, Scalars{sum, converted(in_.back().at(index), dtype, f32)});
+        tables[0].at(at) = converted(sum, f32, dtype);
+        return;
+      }
       const Scalars updated = regions_[0](
           joined(mapped(tables, [&](const Tensor& table) { return table.at(at); }), scalars(count + 1, index)));
       for (std::size_t n = 0; n < count; ++n) tables[n].at(at) = updated[n];

@@ -19,7 +19,8 @@ Graph simplify(const Graph& graph, const SimplifyOptions& options);
 void remove_dead_nodes(Graph& graph, bool keep_annotations);
 
 /// Rewrites convolutions and the other ops with windows as views, products, reductions and scans.
-/// Ensures: a plain Reduce starts from the identity, and products and sums of f16 and bf16 are in f32.
+/// Ensures: a plain Reduce starts from the identity, and products and sums of f16 and bf16 are in f32, but for
+/// scatters of few updates.
 Graph expand(const Graph& graph);
 
 /// The sharding that each value should have, and after them that of each of the program's results.
@@ -45,7 +46,8 @@ void assign_layouts(Program& program);
 /// Requires: the port has a sharding.
 ArraySpec spec_of(const Port& port);
 
-/// Splits long reductions and products with few results in two, so that threads can share them.
+/// Splits long reductions and products with few results in two, so that threads can share them, and
+/// products whose sums are too long for one kernel to keep their digits.
 Graph split_reductions(const Graph& graph, int64_t task_instructions);
 
 /// Cuts the long lines of scans, of top-k sorts and of reductions with a body of their own, where they are too few to

@@ -23,6 +23,7 @@ struct Edge {
   Factors rule;
   bool eager = true;           ///< It neither grows nor sums, so it goes first.
   std::vector<Axes> stripped;  ///< By dimension: the manual axes that the first value has in front of the others'.
+  std::optional<std::size_t> shielded;  ///< The value to which nothing spreads along it.
 };
 
 class Propagation {
@@ -121,6 +122,13 @@ private:
     }
   }
 
+  void collect_constraint(const Node& node, const Constrain& op) {
+    at(node.location, [&] { ask(node.results[0], op.constraint); });
+    if (op.spread == Constrain::Spread::none) return;
+    link({node.operands[0], node.results[0]});
+    if (op.spread != Constrain::Spread::both) edges_.back().shielded = op.spread == Constrain::Spread::forward ? 0 : 1;
+  }
+
   void collect(const Region& region, const Mesh& mesh, const Axes& manual) {
     const auto enter = [&](const Ids& ids) {
       for (const Id id : ids) std::tie(states_[id].mesh, states_[id].manual) = std::tie(mesh, manual);
@@ -137,9 +145,9 @@ private:
         const Id first = groups_.try_emplace(member->group, node.operands[0]).first->second;
         at(node.location, [&] { require_same_shapes("sharding_group", graph_.types_of({first, node.operands[0]})); });
         if (state(first).manual == manual) unite(first, node.operands[0]);
+      } else if (const auto* constrain = node.as<Constrain>()) {
+        collect_constraint(node, *constrain);
       } else if (std::optional<Factors> rule = factors_of(node, graph_)) {
-        if (const auto* constrain = node.as<Constrain>())
-          at(node.location, [&] { ask(node.results[0], constrain->constraint); });
         const Ids values = joined<Id>(node.operands, node.results);
         const bool same_size = std::all_of(values.begin(), values.end(), [&](Id id) {
           return graph_.types[id].elements() == graph_.types[values[0]].elements();
@@ -198,7 +206,7 @@ private:
   bool write(const Edge& edge, std::size_t tensor, int64_t factor, const Axes& axes) {
     State& known = state(edge.values[tensor]);
     const Dims dims = dims_with(edge.rule.tensors[tensor], factor);
-    if (known.isolated || dims.empty()) return false;
+    if (known.isolated || dims.empty() || edge.shielded == tensor) return false;
     if (tensor == 0 && !edge.stripped.empty())
       return extend(known, dims[0], merged(joined(edge.stripped[dims[0]], axes)));
     if (edge.rule.kinds[factor] != FactorKind::merged) return extend(known, dims[0], axes);

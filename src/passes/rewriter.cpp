@@ -74,6 +74,26 @@ std::vector<int> count_uses(const Graph& graph) {
   return uses;
 }
 
+std::set<Id> captures(const Region& region) {
+  std::set<Id> used(region.results.begin(), region.results.end());
+  Ids defined = region.parameters;
+  walk(region, [&](const Node& node) {
+    used.insert(node.operands.begin(), node.operands.end());
+    defined.insert(defined.end(), node.results.begin(), node.results.end());
+    for (const Region& inner : node.regions) {
+      used.insert(inner.results.begin(), inner.results.end());
+      defined.insert(defined.end(), inner.parameters.begin(), inner.parameters.end());
+    }
+  });
+  for (const Id id : defined) used.erase(id);
+  return used;
+}
+
+int64_t index_value(DType dtype, Bits bits) {
+  return is_signed(dtype) ? std::clamp(sign_extended(dtype, bits), -farthest_index, farthest_index)
+                          : static_cast<int64_t>(std::min<Bits>(bits, farthest_index));
+}
+
 Value in_parts(const Value& x, int64_t dim, int64_t parts, Bits fill) {
   const int64_t length = ceil_div(x.extent(dim), parts);
   Dims shape = x.shape();

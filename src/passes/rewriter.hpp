@@ -8,7 +8,7 @@ namespace tessera::detail {
 /// The base of the passes that rebuild a graph node by node.
 class Rewriter {
 public:
-  explicit Rewriter(const Graph& source) : source_(source), values_(source.types.size()) {}
+  explicit Rewriter(const Graph& source) : source_(source), values_(source.types.size()) { builder_.locate({}); }
   Rewriter(const Rewriter&) = delete;
   Rewriter& operator=(const Rewriter&) = delete;
   virtual ~Rewriter() = default;
@@ -42,6 +42,12 @@ private:
 
 /// How often each value is an operand or a region's result.
 std::vector<int> count_uses(const Graph& graph);
+
+/// The values from outside that a region uses.
+std::set<Id> captures(const Region& region);
+
+/// An element of an array of indices, as `as_index` gives it.
+int64_t index_value(DType dtype, Bits bits);
 
 /// Dimension `dim` as `parts` rows, with `fill` after its end.
 Value in_parts(const Value& x, int64_t dim, int64_t parts, Bits fill);

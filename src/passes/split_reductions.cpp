@@ -1,3 +1,4 @@
+#include "passes/lower/mapping.hpp"
 #include "passes/passes.hpp"
 #include "passes/rewriter.hpp"
 
@@ -18,8 +19,8 @@ public:
 
 private:
   Values rewrite(const Node& node, const Values& operands) override {
+    if (const auto* dot = node.as<Dot>()) return {split_product(*dot, operands)};
     std::optional<Value> split;
-    if (const auto* dot = node.as<Dot>()) split = split_product(*dot, operands);
     if (const auto kind = node.is<Reduce>() ? source().reduction_of(node.regions[0]) : std::nullopt)
       split = split_reduce(*node.as<Reduce>(), *kind, operands);
     return split ? Values{*split} : copy(node, operands);
@@ -42,34 +43,64 @@ private:
     const int64_t parts = 4 * even > most ? even : most;
     if (parts < 2) return std::nullopt;
     const Dims inner = mapped(op.dims, [&](int64_t d) { return d < dim ? d : d + 1; });
-    const Value partial = reduce(in_parts(x, dim, parts, identity(kind, x.dtype())), kind, inner);
+    const Value partial = reduce_in_type(in_parts(x, dim, parts, identity(kind, x.dtype())), kind, inner);
     return reduce_with({partial}, {operands[1]}, {index_of(other_dims(x.rank() + 1, inner), dim)}, combining(kind))[0];
   }
 
   /// A product with a small result and a long sum becomes a batch of shorter ones.
-  std::optional<Value> split_product(const Dot& op, const Values& operands) const {
+  Value split_product(const Dot& op, const Values& operands) const {
     const Dims extents = op.extents(types_of(operands));
     const int64_t results = product(pick(extents, op.result));
     const Dims summed = other_dims(op.labels(), op.result);
     const int64_t depth = product(pick(extents, summed));
-    if (results > 32768 || depth < grain_ / 2 || results * depth < 256 * grain_) return std::nullopt;
+    if (results > 32768 || depth < grain_ / 2 || results * depth < 256 * grain_) return short_products(op, operands);
     const int64_t most = std::min(most_parts, 8 * depth / grain_);
     Dims order = op.lhs;
     std::erase_if(order, [&](int64_t label) {
       return !contains(summed, label) || 2 * divisor_up_to(extents[label], most) <= most;
     });
-    if (order.empty()) return std::nullopt;
-    const int64_t label = order[0];
-    const int64_t parts = divisor_up_to(extents[label], most);
+    if (order.empty()) return short_products(op, operands);
+    return in_batches(op, operands, order[0], divisor_up_to(extents[order[0]], most));
+  }
+
+  /// A CPU's kernel adds the chunks of a sum to its result one after another, and loses digits if they are too many. So
+  /// a longer sum is cut here, and a reduction adds its parts.
+  static Value short_products(const Dot& op, const Values& operands) {
+    const Dims extents = op.extents(types_of(operands));
+    const Dims summed = other_dims(op.labels(), op.result);
+    const int64_t wanted = ceil_div(product(pick(extents, summed)), longest_sum(op, operands, extents));
+    if (!is_float(op.dtype) || wanted <= 1) return emit(op, operands);
+    const int64_t label =
+        *std::ranges::find_if(op.lhs, [&](int64_t any) { return contains(summed, any) && extents[any] > 1; });
+    const int64_t even = divisor_up_to(extents[label], std::min(2 * wanted, extents[label]));
+    return in_batches(op, operands, label, even >= wanted ? even : std::min(wanted, extents[label]));
+  }
+
+  /// A thin product has short chunks if it walks across the rows of its large operand.
+  static int64_t longest_sum(const Dot& op, const Values& operands, const Dims& extents) {
+    constexpr int64_t usual_chunk = 256;
+    const Dims& large = operands[0].type().elements() > operands[1].type().elements() ? op.lhs : op.rhs;
+    const bool thin = product(pick(extents, other_dims(op.labels(), large))) <= thin_rows;
+    const bool across_rows = !large.empty() && contains(op.result, large.back());
+    return longest_product_run * (thin && across_rows ? thin_chunk : usual_chunk);
+  }
+
+  /// The sum of `parts` equal products along `label`, and of one for what is left over.
+  static Value in_batches(const Dot& op, const Values& operands, int64_t label, int64_t parts) {
     Dot batched = op;
     Values pieces;
+    Values rest;
     for (Dims* labels : {&batched.lhs, &batched.rhs}) {
+      const Value& x = operands[pieces.size()];
       const int64_t dim = index_of(*labels, label);
-      pieces.push_back(in_parts(operands[pieces.size()], dim, parts, 0));
+      const int64_t covered = x.extent(dim) / parts * parts;
+      pieces.push_back(in_parts(slice_in_dim(x, dim, 0, covered), dim, parts, 0));
+      if (covered < x.extent(dim)) rest.push_back(slice_in_dim(x, dim, covered, x.extent(dim)));
       labels->insert(labels->begin() + dim, op.labels());
     }
     batched.result.insert(batched.result.begin(), op.labels());
-    return sum(emit(batched, pieces), {0});
+    const Value total = reduce_in_type(short_products(batched, pieces), Reduction::sum, {0});
+    return rest.empty() ? total : total + short_products(op, rest);
   }
 
   int64_t grain_;

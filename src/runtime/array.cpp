@@ -144,6 +144,13 @@ void* Array::shard_data(std::int64_t device) const {
   return detail::shard_of(*storage_, device);
 }
 
+std::shared_ptr<void> Array::lend() const {
+  ++detail::usable(storage_).loans;
+  return {storage_.get(), [storage = storage_](void* /*lent*/) { --storage->loans; }};
+}
+
+bool Array::is_read_only() const { return detail::usable(storage_).is_read_only; }
+
 void Array::copy_shard_to(std::int64_t device, const MutableHostView& to) const {
   const ShardSpec shard = spec().shard(device);
   const TensorType owned = type().with_shape(shard.box.shape());
@@ -201,15 +208,18 @@ Array Client::wrap(const ArraySpec& spec, std::span<void* const> shards, std::fu
   const Dims devices = detail::local_devices(*fleet_, spec);
   if (shards.size() != devices.size())
     throw ProgramError("the array {} needs {} buffers, not {}", spec, devices.size(), shards.size());
+  constexpr std::int64_t widest_gpu_load = 16;
   for (std::size_t n = 0; n < devices.size(); ++n) {
-    const ShardSpec shard = spec.shard(devices[n]);
-    if (shard.bytes > 0 && (shards[n] == nullptr || reinterpret_cast<std::uintptr_t>(shards[n]) % shard.alignment != 0))
-      throw ProgramError("the buffer for device {} is null or not aligned to {} bytes", devices[n], shard.alignment);
+    const std::int64_t alignment = gpu_of(devices[n]) ? widest_gpu_load : detail::element_bytes(spec.type().dtype());
+    const bool is_aligned = reinterpret_cast<std::uintptr_t>(shards[n]) % alignment == 0;
+    if (spec.shard(devices[n]).bytes > 0 && (shards[n] == nullptr || !is_aligned))
+      throw ProgramError("the buffer for device {} is null or not aligned to {} bytes", devices[n], alignment);
   }
   const Mesh& mesh = spec.sharding().mesh();
   const auto storage = std::make_shared<detail::Storage>();
   storage->fleet = fleet_;
   storage->spec = std::make_shared<const ArraySpec>(spec);
+  storage->is_wrapped = true;
   storage->shards.resize(mesh.size());
   const std::shared_ptr<void> owner(nullptr, [release = std::move(release)](void* /*nothing*/) {
     if (release) release();
@@ -217,6 +227,15 @@ Array Client::wrap(const ArraySpec& spec, std::span<void* const> shards, std::fu
   for (std::size_t n = 0; n < devices.size(); ++n)
     storage->shards[mesh.position(devices[n]).value_or(0)] = {owner, static_cast<std::byte*>(shards[n])};
   return Array(storage);
+}
+
+Array Client::wrap_read_only(const ArraySpec& spec, std::span<const void* const> shards,
+                             std::function<void()> release) const {
+  std::vector<void*> addresses;
+  for (const void* shard : shards) addresses.push_back(const_cast<void*>(shard));
+  Array array = wrap(spec, addresses, std::move(release));
+  array.storage()->is_read_only = true;
+  return array;
 }
 
 }  // namespace tessera

@@ -17,6 +17,7 @@ public:
     int64_t count = 1;
     int64_t to = 0;
     int64_t from = 0;
+    bool operator==(const Level&) const = default;
   };
 
   DType dtype() const { return dtype_; }

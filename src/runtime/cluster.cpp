@@ -75,7 +75,7 @@ Cluster Cluster::mpi(const ClusterOptions& options) {
   if (!(options.timeout_seconds > 0))
     throw ProgramError("a cluster's timeout must be positive, not {} seconds", options.timeout_seconds);
   detail::MakeNetwork make = nullptr;
-  detail::SharedLibrary({detail::beside_runtime("libtessera-mpi.so")})
+  detail::SharedLibrary({detail::beside_runtime("libtessera-mpi.so")}, RTLD_GLOBAL)
       .required("MPI, or Tessera's library for it,")
       .find(make, "tessera_make_mpi_network");
   return Cluster(std::shared_ptr<detail::Network>(make(options)));

@@ -66,11 +66,11 @@ void Courier::deliver(const Errand& errand) {
 
 void Courier::start(const Errand& errand) {
   errand_ = errand;
-  ticket_ = thread_.queue()->push(*this, [](std::uint64_t /*ticket*/) {}).first;
+  delivered_ = thread_.queue()->push(*this, [](const Event& /*event*/) {}).first;
   thread_.wake();
 }
 
-void Courier::join() { Event(thread_.queue(), std::exchange(ticket_, 0)).wait(); }
+void Courier::join() { std::exchange(delivered_, {}).wait(); }
 
 int64_t bytes_received(const Transfers& transfers, const std::vector<bool>& active) {
   int64_t bytes = 0;

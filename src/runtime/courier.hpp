@@ -45,7 +45,7 @@ private:
   std::array<Box, Transport::slots> inboxes_;
 
   Errand errand_;
-  std::uint64_t ticket_ = 0;
+  Event delivered_;
   QueueThread thread_;
 };
 

@@ -26,6 +26,24 @@ struct Move {
   Bits fill = 0;
   Reduction reduction = Reduction::sum;
   bool onto = false;  ///< It is combined with what is there.
+
+  /// The receiver may get several such blocks, at equal steps of senders and offsets. That keeps the moves of an
+  /// all-gather or an all-to-all from growing with the pairs of devices.
+  struct Series {
+    int64_t count = 1;
+    int64_t sender = 0;
+    int64_t to = 0;
+    int64_t from = 0;
+  };
+  Series series;
+
+  /// The addresses of block `n` of the series.
+  std::byte* target(const BufferTables& tables, int64_t n) const {
+    return tables[receiver][to] + part.to + n * series.to;
+  }
+  std::byte* source(const BufferTables& tables, int64_t n, std::size_t sender) const {
+    return tables[senders[sender] + n * series.sender][from] + part.from + n * series.from;
+  }
 };
 
 /// Tasks that may run at once, each of moves that run in order.

@@ -11,6 +11,11 @@ const ArraySpec& find_spec(const std::vector<NamedSpec>& specs, std::string_view
   return found->spec;
 }
 
+std::string donation_text(const NamedSpec& port) {
+  if (port.aliases) return fmt::format(", donated to result {}", *port.aliases);
+  return port.donated ? ", donated in vain: no result of that spec is left to take it" : "";
+}
+
 void print_block(const detail::Script& script, std::int64_t block, const std::string& indent, std::string& text) {
   for (const detail::Step& step : script.blocks[block]) {
     Dims buffers;
@@ -48,7 +53,7 @@ const std::vector<KernelInfo>& Executable::kernels() const {
 std::string Executable::to_string() const {
   std::string text = fmt::format("{} for {}, fingerprint {}\n", name(), topology(), fingerprint());
   for (const NamedSpec& port : parameters())
-    text += fmt::format("  parameter {}: {}{}\n", port.name, port.spec, port.donated ? ", donated" : "");
+    text += fmt::format("  parameter {}: {}{}\n", port.name, port.spec, donation_text(port));
   for (const NamedSpec& port : results()) text += fmt::format("  result {}: {}\n", port.name, port.spec);
   for (const Replication& op : replications())
     text += fmt::format("  replicated: {}{}, for which each device gathers {} bytes\n", op.op,

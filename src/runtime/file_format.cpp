@@ -4,7 +4,7 @@
 
 #include "runtime/image.hpp"
 #include "support/digest.hpp"
-#include "support/files.hpp"
+#include "support/pending_file.hpp"
 
 namespace tessera {
 namespace {

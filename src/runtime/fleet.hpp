@@ -30,6 +30,9 @@ struct Storage {
   std::shared_ptr<const ArraySpec> spec;
   std::vector<std::shared_ptr<std::byte>> shards;  ///< By position in the mesh. Null for other processes' devices.
   std::atomic<bool> donated = false;
+  bool is_wrapped = false;  ///< The memory is the user's, so it may be that of another array too.
+  bool is_read_only = false;
+  std::atomic<int64_t> loans = 0;
 
   std::mutex mutex;  ///< Guards the events.
   Event written;

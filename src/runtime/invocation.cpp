@@ -15,53 +15,113 @@ void check_array(const Array& array, const LoadedImage::Binding& port, std::stri
   const auto on_host_alone = [](const Fleet& any) { return !any.network && !any.driver->gpu_of(0); };
   if (&home != &fleet && !(on_host_alone(home) && on_host_alone(fleet)))
     throw ProgramError("{} {} ('{}') belongs to another client", role, number, named.name);
-  if (array.storage()->spec != port.spec && !array.spec().equivalent(*port.spec))
-    throw ProgramError("{} {} ('{}') is {}, but the executable needs {}", role, number, named.name, array.spec(),
-                       *port.spec);
+  if (array.storage()->spec == port.spec || array.spec().equivalent(*port.spec)) return;
+  const bool can_reshard = role == "argument" && array.type() == port.spec->type();
+  throw ProgramError("{} {} ('{}') does not fit the executable: {}{}", role, number, named.name,
+                     difference(array.spec(), *port.spec),
+                     can_reshard ? "; call Client::reshard with the parameter's spec first" : "");
 }
+
+void check_count(const Executable& executable, std::string_view verb, std::string_view noun,
+                 const std::vector<NamedSpec>& ports, std::size_t given) {
+  if (given == ports.size()) return;
+  throw ProgramError("'{}' {} {} {}{} ({}), but the call gives {}", executable.name(), verb, ports.size(), noun,
+                     ports.size() == 1 ? "" : "s", separated(mapped(ports, &NamedSpec::name), ", "), given);
+}
+
+bool may_overwrite(const Storage& donated) { return !donated.is_read_only && donated.loans == 0; }
 
 }  // namespace
 
-void Invocation::take_arrays(std::span<const Array> arguments, std::span<Array> results) {
+void Invocation::take_arguments(std::span<const Array> arguments) {
   const LoadedImage& image = *image_;
-  const Executable& executable = image.executable;
-  if (arguments.size() != image.parameters.size() || results.size() != image.results.size()) {
-    throw ProgramError("'{}' takes {} arguments and has {} results, not {} and {}", executable.name(),
-                       image.parameters.size(), image.results.size(), arguments.size(), results.size());
-  }
   for (std::size_t n = 0; n < arguments.size(); ++n) {
-    check_array(arguments[n], image.parameters[n], "argument", n, executable.parameters()[n], *image.fleet);
+    const NamedSpec& port = image.executable.parameters()[n];
+    check_array(arguments[n], image.parameters[n], "argument", n, port, *image.fleet);
     arguments_.push_back(arguments[n].storage());
-    if (executable.parameters()[n].donated) written_.push_back(arguments_.back().get());
+    const bool needs_copy = port.donated && !port.aliases && !may_overwrite(*arguments_[n]);
+    substitutes_.push_back(needs_copy ? make_storage(image.fleet, image.parameters[n].spec) : nullptr);
   }
-  for (std::size_t n = 0; n < results.size(); ++n) {
-    const LoadedImage::Binding& port = image.results[n];
-    std::shared_ptr<Storage> storage = results[n].storage();
-    if (port.donor && storage != arguments_[*port.donor]) {
-      storage = std::make_shared<Storage>();
-      storage->fleet = image.fleet;
-      storage->spec = port.spec;
-      storage->shards = arguments_[*port.donor]->shards;
-    } else if (!results[n]) {
-      storage = make_storage(image.fleet, port.spec);
-    } else {
-      check_array(results[n], port, "result", n, executable.results()[n], *image.fleet);
-      if (!port.donor) written_.push_back(storage.get());
-    }
-    results_.push_back(std::move(storage));
+}
+
+std::shared_ptr<Storage> Invocation::place_result(std::size_t number, const Array& given) {
+  const LoadedImage& image = *image_;
+  const LoadedImage::Binding& port = image.results[number];
+  const NamedSpec& named = image.executable.results()[number];
+  const Storage* donor = port.donor ? arguments_[*port.donor].get() : nullptr;
+  if (given) {
+    check_array(given, port, "result", number, named, *image.fleet);
+    if (given.is_read_only()) throw ProgramError("result {} ('{}') is given a read-only array", number, named.name);
+  } else if (donor != nullptr && may_overwrite(*donor)) {
+    auto heir = std::make_shared<Storage>();
+    heir->fleet = image.fleet;
+    heir->spec = port.spec;
+    heir->shards = donor->shards;
+    heir->is_wrapped = donor->is_wrapped;
+    return heir;
+  }
+  std::shared_ptr<Storage> storage = given ? given.storage() : make_storage(image.fleet, port.spec);
+  if (donor != nullptr && storage->shards != donor->shards) substitutes_[*port.donor] = storage;
+  return storage;
+}
+
+/// The library's own arrays share no memory, so among them the address of an array stands for its shards.
+void Invocation::list_accesses() {
+  const auto any_wrapped = [](const std::vector<std::shared_ptr<Storage>>& arrays) {
+    return std::any_of(arrays.begin(), arrays.end(), [](const auto& array) { return array->is_wrapped; });
+  };
+  const bool by_address = any_wrapped(arguments_) || any_wrapped(results_);
+  const auto add = [&](const Storage& array, int64_t bytes, Access access) {
+    const auto add_range = [&](const void* start, int64_t length) {
+      access.begin = reinterpret_cast<std::uintptr_t>(start);
+      access.end = access.begin + length;
+      if (start != nullptr && length > 0) accesses_.push_back(access);
+    };
+    if (!by_address || bytes == 0) return add_range(&array, 1);
+    for (const std::shared_ptr<std::byte>& shard : array.shards) add_range(shard.get(), bytes);
+  };
+  for (std::size_t n = 0; n < arguments_.size(); ++n) {
+    const bool writes = image_->executable.parameters()[n].donated && !substitutes_[n];
+    add(*arguments_[n], image_->parameters[n].shard_bytes, {.writes = writes, .port = n});
+  }
+  for (std::size_t n = 0; n < results_.size(); ++n) {
+    const LoadedImage::Binding& port = image_->results[n];
+    const bool is_listed = port.donor && !substitutes_[*port.donor];
+    if (!is_listed) add(*results_[n], port.shard_bytes, {.writes = true, .is_result = true, .port = n});
   }
 }
 
 void Invocation::check_exclusive() {
-  std::sort(written_.begin(), written_.end());
-  bool shared = std::adjacent_find(written_.begin(), written_.end()) != written_.end();
-  for (std::size_t n = 0; n < arguments_.size(); ++n)
-    shared = shared || (!image_->executable.parameters()[n].donated &&
-                        std::binary_search(written_.begin(), written_.end(), arguments_[n].get()));
-  if (shared)
-    throw ProgramError(
-        "'{}' is given one array twice, and overwrites it; a result or a donated argument needs an array of its own",
-        image_->executable.name());
+  list_accesses();
+  std::sort(accesses_.begin(), accesses_.end(), [](const Access& a, const Access& b) { return a.begin < b.begin; });
+  const auto label = [&](const Access& access) {
+    const Executable& executable = image_->executable;
+    return formatted("{} {} ('{}')", access.is_result ? "result" : "argument", access.port,
+                     (access.is_result ? executable.results() : executable.parameters())[access.port].name);
+  };
+  // Without a conflict so far, only the access that reaches farthest can overlap a write, or be one.
+  Access farthest;
+  for (const Access& access : accesses_) {
+    if (access.begin < farthest.end && (access.writes || farthest.writes))
+      throw ProgramError(
+          "'{}' is given the same memory twice, for {} and {}, and overwrites it; each shard of a result or of a "
+          "donated "
+          "argument needs memory of its own",
+          image_->executable.name(), label(farthest), label(access));
+    if (access.end > farthest.end) farthest = access;
+  }
+}
+
+void Invocation::fill_substitutes() const {
+  for (std::size_t n = 0; n < substitutes_.size(); ++n) {
+    if (!substitutes_[n]) continue;
+    const LoadedImage::Binding& port = image_->parameters[n];
+    for (int64_t position = 0; port.shard_bytes > 0 && position < std::ssize(port.members); ++position) {
+      if (const std::byte* shard = arguments_[n]->shards[position].get())
+        image_->fleet->driver->copy(substitutes_[n]->shards[position].get(), shard, port.shard_bytes,
+                                    port.spec->sharding().mesh().device(position));
+    }
+  }
 }
 
 void Invocation::find_dependencies(const Queue& queue) {
@@ -89,7 +149,11 @@ Event Invocation::start(const std::shared_ptr<LoadedImage>& image, std::span<con
   std::unique_ptr<Invocation, decltype(retire)> call(image->invocations.take().release(), retire);
   call->image_ = image;
   call->profile_ = options.profile;
-  call->take_arrays(arguments, results);
+  const Executable& executable = image->executable;
+  check_count(executable, "takes", "argument", executable.parameters(), arguments.size());
+  check_count(executable, "needs room for", "result", executable.results(), results.size());
+  call->take_arguments(arguments);
+  for (std::size_t n = 0; n < results.size(); ++n) call->results_.push_back(call->place_result(n, results[n]));
   call->check_exclusive();
   call->inputs_.assign(options.after.begin(), options.after.end());
   call->find_dependencies(*queue);
@@ -97,11 +161,11 @@ Event Invocation::start(const std::shared_ptr<LoadedImage>& image, std::span<con
   const bool unblocked = call->others_.empty() && std::all_of(call->inputs_.begin(), call->inputs_.end(), ready);
 
   for (std::size_t n = 0; n < results.size(); ++n) results[n] = Array(call->results_[n]);
-  const auto [ticket, first] = queue->push(*call, [&](std::uint64_t number) { call->record({queue, number}); });
+  auto [event, first] = queue->push(*call, [&](const Event& end) { call->record(end); });
   static_cast<void>(call.release());  // NOLINT(bugprone-unused-return-value): the queue retires it.
-  if (image->brief && first && unblocked) queue->finish(ticket);
+  if (image->brief && first && unblocked) queue->finish(event);
   else stream.thread().wake();
-  return {queue, ticket};
+  return std::move(event);
 }
 
 void Invocation::record(const Event& event) {
@@ -132,7 +196,9 @@ void Invocation::run() {
   const auto give = [this](Frame* frame) { image_->frames.give(std::unique_ptr<Frame>(frame)); };
   const auto take = [this] { return image_->frames.take(*image_).release(); };
   const std::unique_ptr<Frame, decltype(give)> frame(sharing_faults(image_->fleet->network.get(), take), give);
-  for (std::size_t n = 0; n < arguments_.size(); ++n) frame->bind(image_->parameters[n], *arguments_[n]);
+  sharing_faults(image_->fleet->network.get(), [this] { fill_substitutes(); });
+  for (std::size_t n = 0; n < arguments_.size(); ++n)
+    frame->bind(image_->parameters[n], substitutes_[n] ? *substitutes_[n] : *arguments_[n]);
   for (std::size_t n = 0; n < results_.size(); ++n) frame->bind(image_->results[n], *results_[n]);
   frame->run(profile_.get());
 }
@@ -140,7 +206,8 @@ void Invocation::run() {
 void Invocation::retire() noexcept {
   arguments_.clear();
   results_.clear();
-  written_.clear();
+  substitutes_.clear();
+  accesses_.clear();
   inputs_.clear();
   others_.clear();
   profile_.reset();

@@ -16,16 +16,30 @@ public:
   void retire() noexcept override;
 
 private:
-  void take_arrays(std::span<const Array> arguments, std::span<Array> results);
+  /// Memory that the call reads or writes, and the argument or result that brought it.
+  struct Access {
+    std::uintptr_t begin = 0;
+    std::uintptr_t end = 0;
+    bool writes = false;
+    bool is_result = false;
+    std::size_t port = 0;
+  };
+
+  void take_arguments(std::span<const Array> arguments);
+  std::shared_ptr<Storage> place_result(std::size_t number, const Array& given);
+  void list_accesses();
   void check_exclusive();
+  void fill_substitutes() const;
   void find_dependencies(const Queue& queue);
   void record(const Event& event);
 
   std::shared_ptr<LoadedImage> image_;
   std::vector<std::shared_ptr<Storage>> arguments_;
+  /// By argument: null, or the array in which the call works on a copy, since it may not overwrite the one donated.
+  std::vector<std::shared_ptr<Storage>> substitutes_;
   std::vector<std::shared_ptr<Storage>> results_;
-  std::vector<const Storage*> written_;  ///< Sorted.
-  std::vector<Event> inputs_;            ///< If one of them fails, so does the call.
+  std::vector<Access> accesses_;
+  std::vector<Event> inputs_;  ///< If one of them fails, so does the call.
   std::vector<Event> others_;
   std::shared_ptr<Profile> profile_;
 };

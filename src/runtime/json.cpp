@@ -12,10 +12,12 @@ using nlohmann::json;
 Topology topology_from_json(std::string_view text) {
   constexpr std::array<std::string_view, 5> keys{"platform", "processor", "features", "hosts", "devices_per_host"};
   try {
-    const json object = json::parse(text, [](int depth, json::parse_event_t /*event*/, json& /*parsed*/) {
-      if (depth > 2) throw ProgramError("cannot read the topology: it is nested too deeply");
-      return true;
-    });
+    const json object = json::parse(detail::without_mark(text, "the topology"),
+                                    [](int depth, json::parse_event_t /*event*/, json& /*parsed*/) {
+                                      if (depth > 2)
+                                        throw ProgramError("cannot read the topology: it is nested too deeply");
+                                      return true;
+                                    });
     for (const auto& [key, value] : object.get<json::object_t>()) {
       detail::parse_enum<int>(key, keys, "topology key");
       if (value.is_number_float()) throw ProgramError("cannot read the topology: '{}' is not a whole number", key);

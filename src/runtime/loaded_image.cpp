@@ -97,6 +97,7 @@ std::vector<LoadedImage::Binding> LoadedImage::bind(const std::vector<NamedSpec>
   std::vector<Binding> bindings = mapped(ports, [&](const NamedSpec& port) {
     return Binding{
         .spec = std::make_shared<const ArraySpec>(port.spec),
+        .shard_bytes = port.spec.tile_type().bytes(),
         .members = mapped(port.spec.sharding().mesh().devices(), [&](int64_t device) { return members.at(device); })};
   });
   for (int64_t n = 0; n < std::ssize(script.buffers); ++n) {

@@ -52,6 +52,7 @@ public:
   /// A parameter or result.
   struct Binding {
     std::shared_ptr<const ArraySpec> spec;
+    int64_t shard_bytes = 0;
     int64_t buffer = -1;           ///< If a step uses it.
     Dims members;                  ///< Of the crew, by position in its mesh.
     std::optional<int64_t> donor;  ///< Of a result: the parameter whose memory it takes.

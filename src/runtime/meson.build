@@ -89,7 +89,7 @@ mpi = dependency('ompi-c', 'mpich', required: get_option('mpi'), include_type: '
 if mpi.found()
   mpi_library = shared_library(
     'tessera-mpi',
-    'transports/mpi.cpp',
+    files('transports/mpi.cpp', 'transports/mpi_session.cpp'),
     include_directories: sources,
     gnu_symbol_visibility: 'inlineshidden',
     dependencies: [tessera_headers_dep, mpi, threads],

@@ -5,23 +5,43 @@
 namespace tessera {
 namespace detail {
 
+namespace {
+
+/// How many jobs this thread is in the middle of. Their kernels, release functions and callbacks may hold the last copy
+/// of any stream, which then must not wait for work that is behind them.
+thread_local int jobs_in_progress = 0;
+
+}  // namespace
+
+void Failures::add(std::uint64_t ticket, std::exception_ptr error) {
+  const std::scoped_lock lock(mutex_);
+  errors_.emplace(ticket, std::move(error));
+  any_ = true;
+}
+
+std::exception_ptr Failures::of(std::uint64_t ticket) const {
+  if (!any_) return nullptr;
+  const std::scoped_lock lock(mutex_);
+  const auto found = errors_.find(ticket);
+  return found == errors_.end() ? nullptr : found->second;
+}
+
 void Queue::run_next(std::unique_lock<std::mutex>& lock) {
   Job& job = *std::exchange(first_, first_->next_);
+  const std::uint64_t ticket = finished_.load(std::memory_order_relaxed) + 1;
   running_ = true;
   lock.unlock();
+  ++jobs_in_progress;
   std::exception_ptr error;
   try {
     job.run();
   } catch (...) {
     error = std::current_exception();
+    job.failures_->add(ticket, error);
   }
+  job.failures_.reset();
   job.retire();
   lock.lock();
-  const std::uint64_t ticket = finished_.load(std::memory_order_relaxed) + 1;
-  if (error) {
-    failures_.emplace(ticket, error);
-    any_failed_ = true;
-  }
   finished_.store(ticket, std::memory_order_release);
   running_ = false;
   progress_.notify_all();
@@ -32,21 +52,16 @@ void Queue::run_next(std::unique_lock<std::mutex>& lock) {
     callback = {};
     lock.lock();
   }
+  --jobs_in_progress;
 }
 
-std::exception_ptr Queue::failure(std::uint64_t ticket) const {
-  const auto found = failures_.find(ticket);
-  return found == failures_.end() ? nullptr : found->second;
-}
-
-std::exception_ptr Queue::finish(std::uint64_t ticket) {
-  if (finished(ticket) && !any_failed_) return nullptr;
+void Queue::finish(std::uint64_t ticket) {
+  if (finished(ticket)) return;
   std::unique_lock lock(mutex_);
   while (!finished(ticket)) {
     if (running_) progress_.wait(lock);
     else run_next(lock);
   }
-  return failure(ticket);
 }
 
 void Queue::drain() {
@@ -56,15 +71,14 @@ void Queue::drain() {
   finish(last);
 }
 
-void Queue::on_finish(std::uint64_t ticket, std::function<void(std::exception_ptr)> done) {
+void Queue::on_finish(const Event& event, std::function<void(std::exception_ptr)> done) {
   std::unique_lock lock(mutex_);
-  if (!finished(ticket)) {
-    callbacks_.emplace(ticket, std::move(done));
+  if (!finished(event.ticket_)) {
+    callbacks_.emplace(event.ticket_, std::move(done));
     return;
   }
-  const std::exception_ptr error = failure(ticket);
   lock.unlock();
-  done(error);
+  done(event.failures_->of(event.ticket_));
 }
 
 void Queue::serve() {
@@ -89,8 +103,7 @@ void QueueThread::wake() {
 QueueThread::~QueueThread() {
   if (!thread_.joinable()) return;
   queue_->close();
-  // A callback on the thread itself may hold the last copy of the stream.
-  if (thread_.get_id() == std::this_thread::get_id()) thread_.detach();
+  if (jobs_in_progress > 0) thread_.detach();
   else thread_.join();
 }
 
@@ -101,11 +114,13 @@ Stream::Stream() : thread_(std::make_shared<detail::QueueThread>()) {}
 bool Event::ready() const { return !queue_ || queue_->finished(ticket_); }
 
 void Event::wait() const {
-  if (const std::exception_ptr error = queue_ ? queue_->finish(ticket_) : nullptr) std::rethrow_exception(error);
+  if (!queue_) return;
+  queue_->finish(*this);
+  if (const std::exception_ptr error = failures_->of(ticket_)) std::rethrow_exception(error);
 }
 
 void Event::on_ready(std::function<void(std::exception_ptr)> done) const {
-  if (queue_) queue_->on_finish(ticket_, std::move(done));
+  if (queue_) queue_->on_finish(*this, std::move(done));
   else done(nullptr);
 }
 

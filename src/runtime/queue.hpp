@@ -10,6 +10,19 @@
 
 namespace tessera::detail {
 
+/// What some neighbouring jobs of a queue threw. Their events share it, so an exception lives no longer than they do.
+class Failures {
+public:
+  bool any() const { return any_; }
+  void add(std::uint64_t ticket, std::exception_ptr error);
+  std::exception_ptr of(std::uint64_t ticket) const;
+
+private:
+  mutable std::mutex mutex_;
+  std::atomic<bool> any_ = false;
+  std::map<std::uint64_t, std::exception_ptr> errors_;
+};
+
 class Job {
 public:
   Job() = default;
@@ -24,29 +37,36 @@ public:
 private:
   friend class Queue;
   Job* next_ = nullptr;
+  std::shared_ptr<Failures> failures_;
 };
 
 /// Jobs in order, run one at a time by whichever thread waits for them, or else by the QueueThread.
-class Queue {
+class Queue : public std::enable_shared_from_this<Queue> {
 public:
-  /// Calls `announce` with the job's ticket before it can run. Returns the ticket, and whether nothing is ahead of it.
+  /// Calls `announce` with the job's event before it can run. Returns the event, and whether nothing is ahead of it.
   template <class Announce>
-  std::pair<std::uint64_t, bool> push(Job& job, const Announce& announce) {
+  std::pair<Event, bool> push(Job& job, const Announce& announce) {
     const std::scoped_lock lock(mutex_);
-    announce(issued_ + 1);
+    if (failures_->any()) failures_ = std::make_shared<Failures>();
+    Event event;
+    event.queue_ = shared_from_this();
+    event.failures_ = failures_;
+    event.ticket_ = issued_ + 1;
+    announce(event);
     job.next_ = nullptr;
+    job.failures_ = failures_;
     (first_ == nullptr ? first_ : last_->next_) = &job;
     last_ = &job;
     ++issued_;
-    return {issued_, finished(issued_ - 1)};
+    return {std::move(event), finished(issued_ - 1)};
   }
 
   bool finished(std::uint64_t ticket) const { return finished_.load(std::memory_order_acquire) >= ticket; }
-  /// Returns when the job has finished, with what it threw.
-  std::exception_ptr finish(std::uint64_t ticket);
+  /// Returns when the job of one of its events has finished, and throws nothing.
+  void finish(const Event& event) { finish(event.ticket_); }
   /// Returns when all jobs so far have finished.
   void drain();
-  void on_finish(std::uint64_t ticket, std::function<void(std::exception_ptr)> done);
+  void on_finish(const Event& event, std::function<void(std::exception_ptr)> done);
 
   /// Runs jobs until it is closed and empty.
   void serve();
@@ -55,7 +75,7 @@ public:
 
 private:
   void run_next(std::unique_lock<std::mutex>& lock);
-  std::exception_ptr failure(std::uint64_t ticket) const;
+  void finish(std::uint64_t ticket);
 
   std::mutex mutex_;
   std::condition_variable work_;
@@ -66,8 +86,7 @@ private:
   bool closed_ = false;
   std::uint64_t issued_ = 0;
   std::atomic<std::uint64_t> finished_ = 0;
-  std::atomic<bool> any_failed_ = false;
-  std::map<std::uint64_t, std::exception_ptr> failures_;
+  std::shared_ptr<Failures> failures_ = std::make_shared<Failures>();  ///< For the next job.
   std::multimap<std::uint64_t, std::function<void(std::exception_ptr)>> callbacks_;
 };
 

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "runtime/transport.hpp"
+#include "support/digest.hpp"
 
 namespace tessera::detail {
 
@@ -20,7 +21,7 @@ public:
   void add(int64_t sender, int64_t receiver, int64_t bytes, const Dims& content) {
     Payload& payload = sent_[sender][receiver];
     payload.bytes += room(bytes);
-    payload.content.insert(payload.content.end(), content.begin(), content.end());
+    payload.content = XXH3_64bits_withSeed(content.data(), content.size() * sizeof(int64_t), payload.content);
     partners_[sender].insert({sender, receiver});
     partners_[receiver].insert({sender, receiver});
   }
@@ -57,7 +58,7 @@ public:
 private:
   struct Payload {
     int64_t bytes = 0;
-    Dims content;
+    std::uint64_t content = 0;  ///< A hash.
     bool operator==(const Payload&) const = default;
   };
 

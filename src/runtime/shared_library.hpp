@@ -9,11 +9,11 @@ namespace tessera::detail {
 /// A vendor's library. It is never closed, since its threads and exit handlers may outlive any use.
 class SharedLibrary {
 public:
-  /// Opens the first of `files` that loads.
-  explicit SharedLibrary(const std::vector<std::string>& files) {
+  /// Opens the first of `files` that loads. With RTLD_GLOBAL, the plugins that it opens in turn can see its symbols.
+  explicit SharedLibrary(const std::vector<std::string>& files, int scope = RTLD_LOCAL) {
     for (auto file = files.begin(); file != files.end() && handle_ == nullptr; ++file) {
       name_ = *file;
-      handle_ = ::dlopen(name_.c_str(), RTLD_NOW | RTLD_LOCAL);
+      handle_ = ::dlopen(name_.c_str(), RTLD_NOW | scope);
       if (handle_ == nullptr) problems_.emplace_back(::dlerror());
     }
   }

@@ -6,6 +6,8 @@ namespace tessera::detail {
 namespace {
 
 constexpr int64_t host_task_bytes = int64_t{128} << 10;
+/// Starting a block takes as long as copying this much.
+constexpr int64_t block_overhead_bytes = 256;
 
 /// A slot's buffer, and its strides.
 std::pair<int64_t, Dims> resolve(const Slot& slot, const Communication& step) {
@@ -50,13 +52,33 @@ std::vector<Move> parts_of(const Move& whole, int64_t bytes) {
   });
 }
 
+/// Makes `next` one more block of the series of `last`, if it follows in step and they fit in a task.
+bool extend_series(Move& last, const Move& next) {
+  const auto is_copy = [](const Move& move) { return move.senders.size() == 1 && !move.onto; };
+  const bool alike = is_copy(last) && is_copy(next) && last.receiver == next.receiver && last.to == next.to &&
+                     last.from == next.from && last.part.move.levels() == next.part.move.levels();
+  const int64_t count = last.series.count;
+  if (!alike || (count + 1) * next.part.move.bytes() > host_task_bytes / 2) return false;
+  const Move::Series span{count + 1, next.senders[0] - last.senders[0], next.part.to - last.part.to,
+                          next.part.from - last.part.from};
+  if (count == 1) {
+    last.series = span;
+    return true;
+  }
+  const Move::Series& step = last.series;
+  if (span.sender != count * step.sender || span.to != count * step.to || span.from != count * step.from) return false;
+  ++last.series.count;
+  return true;
+}
+
 /// Gathers small moves into tasks. One that adds onto the move before it stays with that.
 void make_tasks(Wave& wave) {
   int64_t pending = 0;
   for (std::size_t n = 0; n < wave.moves.size(); ++n) {
     const Move& move = wave.moves[n];
-    wave.bytes += move.part.move.bytes();
-    pending += move.part.move.bytes() * std::max<int64_t>(std::ssize(move.senders), 1) + 256;
+    const int64_t bytes = move.part.move.bytes();
+    wave.bytes += move.series.count * bytes;
+    pending += move.series.count * (bytes * std::max<int64_t>(std::ssize(move.senders), 1) + block_overhead_bytes);
     const Move* next = n + 1 < wave.moves.size() ? &wave.moves[n + 1] : nullptr;
     const bool continued = next != nullptr && next->onto && next->receiver == move.receiver && next->to == move.to &&
                            next->part.to == move.part.to;
@@ -74,85 +96,115 @@ public:
   }
 
   Transfers run() {
-    const Topology& topology = fleet_.topology;
-    const Hosts hosts{!fleet_.network        ? limits::devices
-                      : topology.hosts() > 1 ? topology.devices_per_host()
-                                             : fleet_.local.size()};
-    for (const Round& round : step_.schedule->rounds) {
-      for (const std::vector<Transfer>& phase : relayed_transfers(round, hosts)) {
-        if (!phase.empty()) add_phase(phase);
-      }
-    }
+    for (const Round& round : step_.schedule->rounds) add_round(round);
     return std::move(result_);
   }
 
 private:
+  /// The moves between processes that go in one batch: the routes of all, and those that this process has a part in.
+  struct PlannedBatch {
+    explicit PlannedBatch(int64_t processes) : routes(processes) {}
+    Routes routes;
+    std::vector<Move> moves;
+  };
+
+  /// One of the two phases of a round, while it is being put together.
+  struct PlannedPhase {
+    Transfers::Phase phase;
+    std::map<int64_t, int64_t> blocks_sent;  ///< By process, to others. Likewise:
+    std::map<int64_t, int64_t> blocks_received;
+    int64_t most_blocks = 0;
+    std::map<int64_t, PlannedBatch> batches;
+  };
+
   int64_t process_of(int64_t member) const { return fleet_.process_of(crew_.devices[member]); }
   bool is_local(int64_t member) const { return fleet_.local.contains(crew_.devices[member]); }
-
-  void add_phase(const std::vector<Transfer>& transfers) {
-    Transfers::Phase& phase = result_.phases.emplace_back(Transfers::Phase{.received = Dims(crew_.devices.size())});
-    std::vector<Move> crossing;
-    for_each_index({crew_.replicas, std::ssize(transfers)}, [&](const Dims& index) {
-      std::optional<Move> move = move_of(transfers[index[1]], step_);
-      if (!move) return;
-      const auto member = [&](int64_t partition) { return index[0] * std::ssize(members_) + members_.at(partition); };
-      const int64_t receiver = move->receiver = member(move->receiver);
-      const Dims& senders = move->senders = mapped(move->senders, member);
-      if (is_local(receiver)) {
-        const int64_t bytes = move->part.move.bytes();
-        result_.bytes_touched += bytes * (std::ssize(senders) + 1);
-        phase.received[receiver] +=
-            bytes * (std::ssize(senders) - std::count(senders.begin(), senders.end(), receiver));
-      }
-      if (std::any_of(senders.begin(), senders.end(), [&](int64_t n) { return process_of(n) != process_of(receiver); }))
-        crossing.push_back(*std::move(move));
-      else if (is_local(receiver))
-        phase.local.moves = joined(std::move(phase.local.moves), parts_of(*move, task_bytes()));
-    });
-    make_tasks(phase.local);
-    for (const std::vector<Move>& batch : in_batches(crossing)) add_batch(phase, batch);
+  bool crosses(const Move& move) const {
+    return std::any_of(move.senders.begin(), move.senders.end(),
+                       [&](int64_t sender) { return process_of(sender) != process_of(move.receiver); });
   }
-
   int64_t task_bytes() const { return on_gpu_ ? limits::elements : host_task_bytes; }
 
-  /// Each batch has a slice of every move, so that all pairs of processes are busy throughout.
-  std::vector<std::vector<Move>> in_batches(const std::vector<Move>& crossing) const {
-    constexpr int64_t least_slice = 4096;
-    std::map<int64_t, int64_t> blocks;
-    int64_t most_blocks = 1;
-    for (const Move& move : crossing) {
-      for (const int64_t sender : move.senders)
-        most_blocks =
-            std::max({most_blocks, ++blocks[2 * process_of(sender)], ++blocks[2 * process_of(move.receiver) + 1]});
+  /// Calls `visit(move, relayed)` for the moves of all processes, between members.
+  template <class Visit>
+  void for_each_move(const Round& round, const Visit& visit) const {
+    const Topology& topology = fleet_.topology;
+    const Hosts hosts{!fleet_.network        ? limits::devices
+                      : topology.hosts() > 1 ? topology.devices_per_host()
+                                             : fleet_.local.size()};
+    for (int64_t replica = 0; replica < crew_.replicas; ++replica) {
+      const auto member = [&](int64_t partition) { return replica * std::ssize(members_) + members_.at(partition); };
+      for_each_transfer(round, hosts, [&](const Transfer& transfer, bool relayed) {
+        std::optional<Move> move = move_of(transfer, step_);
+        if (!move) return;
+        move->receiver = member(move->receiver);
+        for (int64_t& sender : move->senders) sender = member(sender);
+        visit(*move, relayed);
+      });
     }
-    const int64_t slice = std::max((int64_t{on_gpu_ ? 16 : 1} << 20) / most_blocks, least_slice);
-    std::vector<std::vector<Move>> batches;
-    for (const Move& move : crossing) {
-      int64_t done = 0;
-      for (Move& part : parts_of(move, std::min(slice, task_bytes()))) {
-        const auto batch = static_cast<std::size_t>(std::exchange(done, done + part.part.move.bytes()) / slice);
-        batches.resize(std::max(batches.size(), batch + 1));
-        batches[batch].push_back(std::move(part));
-      }
-    }
-    std::erase_if(batches, [](const std::vector<Move>& batch) { return batch.empty(); });
-    return batches;
   }
 
-  void add_batch(Transfers::Phase& phase, const std::vector<Move>& moves) {
-    const int64_t slot = std::ssize(phase.batches) % Transport::slots;
-    const int64_t me = fleet_.network->rank();
-    Routes routes(fleet_.network->size());
-    for (const Move& move : moves) {
+  /// The moves are made twice and not kept, since most are those of other processes.
+  void add_round(const Round& round) {
+    std::array<PlannedPhase, 2> phases;
+    for (PlannedPhase& planned : phases) planned.phase.received.resize(crew_.devices.size());
+    for_each_move(round, [&](const Move& move, bool relayed) { count(phases[relayed ? 1 : 0], move); });
+    if (phases[0].most_blocks + phases[1].most_blocks > 0)
+      for_each_move(round, [&](const Move& move, bool relayed) { route(phases[relayed ? 1 : 0], move); });
+    for (PlannedPhase& planned : phases) {
+      make_tasks(planned.phase.local);
+      for (const auto& [number, batch] : planned.batches) add_batch(planned.phase, batch);
+      if (!planned.phase.local.moves.empty() || !planned.batches.empty())
+        result_.phases.push_back(std::move(planned.phase));
+    }
+  }
+
+  /// Keeps a move within this process, and counts the blocks of one between processes.
+  void count(PlannedPhase& planned, const Move& move) {
+    const Dims& senders = move.senders;
+    if (is_local(move.receiver)) {
+      const int64_t bytes = move.part.move.bytes();
+      result_.bytes_touched += bytes * (std::ssize(senders) + 1);
+      planned.phase.received[move.receiver] +=
+          bytes * (std::ssize(senders) - std::count(senders.begin(), senders.end(), move.receiver));
+    }
+    std::vector<Move>& local = planned.phase.local.moves;
+    if (crosses(move)) {
+      for (const int64_t sender : senders)
+        planned.most_blocks = std::max({planned.most_blocks, ++planned.blocks_sent[process_of(sender)],
+                                        ++planned.blocks_received[process_of(move.receiver)]});
+    } else if (is_local(move.receiver) && (local.empty() || !extend_series(local.back(), move))) {
+      local = joined(std::move(local), parts_of(move, task_bytes()));
+    }
+  }
+
+  /// Each batch has a slice of every move, so that all pairs of processes are busy throughout.
+  void route(PlannedPhase& planned, const Move& move) const {
+    constexpr int64_t least_slice = 4096;
+    if (!crosses(move)) return;
+    const int64_t batch_bytes = int64_t{on_gpu_ ? 16 : 1} << 20;
+    const int64_t slice = std::max(batch_bytes / planned.most_blocks, least_slice);
+    const bool is_mine = is_local(move.receiver) || std::any_of(move.senders.begin(), move.senders.end(),
+                                                                [&](int64_t sender) { return is_local(sender); });
+    int64_t done = 0;
+    for (Move& part : parts_of(move, std::min(slice, task_bytes()))) {
+      const BlockMove& block = part.part.move;
+      PlannedBatch& batch = planned.batches.try_emplace(done / slice, fleet_.network->size()).first->second;
+      done += block.bytes();
       for (const int64_t sender : move.senders) {
         if (process_of(sender) == process_of(move.receiver)) continue;
-        routes.add(process_of(sender), process_of(move.receiver), move.part.move.bytes(),
-                   joined({sender, move.from, move.part.from}, move.part.move.source_pattern()));
+        batch.routes.add(process_of(sender), process_of(move.receiver), block.bytes(),
+                         joined({sender, part.from, part.part.from}, block.source_pattern()));
       }
+      if (is_mine) batch.moves.push_back(std::move(part));
     }
-    Transfers::Batch& batch =
-        phase.batches.emplace_back(Transfers::Batch{.post = routes.post_of(me, fleet_.transport())});
+  }
+
+  void add_batch(Transfers::Phase& phase, const PlannedBatch& planned) {
+    const int64_t slot = std::ssize(phase.batches) % Transport::slots;
+    const int64_t me = fleet_.network->rank();
+    Transfers::Batch& batch = phase.batches.emplace_back();
+    batch.post = planned.routes.post_of(me, fleet_.transport());
 
     std::map<int64_t, int64_t> written;
     std::map<int64_t, int64_t> read;
@@ -166,7 +218,7 @@ private:
     // All peers of an all-gather get the same bytes, which are packed once.
     if (batch.post.pattern == Post::Pattern::all_gather) written.erase(std::next(written.begin()), written.end());
 
-    for (const Move& move : moves) {
+    for (const Move& move : planned.moves) {
       const BlockMove::Part& part = move.part;
       const auto take = [&](int64_t& next) { return std::exchange(next, next + Routes::room(part.move.bytes())); };
       for (const int64_t& sender : move.senders) {

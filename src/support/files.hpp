@@ -6,7 +6,6 @@
 
 #include <cerrno>
 #include <filesystem>
-#include <random>
 #include <system_error>
 
 #include <tessera/core/error.hpp>
@@ -106,36 +105,5 @@ public:
 private:
   std::string path_;
 };
-
-/// A file that is written beside `path`, and takes its place only on `commit`.
-class PendingFile {
-public:
-  explicit PendingFile(std::string path)
-      : path_(std::move(path)), draft_(fmt::format("{}.{:08x}.partial", path_, std::random_device{}())) {}
-  PendingFile(const PendingFile&) = delete;
-  PendingFile& operator=(const PendingFile&) = delete;
-  ~PendingFile() { ::unlink(draft_.c_str()); }
-
-  void write(std::initializer_list<std::string_view> pieces) const {
-    std::string action = "write " + path_;
-    const Descriptor file(::open(draft_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666), std::move(action));
-    for (const std::string_view piece : pieces) file.write(piece);
-  }
-
-  void commit() const {
-    if (::rename(draft_.c_str(), path_.c_str()) != 0) throw_errno("write " + path_);
-  }
-
-private:
-  std::string path_;
-  std::string draft_;
-};
-
-/// Replaces `path` at once, or leaves it as it was.
-inline void write_file(const std::string& path, std::string_view bytes) {
-  const PendingFile file(path);
-  file.write({bytes});
-  file.commit();
-}
 
 }  // namespace tessera::detail

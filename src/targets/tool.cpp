@@ -3,7 +3,7 @@
 #include <spawn.h>
 #include <sys/wait.h>
 
-#include "support/files.hpp"
+#include "support/pending_file.hpp"
 
 namespace tessera::detail {
 

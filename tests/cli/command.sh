@@ -1,24 +1,9 @@
 #!/usr/bin/env bash
 # The command as a user meets it: command.sh TESSERA
 set -euo pipefail
-tessera=$(realpath "$1")
-tests=$(realpath "$(dirname "$0")/..")
+# shellcheck source=tests/cli/common.sh
+source "$(dirname "$0")/common.sh"
 attention=$tests/programs/attention.mlir
-work=$(mktemp -d)
-trap 'rm -rf "$work"' EXIT
-trap 'echo "failed at line $LINENO"' ERR
-cd "$work"
-
-# says STATUS TEXT ARGUMENTS...: the command exits so, and prints that.
-says() {
-  local status=0
-  "$tessera" "${@:3}" >said 2>&1 || status=$?
-  if ((status != $1)) || ! grep -q -F -e "$2" said; then
-    printf 'tessera %s\nshould exit with %s and say %s, but exits with %s and says:\n' "${*:3}" "$1" "$2" "$status"
-    cat said
-    return 1
-  fi
-}
 
 for verb in run bench compile inspect plan; do says 0 "tessera $verb " "$verb" --help; done
 
@@ -43,7 +28,7 @@ says 0 'bytes moved' run "$tests/programs/control.mlir" --random-inputs --output
 expect=(--expect first/0.npy --expect first/1.npy --expect first/2.npy)
 says 1 'as in first/0.npy' run "$tests/programs/control.mlir" --input first/0.npy --input first/2.npy "${expect[@]}"
 
-says 2 'takes 3 arguments, but 0 inputs' run "$attention"
+says 2 'has 3 arguments, but the files given for them hold 0' run "$attention"
 says 2 'valid: reshard' inspect "$attention" --option colour=red
 says 1 'it holds f32[64], but argument 0 is f32[130,64]' run one.tsr --input text/1.npy --input text/1.npy --input text/1.npy --output-dir none
 head -c 900 one.tsr >cut.tsr
@@ -51,7 +36,7 @@ says 1 'cut.tsr:1:1: the executable is cut short' run cut.tsr --random-inputs --
 sed 's/exponential/exponentiate/' "$attention" >typo.mlir
 says 1 'typo.mlir:10:16: stablehlo.exponentiate' compile typo.mlir -o none
 test ! -e none
-says 2 'cannot also be the output' compile typo.mlir -o ./typo.mlir
+says 2 'reads typo.mlir, so -o cannot overwrite it' compile typo.mlir -o ./typo.mlir
 
 # A file of format 1 opens, and gives what its program gives.
 if [[ $(uname -m) == x86_64 ]]; then

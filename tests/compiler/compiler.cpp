@@ -7,7 +7,7 @@
 
 #include "../examples/transformer.hpp"
 #include "support/check.hpp"
-#include "support/files.hpp"
+#include "support/pending_file.hpp"
 
 namespace tessera::test {
 namespace {
@@ -186,7 +186,41 @@ TEST_SUITE("compiler") {
     CHECK(files_in(options.cache).size() == 1);
   }
 
-  TEST_CASE("dumps of two compilations stand apart, under a safe name, without huge constants") {
+  TEST_CASE("an entry of the cache is for one build and one user, and no cache is no error") {
+    const detail::TemporaryFolder folder;
+    const Executable executable = compiler.compile(increment(), here(), {.cache = folder / "cache"});
+    const std::string entry = *files_in(folder / "cache").begin();
+    CHECK_FALSE(mentions(entry, executable.fingerprint()));
+    CHECK(fs::status(folder / ("cache/" + entry)).permissions() == (fs::perms::owner_read | fs::perms::owner_write));
+    const std::string below_a_file = folder / ("cache/" + entry + "/cache");
+    CHECK(compiler.compile(increment(), here(), {.cache = below_a_file}).fingerprint() == executable.fingerprint());
+  }
+
+  TEST_CASE("costs change only the figures that they name") {
+    const Topology gpus = Topology::cuda("sm_90", {.devices_per_host = 4});
+    const auto seen_with = [&](const std::string& assignment) {
+      CostModel seen;
+      CompileOptions options{.reshard_strategy = [&](const ReshardProblem&, const CostModel& costs) {
+        seen = costs;
+        return std::nullopt;
+      }};
+      const Mesh mesh{{"x", 4}};
+      const Builder builder;
+      const Value x = builder.parameter("x", {f32, {8, 8}}, mesh.shard("x"));
+      Compiler::partition(builder.build({{"y", x, mesh.shard(whole, "x")}}), gpus, options.set(assignment));
+      return seen;
+    };
+    CostModel expected = CostModel::of(gpus);
+    expected.flops = 4e14;
+    CHECK(seen_with("costs=flops=4e14") == expected);
+    const detail::TemporaryFolder folder;
+    detail::write_file(folder / "costs", "\xEF\xBB\xBF" "flops=4e14\r\n");
+    CHECK(seen_with("costs=@" + folder / "costs") == expected);
+    detail::write_file(folder / "costs", "\xFF\xFE" "f");
+    CHECK_REFUSED("UTF-16", seen_with("costs=@" + folder / "costs"));
+  }
+
+TEST_CASE("dumps of two compilations stand apart, under a safe name, without huge constants") {
     const detail::TemporaryFolder folder;
     const Builder builder{"../a b"};
     const Computation program =

@@ -3,8 +3,6 @@
 #include <future>
 #include <latch>
 
-#include <tessera/runtime/dlpack.hpp>
-
 #include "support/check.hpp"
 
 namespace tessera::test {
@@ -126,25 +124,6 @@ TEST_SUITE("runtime") {
       CHECK_REFUSED("not aligned to 64", client.wrap(spec, std::array<void*, 1>{&in[1]}));
     }
     CHECK((released == 2 && out[0] == 6 && out[23] == 1));
-  }
-
-  TEST_CASE("shards go out and come back through DLPack") {
-    const Client client = Client::host({.devices = 2});
-    const ArraySpec spec({i32, {4, 2}}, Mesh{{"x", 2}}.shard("x"));
-    const auto lend = [&] {
-      const Array array = client.put(std::vector{0, 1, 2, 3, 4, 5, 6, 7}, spec);
-      return std::vector{to_dlpack(client, array, 1), to_dlpack(client, array, 0)};
-    };
-    const std::vector<DLManagedTensor*> swapped = lend();
-    const DLTensor& first = swapped[0]->dl_tensor;
-    CHECK((first.device.device_type == kDLCPU && first.dtype.code == kDLInt && first.dtype.bits == 32 &&
-           first.shape[0] == 2));
-    CHECK_REFUSED("is not f32[2,2]", from_dlpack(client, {{f32, {4, 2}}, spec.sharding()}, swapped));
-    CHECK_REFUSED("does not have the strides",
-                  from_dlpack(client, {spec.type(), spec.sharding(), Layout({0, 1})}, swapped));
-    const Array back = from_dlpack(client, spec, swapped);
-    CHECK(back.shard_data(0) == first.data);
-    CHECK(back.to_vector<int>() == std::vector{4, 5, 6, 7, 0, 1, 2, 3});
   }
 
   TEST_CASE("a call returns at once, and tells a callback when it has ended") {

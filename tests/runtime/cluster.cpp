@@ -2,6 +2,7 @@
 
 #define OMPI_SKIP_MPICXX
 #define MPICH_SKIP_MPICXX
+#include <dlfcn.h>
 #include <mpi.h>
 
 #include <csignal>
@@ -146,6 +147,21 @@ TEST_CASE("mismatch") {
   CHECK_REFUSED("the processes load different executables",
                 client.load(Compiler().compile(cluster.rank() == 0 ? increment() : increment({}), client.topology())));
   CHECK_REFUSED("all need the same", Client::host({.devices = 1 + cluster.rank(), .cluster = cluster}));
+}
+
+TEST_CASE("threads") {
+  std::thread([] { CHECK(Cluster::mpi().all_gather("here").size() == 2); }).join();
+  int is_main = 1;
+  MPI_Is_thread_main(&is_main);
+  CHECK(is_main == 0);
+  CHECK(dlsym(RTLD_DEFAULT, "tessera_make_mpi_network") != nullptr);
+}
+
+// Process 1 exits with an error, and must not wait for the others.
+TEST_CASE("exit") {
+  const Cluster cluster = Cluster::mpi();
+  if (cluster.rank() != 1) std::this_thread::sleep_for(std::chrono::minutes(5));
+  FAIL_CHECK("leaving early");
 }
 
 // These end with the exception, which cluster.sh looks for.

@@ -27,6 +27,10 @@ passes 4 communicator
 passes 4 nccl
 passes 2 'gpus without nccl'
 passes 2 mismatch
+passes 2 threads
+status=0
+timeout 30 "$mpirun" -np 2 "$program" --test-case=exit >/dev/null 2>&1 || status=$?
+((status == 1))
 ends_with error 4 'the disk is on fire'
 ends_with 'refused call' 4 'process 1: argument 0 .* is an empty Array'
 ends_with stall 3 "waited 1 s in 'exchange f32.*'; process 1 is dead or stalled"

@@ -21,7 +21,7 @@ public:
                                  {{"x", 2}, {"y", 2}, {"z", 2}},
                                  {{"x", 1}}});
     if (random_.one_in(8)) mesh_ = Mesh(mesh_.axes(), random_.shuffled(mesh_.devices()));
-    dtype_ = random_.among({f32, f32, f32, i32, i32, i32, f64, i64, i8, u16, bf16, f16});
+    dtype_ = random_.among({f32, f32, f32, f32, i32, i32, f64, i64, i8, u8, i16, u16, u32, bf16, bf16, f16, f16});
     pool_.push_back(parameter(shape(random_.between(1, 3)), dtype_));
   }
 
@@ -86,15 +86,30 @@ private:
     return random_.one_in(10) ? builder_.full({dtype_, shape}, random_.between(0, 2)) : parameter(shape, dtype_);
   }
 
-  /// Keeps floats small whole numbers, so that no order of summing changes them.
-  Value tamed(const Value& x) const { return is_float(dtype_) ? clamp(x, -9, 9) : x; }
-  /// Sums of f16 and bf16 are exact only while they are in f32.
+  /// A power of two so large that eight times it overflows.
+  double huge() const { return std::ldexp(1, dtype_ == f64 ? 1021 : dtype_ == f16 ? 13 : 125); }
+  /// Keeps finite floats small whole numbers, so that no order of summing changes them.
+  Value tamed(const Value& x) const { return is_float(dtype_) ? select(is_finite(x), clamp(x, -9, 9), x) : convert(x, dtype_); }
+  /// For a sum that may still be partial. What follows must see all of it, or some parts would overflow and cancel.
+  Value strained(const Value& x) {
+    if (!is_float(dtype_) || !random_.one_in(3)) return tamed(x);
+    switch (random_.between(0, 4)) {
+      case 0: return tamed(x * huge());
+      case 1: return tamed(x / (1 / huge()));
+      case 2: return tamed(x * other(x.shape()));
+      case 3: return tamed(-x * HUGE_VAL);
+      default: return tamed(x / 0);
+    }
+  }
+  /// No order has a place for NaN, and which zeros of a padding meet an infinite filter is left open.
+  Value finite(const Value& x) const { return is_float(dtype_) ? select(is_finite(x), x, 0) : x; }
+  Value ordered(const Value& x) const { return is_float(dtype_) ? select(is_nan(x), 0, x) : x; }
   Reduction kind() {
-    return is_half(dtype_) || random_.one_in(2)     ? random_.among({Reduction::max, Reduction::min})
+    return random_.one_in(2)                        ? random_.among({Reduction::max, Reduction::min})
            : is_float(dtype_) || !random_.one_in(3) ? Reduction::sum
                                                     : Reduction::product;
   }
-  Value indices(const Dims& shape) { return parameter(shape, random_.among({i32, i32, i64, i8, u32})); }
+Value indices(const Dims& shape) { return parameter(shape, random_.among({i32, i32, i64, i8, u32})); }
 
   Window window(int64_t rank) {
     const auto all = [&](int64_t usual, int64_t least, int64_t most) {
@@ -106,11 +121,12 @@ private:
 
   Value elementwise(const Value& x) {
     const Value y = random_.one_in(4) && x.rank() > 0 ? other({x.extent(-1)}) : other(x.shape());
-    switch (random_.between(0, 5)) {
-      case 0: return tamed(x * y);
+    switch (random_.between(0, 6)) {
+ case 0: return tamed(x * y);
       case 1: return select(x < y, x, -y);
       case 2: return maximum(x, y);
       case 3: return is_float(dtype_) ? -x : x / y + (x >> y);
+      case 4: return is_float(dtype_) ? tamed(minimum(x * huge(), y * huge()) / huge()) : convert(x < 300, dtype_) + y;
       default: return tamed(random_.one_in(2) ? x + y : x - y);
     }
   }
@@ -171,7 +187,7 @@ private:
       shape.push_back(d >= 0 ? x.extent(d) : extent());
     }
     if (product(shape) > most_elements) return x;
-    if (!random_.one_in(4)) return tamed(dot_general(x, other(shape), dims));
+    if (!random_.one_in(4)) return strained(dot_general(x, other(shape), dims));
     const DType narrow = random_.among({i8, u8, i16});
     return tamed(convert(dot_general(convert(x, narrow), convert(other(shape), narrow), dims, i32), x.dtype()));
   }
@@ -186,28 +202,33 @@ private:
     Dims shape = each(x, 1, 3);
     shape[options.dims.filter[0]] = groups * random_.between(1, 4);
     shape[options.dims.filter[1]] = x.extent(options.dims.input[1]) / options.feature_groups;
-    return tamed(convolution(x, other(shape), options));
+    return strained(convolution(x, finite(other(shape)), options));
   }
 
   Value reduced(const Value& x) {
-    if (random_.one_in(4)) return convert(argmax(x, dim_of(x)) % 8, dtype_);
+    if (random_.one_in(4) && x.type().elements() > 0) return convert(argmax(x, dim_of(x)) % 8, dtype_);
+    if (random_.one_in(6)) return convert(sum(x < other(x.shape()), some_dims(x)) % 8, dtype_);
+    if (random_.one_in(6) && (dtype_ == f32 || dtype_ == f64)) {
+      constexpr double large = 0x1p100;  // No sum of these overflows.
+      return tamed(sum(x * large, some_dims(x)) / large);
+    }
     if (random_.one_in(4) && !is_float(dtype_))
       return reduce_with({x}, {other({})}, some_dims(x), [](const Values& v) { return Values{v[0] ^ v[1]}; })[0];
-    return tamed(random_.one_in(4) ? reduce_with({x}, {other({})}, some_dims(x), combining(kind()))[0]
+    return strained(random_.one_in(4) ? reduce_with({x}, {other({})}, some_dims(x), combining(kind()))[0]
                                    : reduce(x, kind(), some_dims(x), random_.among({KeepDims::no, keep_dims})));
   }
 
   Value windowed(const Value& x) {
     const Dims sizes = each(x, 1, 3);
     Window sliding = window(x.rank());
-    if (random_.one_in(3)) return tamed(cumulative(x, kind(), dim_of(x), random_.among({From::start, From::end})));
+    if (random_.one_in(3)) return strained(cumulative(x, kind(), dim_of(x), random_.among({From::start, From::end})));
     if (random_.one_in(4) && !is_float(dtype_))
       return reduce_window({x}, {other({})}, sizes, sliding, [](const Values& v) { return Values{v[0] ^ v[1]}; })[0];
     if (random_.one_in(2)) return tamed(reduce_window(x, kind(), sizes, sliding));
     sliding.base_dilation = sliding.window_dilation = {};
     const Value source = other(reduce_window(x, Reduction::max, sizes, sliding).shape());
     return tamed(select_and_scatter(
-        x, source, builder_.full(dtype_, 0), sizes, sliding, [](const Values& v) { return Values{v[0] >= v[1]}; },
+        ordered(x), source, builder_.full(dtype_, 0), sizes, sliding, [](const Values& v) { return Values{v[0] >= v[1]}; },
         combining(kind())));
   }
 
@@ -241,8 +262,8 @@ private:
     const Value at = indices(joined(batch, {std::ssize(dims.indexed_dims)}));
     Value taken = gather(x, at, dims, sizes);
     return random_.one_in(2) || taken.type().elements() > most_elements
-               ? taken
-               : tamed(scatter(x, at, other(taken.shape()), dims,
+               ? strained(taken)
+               : strained(scatter(x, at, other(taken.shape()), dims,
                                random_.one_in(4) ? std::nullopt : std::optional(kind())));
   }
 
@@ -250,7 +271,7 @@ private:
     // Comparing by value keeps 0 and -0 equal, whichever the arithmetic before gave.
     const int64_t dim = dim_of(x);
     const Values both =
-        sort({x, builder_.iota({i32, x.shape()}, dim)}, dim, [](const Values& v) { return Values{v[0] > v[1]}; });
+        sort({ordered(x), builder_.iota({i32, x.shape()}, dim)}, dim, [](const Values& v) { return Values{v[0] > v[1]}; });
     const int64_t keep = random_.one_in(2) ? x.extent(dim) : std::min(x.extent(dim), random_.between(1, 3));
     return slice_in_dim(both[0], dim, 0, keep) - convert(slice_in_dim(both[1], dim, 0, keep) % 4, dtype_);
   }
@@ -354,7 +375,7 @@ std::string check(std::uint64_t seed, int ops, Machine& machine) {
     tiny.task_instructions = random.among({1, 8, 50});
     Setup setup{.traits = random.one_in(3) ? std::nullopt : std::optional(tiny), .machine = &machine};
     setup.options.reshard = random.among<std::string_view>({"auto", "auto", "direct", "collectives", "gather"});
-    std::string fault = disagreement(program, arguments_for(program, seed), setup);
+    std::string fault = disagreement(program, arguments_for(program, seed, random.one_in(2) ? Extremes::yes : Extremes::no), setup);
     // The processes of a cluster must all go on to the same program.
     if (const std::optional<Cluster>& cluster = machine.with(1).cluster())
       fault = separated(cluster->all_gather(fault), "");

@@ -105,10 +105,19 @@ struct Setup {
 /// Compiles and runs once.
 Outcome run(const Computation& computation, const Tensors& arguments, const Setup& setup = {});
 
+using Numbers = std::vector<double>;
+
+/// Compiles and runs once on row-major `arguments`, of which a single number fills its array.
+std::vector<Numbers> numbers_from(const Computation& computation, const std::vector<Numbers>& arguments = {}, const Setup& setup = {});
+/// Likewise, as text in which NaN equals itself and zero has no sign: `1 2 inf | nan`.
+std::string text_from(const Computation& computation, const std::vector<Numbers>& arguments = {}, const Setup& setup = {});
+
 /// Where the compiled program and the interpreter disagree, or nothing.
 std::string disagreement(const Computation& computation, const Tensors& arguments, const Setup& setup = {});
 
-Tensors arguments_for(const Computation& computation, std::uint64_t seed = 1);
+/// Small integers. With `Extremes::yes` some are infinities and NaNs, or the least and the greatest of an integer type.
+enum class Extremes : std::uint8_t { no, yes };
+Tensors arguments_for(const Computation& computation, std::uint64_t seed = 1, Extremes extremes = Extremes::no);
 
 /// Runs `plan` on small integers. Describes the first thing that comes out wrong, or returns nothing.
 std::string reshard_fault(const Client& client, const ReshardPlan& plan);

@@ -35,9 +35,11 @@ struct TESSERA_API CompileOptions {
   enum class Replicated : std::uint8_t { report, error };
   enum class StopAfter : std::uint8_t { code, layouts };
 
-  std::string reshard = "auto";              ///< `reshard`: one of `strategy_names`.
-  ReshardStrategy reshard_strategy;          ///< The user's own, which is asked first.
-  std::optional<CostModel> costs;            ///< `costs`: as it prints, or `@FILE`. By default that of the topology.
+  std::string reshard = "auto";      ///< `reshard`: one of `strategy_names`.
+  ReshardStrategy reshard_strategy;  ///< The user's own, which is asked first.
+  std::optional<CostModel> costs;    ///< By default that of the topology.
+  std::string
+      cost_figures;  ///< `costs`: some figures as a CostModel prints, or `@FILE`. They replace those of that model.
   std::optional<std::int64_t> memory_limit;  ///< `memory_limit`: on `Figures::temp_bytes`, in bytes, KiB, MiB or GiB.
   PartialSums partial_sums = PartialSums::f32;  ///< `partial_sums`: the type in which sums of f16 and bf16 travel.
   Replicated replicated = Replicated::report;   ///< `replicated`: what to do about an op that cannot be split.

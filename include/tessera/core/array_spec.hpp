@@ -11,7 +11,7 @@ struct ShardSpec {
   Dims strides;                 ///< In elements.
   std::int64_t offset = 0;      ///< Of the box's first element in the buffer, in elements. Halos come before it.
   std::int64_t bytes = 0;       ///< Of the buffer, with halos and padding.
-  std::int64_t alignment = 64;  ///< Of the buffer, in bytes.
+  std::int64_t alignment = 64;  ///< In bytes: that of the buffers that Tessera makes, and the best for yours.
 };
 
 /// All that decides where an array's bytes are: type, sharding, layout and memory kind.
@@ -49,5 +49,13 @@ private:
   Layout layout_;
   MemoryKind memory_kind_ = MemoryKind::device;
 };
+
+namespace detail {
+
+/// For errors: the first part in which two specs that are not equivalent differ, as in `its layout is {0,1}, not
+/// {1,0}`.
+TESSERA_API std::string difference(const ArraySpec& given, const ArraySpec& needed);
+
+}  // namespace detail
 
 }  // namespace tessera

@@ -26,10 +26,18 @@ struct Location {
 class TESSERA_API Error : public std::runtime_error {
 public:
   explicit Error(const std::string& message) : std::runtime_error(message) {}
+  Error(const Location& where, const std::string& message)
+      : std::runtime_error(where.describe(message)), located_(where.file != nullptr) {}
 
   template <class First, class... Rest>
   Error(detail::Format<1 + sizeof...(Rest)> format, const First& first, const Rest&... rest)
       : std::runtime_error(detail::formatted(format, first, rest...)) {}
+
+  /// Whether the message starts with a place in the program's source.
+  bool is_located() const { return located_; }
+
+private:
+  bool located_ = false;
 };
 
 /// A program, an argument or an option is wrong.
@@ -63,15 +71,17 @@ void require(bool holds, Format<sizeof...(Arguments)> format, const Arguments&..
   if (!holds) throw ProgramError(format_all(format.text, {format_argument(arguments)...}));
 }
 
-/// Runs `action` and puts `where` in front of what it refuses.
+/// Runs `action` and puts `where` in front of what it refuses, unless a nearer place is there.
 template <class Action>
 decltype(auto) at(const Location& where, Action&& action) {
   try {
     return std::forward<Action>(action)();
   } catch (const ProgramError& error) {
-    throw ProgramError(where.describe(error.what()));
+    if (error.is_located()) throw;
+    throw ProgramError(where, error.what());
   } catch (const Unsupported& error) {
-    throw Unsupported(where.describe(error.what()));
+    if (error.is_located()) throw;
+    throw Unsupported(where, error.what());
   }
 }
 

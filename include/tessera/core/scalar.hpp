@@ -91,11 +91,38 @@ Bits from_number(DType type, T value) {
   return static_cast<Bits>(value) & all_ones(type);  // NOLINT(bugprone-signed-char-misuse)
 }
 
+/// Holds every value of every element type exactly.
+using Number = long double;
+static_assert(std::numeric_limits<Number>::digits >= 64);
+
+inline std::string number_text(Number number) {
+  const auto nearest = static_cast<double>(number);
+  return nearest == number ? formatted("{}", nearest) : formatted("{:.0f}", number);
+}
+
+/// Whether `number` is one of the values of `type`, which is not a float type.
+inline bool is_value_of(DType type, Number number) {
+  const Number least = is_signed(type) ? -static_cast<Number>(sign_bit(type)) : 0;
+  return number == std::trunc(number) && number >= least && number <= least + static_cast<Number>(all_ones(type));
+}
+
+/// The nearest value of a float type, or the same one of another type.
+inline Bits checked_bits(DType type, Number number) {
+  if (is_float(type)) return from_double(type, static_cast<double>(number));
+  if (!is_value_of(type, number)) throw ProgramError("{} is not a value of {}", number_text(number), to_string(type));
+  return number < 0 ? from_number(type, static_cast<int64_t>(number)) : static_cast<Bits>(number);
+}
+
 inline Bits identity(Reduction kind, DType type) {
   if (kind == Reduction::sum) return 0;
   if (kind == Reduction::product) return from_double(type, 1);
   if (kind == Reduction::max && type == i1) return 0;
   return from_double(type, kind == Reduction::max ? -HUGE_VAL : HUGE_VAL);
+}
+
+/// As `identity`, but it also leaves a sum of -0 as it is.
+inline Bits neutral_part(Reduction kind, DType type) {
+  return kind == Reduction::sum ? from_double(type, -0.0) : identity(kind, type);
 }
 
 }  // namespace detail

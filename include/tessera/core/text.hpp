@@ -138,6 +138,14 @@ private:
   std::string_view subject_;
 };
 
+/// A file's text without its byte-order mark. `subject` names it in the error for any encoding but UTF-8.
+inline std::string_view without_mark(std::string_view text, std::string_view subject) {
+  constexpr std::string_view mark = "\xEF\xBB\xBF";
+  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF"))
+    throw ProgramError("cannot read {}: it is in UTF-16; save it as UTF-8", subject);
+  return text.substr(text.starts_with(mark) ? mark.size() : 0);
+}
+
 /// Reads all of `text` with `read(scanner)`.
 template <class Read>
 auto parse_all(std::string_view text, std::string_view subject, Read read) {

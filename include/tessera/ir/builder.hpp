@@ -2,14 +2,10 @@
 
 #include <span>
 
+#include <tessera/ir/caller.hpp>
 #include <tessera/ir/computation.hpp>
 
 namespace tessera {
-
-class Builder;
-namespace detail {
-class Draft;
-}
 
 /// An array in a program that is being built. A cheap handle.
 class TESSERA_API Value {
@@ -21,7 +17,7 @@ public:
   Dims shape() const { return type().shape(); }
   std::int64_t rank() const;
   /// A negative `dim` counts from the end.
-  std::int64_t extent(std::int64_t dim) const;
+  std::int64_t extent(std::int64_t dim, Caller caller = {}) const;
   /// The builder that it belongs to.
   Builder builder() const;
 
@@ -39,6 +35,14 @@ private:
 };
 
 using Values = std::vector<Value>;
+
+/// A Value with its Caller. Functions of one array take this, so that they can be operators and callbacks.
+struct Input {
+  Value value;
+  Caller caller;
+
+  Input(Value x, Caller where = {}) : value(std::move(x)), caller(where) {}
+};
 
 /// The inside of a loop, a reduction or another op with a region.
 using Body = std::function<Values(const Values&)>;
@@ -62,34 +66,35 @@ class TESSERA_API Builder {
 public:
   explicit Builder(std::string name = "main");
 
-  /// Adds the next parameter. `type` is that of the whole array.
-  Value parameter(std::string name, const TensorType& type, Placement placement = {}) const;
-  Value parameter(std::string name, const TensorType& type, const Sharding& sharding) const;
+  /// Adds the next parameter. `type` is that of the whole array. No two have the same name, unless it is empty.
+  Value parameter(std::string name, const TensorType& type, Placement placement = {}, Caller caller = {}) const;
+  Value parameter(std::string name, const TensorType& type, const Sharding& sharding, Caller caller = {}) const;
   /// Takes the arrays of `spec`, which may come from another executable.
-  Value parameter(std::string name, const ArraySpec& spec) const;
+  Value parameter(std::string name, const ArraySpec& spec, Caller caller = {}) const;
 
-  /// An array of `type` with `value` everywhere.
+  /// An array of `type` with `value` everywhere. A float type rounds it, and any other must have that value.
   template <Element T>
-  Value full(const TensorType& type, T value) const {
-    return full_of_bits(type, detail::from_number(type.dtype(), value));
+  Value full(const TensorType& type, T value, Caller caller = {}) const {
+    return detail::for_caller(caller, *this,
+                              [&] { return full_of_bits(type, detail::checked_bits(type.dtype(), value)); });
   }
 
   /// An array of `type` from its row-major bytes, which are copied.
-  Value constant(const TensorType& type, std::span<const std::byte> bytes) const;
+  Value constant(const TensorType& type, std::span<const std::byte> bytes, Caller caller = {}) const;
   template <Element T>
-  Value constant(const std::vector<T>& elements, const std::optional<Dims>& shape = {}) const {
+  Value constant(const std::vector<T>& elements, const std::optional<Dims>& shape = {}, Caller caller = {}) const {
     return constant({dtype_of<T>, shape.value_or(Dims{std::ssize(elements)})},
-                    {reinterpret_cast<const std::byte*>(elements.data()), elements.size() * sizeof(T)});
+                    {reinterpret_cast<const std::byte*>(elements.data()), elements.size() * sizeof(T)}, caller);
   }
 
   /// An array of `type` that holds its own index along `dim`.
-  Value iota(const TensorType& type, std::int64_t dim = 0) const;
+  Value iota(const TensorType& type, std::int64_t dim = 0, Caller caller = {}) const;
 
-  /// Later ops count as written at `location` in errors and reports.
+  /// Later ops count as written at `location` in errors and reports, instead of at the line of C++ that makes them.
   void locate(Location location) const;
 
   /// The computation that returns `results`. The builder can go on, and build others.
-  Computation build(const std::vector<Result>& results) const;
+  Computation build(const std::vector<Result>& results, Caller caller = {}) const;
 
   /// For the library; not part of the stable interface.
   explicit Builder(detail::Draft& draft);

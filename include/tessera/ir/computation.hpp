@@ -13,8 +13,9 @@ struct Placement {
   std::optional<Layout> layout;
   bool auto_layout = false;  ///< The compiler chooses the layout.
   MemoryKind memory_kind = MemoryKind::device;
-  bool donated = false;                 ///< The call consumes this argument, and may write a result in its place.
-  std::optional<std::int64_t> aliases;  ///< The number of that result. If not given, the compiler finds one.
+  bool donated = false;  ///< The call consumes this argument, and may write a result in its place.
+  std::optional<std::int64_t>
+      aliases;  ///< That result, which must have its spec. Without it the compiler looks for one.
 
   static Placement of(const ArraySpec& spec) {
     return {.sharding = spec.sharding(), .layout = spec.layout(), .memory_kind = spec.memory_kind()};

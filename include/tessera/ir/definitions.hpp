@@ -1,6 +1,7 @@
 #pragma once
 
 #include <tessera/ir/definitions/builder.hpp>
+#include <tessera/ir/definitions/caller.hpp>
 #include <tessera/ir/definitions/computation.hpp>
 #include <tessera/ir/definitions/control.hpp>
 #include <tessera/ir/definitions/distribution.hpp>

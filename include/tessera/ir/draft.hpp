@@ -12,8 +12,12 @@ class Draft : public std::enable_shared_from_this<Draft> {
 public:
   Program program;
   Location location;                   ///< Given to new nodes.
+  bool follows_callers = true;         ///< Whether each call of a public function sets `location`.
+  bool in_call = false;                ///< Of a public function, whose caller has `location`.
   std::vector<const Manual*> manuals;  ///< The manual regions that are open.
-  int64_t groups = 0;                  ///< Of shardings, so far.
+  std::unordered_map<Id, Axes> along;  ///< The manual axes of each result of a collective or of `axis_index`.
+  std::set<std::string> parameter_names;
+  int64_t groups = 0;  ///< Of shardings, so far.
 
   Draft() { open_.emplace_back(); }
 
@@ -30,10 +34,16 @@ public:
     return value(open_[0].region.parameters.back());
   }
 
+  /// Changes the type of a region's parameter that nothing has used yet.
+  void retype(Id parameter, const TensorType& type) { program.graph.types[parameter] = type; }
+
   Values add(const Op& op, const Values& operands, std::vector<Region> regions = {}) {
     const Ids ids = uses(operands);
     const Signature signature = program.graph.signature(ids, regions);
     const Types types = op.infer(signature);
+    // The scalars of a combiner are in no memory and on no mesh.
+    if (in_combiner() && (op.as<Constrain>() || op.as<Relocate>() || op.as<Barrier>())) return values(ids);
+    if (in_combiner() && op.as<ShardingGroup>()) return {};
     if (++nodes_ > limits::ops) throw Unsupported("the program has more than the limit of {} ops", limits::ops);
     const Ids results = mapped(types, [&](const TensorType& type) { return define(type, current_); });
     if (const auto* constant = op.as<Constant>(); constant != nullptr && constant->type.rank() == 0)
@@ -49,7 +59,12 @@ public:
       throw Unsupported("regions are nested deeper than the limit of {}", limits::nesting);
     open_.push_back({.serial = ++serials_, .scope = scope, .parent = current_});
     const std::size_t mine = current_ = depth();
+    // The body is the user's code again.
+    const Location outer_location = location;
+    const bool outer_in_call = std::exchange(in_call, false);
     const auto close = [&] {
+      location = outer_location;
+      in_call = outer_in_call;
       Open done = std::move(open_.back());
       open_.pop_back();
       current_ = done.parent;
@@ -75,6 +90,8 @@ public:
     return result;
   }
   std::size_t current_depth() const { return current_; }
+  /// Whether new nodes go to a closed region.
+  bool in_combiner() const { return open_[current_].scope == Scope::closed; }
 
   /// The value of a constant scalar.
   std::optional<Bits> scalar(Id id) const {
@@ -123,7 +140,7 @@ private:
     return mapped(values, [&](const Value& used) {
       require(&used.draft() == this, "a value of {} comes from another Builder", used.draft().type(used.id()));
       require(in_scope(used.id()), "a value of {} is used outside the region that made it", type(used.id()));
-      if (depth_of(used.id()) == current_ || open_[current_].scope == Scope::open) return used.id();
+      if (depth_of(used.id()) == current_ || !in_combiner()) return used.id();
       const std::optional<Bits> bits = scalar(used.id());
       if (!bits)
         throw Unsupported("a combiner or comparator uses a value of {} from outside; pass it as an operand",

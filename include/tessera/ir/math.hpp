@@ -1,6 +1,7 @@
 #pragma once
 
-// Functions of single elements. Operands broadcast as in NumPy, and a C++ number takes the type of the Value beside it.
+// Functions of single elements. Operands broadcast as in NumPy, and the result has the type of the Value beside a C++
+// number. A number that this type cannot hold is not wrapped: the result is right, or the call throws.
 
 #include <numbers>
 
@@ -9,46 +10,59 @@
 
 namespace tessera {
 
-/// A Value or a C++ number.
-class TESSERA_API Operand {
+/// A Value or a C++ number, with its Caller.
+class Operand {
 public:
-  Operand(Value value) : value_(std::move(value)) {}
+  Operand(Value value, Caller caller = {}) : value_(std::move(value)), caller_(caller) {}
   template <Element T>
-  Operand(T number) : bits_(detail::from_number(wide<T>, number)), dtype_(wide<T>) {}
+  Operand(T number, Caller caller = {}) : number_(number), caller_(caller) {}
 
   const std::optional<Value>& value() const { return value_; }
-
-  /// Itself, or its number as a scalar of `dtype` in the builder of `peer`.
-  Value beside(const Value& peer, DType dtype) const;
+  /// Requires: it is not a Value.
+  detail::Number number() const { return number_; }
+  Caller caller() const { return caller_; }
 
 private:
-  template <class T>
-  static constexpr DType wide = std::floating_point<T> ? f64
-                                : std::is_signed_v<T>  ? i64
-                                                       : u64;
-
   std::optional<Value> value_;
-  detail::Bits bits_ = 0;
-  DType dtype_ = f64;
+  detail::Number number_ = 0;
+  Caller caller_;
 };
 
 namespace detail {
-
-TESSERA_API Value apply(Fn fn, const Value& x);
+TESSERA_API Value apply(Fn fn, const Input& x);
+/// For the caller of `b`.
 TESSERA_API Value apply(Fn fn, const Operand& a, const Operand& b);
-
 }  // namespace detail
 
 /// Integers wrap, and floats saturate when they become integers.
-TESSERA_API Value convert(const Value& x, DType to);
+TESSERA_API Value convert(const Value& x, DType to, Caller caller = {});
+
+namespace detail {
+
+/// The body of a public function of one array.
+template <class Function>
+Value composed(const Input& x, const Function& function) {
+  return for_caller(x.caller, x.value, [&] { return function(x.value); });
+}
+
+/// f16 and bf16 as f32.
+inline Value widened(const Value& x) { return is_half(x.dtype()) ? convert(x, f32) : x; }
+
+/// As `composed`, but f16 and bf16 are rounded once, at the end.
+template <class Function>
+Value composed_in_f32(const Input& x, const Function& function) {
+  return composed(x, [&](const Value& narrow) { return convert(function(widened(narrow)), narrow.dtype()); });
+}
+
+}  // namespace detail
 
 // clang-format off
-#define TESSERA_UNARY(name, fn) inline Value name(const Value& x) { return detail::apply(detail::Fn::fn, x); }
+#define TESSERA_UNARY(name, fn) inline Value name(const Input& x) { return detail::apply(detail::Fn::fn, x); }
 #define TESSERA_BINARY(name, fn) inline Value name(const Operand& a, const Operand& b) { return detail::apply(detail::Fn::fn, a, b); }
 // An operator needs a Value on one side, so that it never competes with the built-in ones.
 #define TESSERA_OPERATOR(symbol, fn)                                                                                   \
   inline Value operator symbol(const Value& a, const Operand& b) { return detail::apply(detail::Fn::fn, a, b); }       \
-  template <Element T> Value operator symbol(T a, const Value& b) { return detail::apply(detail::Fn::fn, a, b); }
+  template <Element T> Value operator symbol(T a, const Input& b) { return detail::apply(detail::Fn::fn, a, {b.value, b.caller}); }
 
 TESSERA_UNARY(operator-, negate)   TESSERA_UNARY(operator~, bit_not)  TESSERA_UNARY(abs, abs)
 TESSERA_UNARY(sign, sign)          TESSERA_UNARY(popcount, popcount)  TESSERA_UNARY(leading_zeros, leading_zeros)
@@ -79,7 +93,8 @@ TESSERA_OPERATOR(>=, ge)
 
 /// Arithmetic on signed integers, logical on unsigned ones.
 inline Value operator>>(const Value& x, const Operand& count) {
-  return is_signed(x.dtype()) ? shift_right_arithmetic(x, count) : shift_right_logical(x, count);
+  const bool has_sign = detail::for_caller(count.caller(), x, [&] { return is_signed(x.dtype()); });
+  return has_sign ? shift_right_arithmetic(x, count) : shift_right_logical(x, count);
 }
 // clang-format on
 
@@ -89,27 +104,45 @@ TESSERA_API Value select(const Value& condition, const Operand& if_true, const O
 inline Value clamp(const Value& x, const Operand& least, const Operand& most) {
   return minimum(maximum(x, least), most);
 }
-inline Value square(const Value& x) { return x * x; }
-inline Value is_nan(const Value& x) { return not_equal(x, x); }
-inline Value is_finite(const Value& x) { return abs(x) < HUGE_VAL; }
+inline Value square(const Input& x) {
+  return detail::composed(x, [](const Value& y) { return y * y; });
+}
+inline Value is_nan(const Input& x) {
+  return detail::composed(x, [](const Value& y) { return not_equal(y, y); });
+}
+inline Value is_finite(const Input& x) {
+  return detail::composed(x, [](const Value& y) { return (is_float(y.dtype()) ? abs(y) : y) < HUGE_VAL; });
+}
 
 /// Reads the same bits as another type. A narrower type adds a last dimension, and a wider one consumes it.
-TESSERA_API Value bitcast(const Value& x, DType to);
+TESSERA_API Value bitcast(const Value& x, DType to, Caller caller = {});
 
 /// Integers that compare as `x` does in the total order of floats, where -NaN < -inf < -0 < 0 < inf < NaN.
-inline Value total_order_key(const Value& x) {
-  if (!is_float(x.dtype())) return x;
-  const Value bits = bitcast(x, detail::signed_of_width(bit_width(x.dtype())));
-  return bits ^ shift_right_logical(bits >> (bit_width(x.dtype()) - 1), 1);
+inline Value total_order_key(const Input& x) {
+  return detail::composed(x, [](const Value& y) {
+    if (!is_float(y.dtype())) return y;
+    const Value bits = bitcast(y, detail::signed_of_width(bit_width(y.dtype())));
+    return bits ^ shift_right_logical(bits >> (bit_width(y.dtype()) - 1), 1);
+  });
 }
 
-inline Value relu(const Value& x) { return maximum(x, 0); }
-inline Value silu(const Value& x) { return x * sigmoid(x); }
-inline Value softplus(const Value& x) { return relu(x) + log1p(exp(-abs(x))); }
-/// The tanh approximation.
-inline Value gelu(const Value& x) {
-  return x * (0.5 + 0.5 * tanh(x * (0.7978845608028654 + 0.035677408136300125 * square(x))));
+inline Value relu(const Input& x) {
+  return detail::composed(x, [](const Value& y) { return maximum(y, 0); });
 }
-inline Value gelu_exact(const Value& x) { return 0.5 * x * erfc(x * -(std::numbers::sqrt2 / 2)); }
+inline Value silu(const Input& x) {
+  return detail::composed_in_f32(x, [](const Value& y) { return y * sigmoid(y); });
+}
+inline Value softplus(const Input& x) {
+  return detail::composed_in_f32(x, [](const Value& y) { return relu(y) + log1p(exp(-abs(y))); });
+}
+/// The tanh approximation.
+inline Value gelu(const Input& x) {
+  return detail::composed_in_f32(x, [](const Value& y) {
+    return y * (0.5 + 0.5 * tanh(y * (0.7978845608028654 + 0.035677408136300125 * square(y))));
+  });
+}
+inline Value gelu_exact(const Input& x) {
+  return detail::composed_in_f32(x, [](const Value& y) { return 0.5 * y * erfc(y * -(std::numbers::sqrt2 / 2)); });
+}
 
 }  // namespace tessera

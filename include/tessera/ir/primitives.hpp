@@ -22,11 +22,32 @@ inline Value identity_of(Reduction kind, const Value& x) {
   return x.builder().full_of_bits(x.dtype(), identity(kind, x.dtype()));
 }
 
-/// Integers as i64, clamped to a range that is safe to add extents to.
+/// As `reduce`, but the result has the type of `x` whatever that is.
+inline Value reduce_in_type(const Value& x, Reduction kind, const Dims& dims, KeepDims keep = KeepDims::no) {
+  const Value reduced = reduce_with({x}, {identity_of(kind, x)}, dims, combining(kind))[0];
+  Dims shape = x.shape();
+  for (const int64_t dim : wrapped(dims, x)) shape[dim] = 1;
+  return keep == keep_dims ? reshape(reduced, shape) : reduced;
+}
+
+/// The type that can count to `count`.
+constexpr DType counter_type(Number count) { return count <= INT32_MAX ? i32 : i64; }
+
+/// `x` in the type in which `terms` of its elements are added or multiplied.
+inline Value accumulable(const Value& x, Reduction kind, int64_t terms) {
+  const DType dtype = x.dtype();
+  if ((kind != Reduction::sum && kind != Reduction::product) || is_float(dtype) || bit_width(dtype) >= 32) return x;
+  if (dtype == i1) return convert(x, counter_type(terms));
+  return convert(x, is_signed(dtype) ? i32 : u32);
+}
+
+/// Outside every array, and safe to add extents to.
+inline constexpr int64_t farthest_index = 2 * limits::elements;
+
+/// Integers as i64, no farther than that.
 inline Value as_index(const Value& x) {
   require(is_integer(x.dtype()), "indices must be integers, not {}", x.type());
-  constexpr int64_t bound = 2 * limits::elements;
-  return convert(x.dtype() == u64 ? minimum(x, bound) : x.dtype() == i64 ? clamp(x, -bound, bound) : x, i64);
+  return convert(clamp(x, -farthest_index, farthest_index), i64);
 }
 
 /// What `axes` read from the position in `mesh` of the device that runs it, as an i32 scalar.

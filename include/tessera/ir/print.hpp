@@ -33,9 +33,11 @@ public:
     out_ = formatted("  func.func public @main({}) -> ({}) {{\n", separated(parameters, ",\n      "),
                      separated(results, ",\n      "));
     block(body, "func.return", "    ");
-    return formatted("module @{} attributes {{mhlo.num_partitions = {} : i32{}}} {{\n{}{}  }}\n}}\n",
-                     quote(program_.name), program_.mesh.size(), program_.per_device ? ", tessera.per_device" : "",
-                     meshes_.declarations(), out_);
+    return formatted(
+        "module @{} attributes {{mhlo.num_partitions = {} : i32{}}} {{\n{}{}  }}\n}}\n", quote(program_.name),
+        program_.mesh.size(),
+        std::string(program_.per_device ? ", tessera.per_device" : "") + (program_.on_host ? ", tessera.on_host" : ""),
+        meshes_.declarations(), out_);
   }
 
 private:

@@ -14,16 +14,18 @@ struct DotDims {
 
 /// The result has the batch dimensions, then the others of `lhs`, then those of `rhs`. Its element type is that of the
 /// operands unless given. Products of f16 and bf16 accumulate in f32.
-TESSERA_API Value dot_general(const Value& lhs, const Value& rhs, const DotDims& dims, std::optional<DType> dtype = {});
+TESSERA_API Value dot_general(const Value& lhs, const Value& rhs, const DotDims& dims, std::optional<DType> dtype = {},
+                              Caller caller = {});
 
 /// As NumPy's: the last two dimensions are matrices, and the others broadcast.
-TESSERA_API Value matmul(const Value& a, const Value& b, std::optional<DType> dtype = {});
+TESSERA_API Value matmul(const Value& a, const Value& b, std::optional<DType> dtype = {}, Caller caller = {});
 
 /// An equation such as `bqd,bkd->bqk`, for any number of operands, which are multiplied from left to right.
-TESSERA_API Value einsum(std::string equation, const Values& operands);
+/// f16 and bf16 are rounded once, at the end.
+TESSERA_API Value einsum(std::string equation, const Values& operands, Caller caller = {});
 template <std::same_as<Value>... More>
-Value einsum(std::string equation, const Value& first, const More&... more) {
-  return einsum(std::move(equation), Values{first, more...});
+Value einsum(std::string equation, const Input& first, const More&... more) {
+  return einsum(std::move(equation), Values{first.value, more...}, first.caller);
 }
 
 struct ConvolutionOptions {
@@ -35,6 +37,7 @@ struct ConvolutionOptions {
 };
 
 /// StableHLO's convolution. By default it is NHWC with HWIO, at stride 1 and with no padding.
-TESSERA_API Value convolution(const Value& input, const Value& filter, ConvolutionOptions options = {});
+TESSERA_API Value convolution(const Value& input, const Value& filter, ConvolutionOptions options = {},
+                              Caller caller = {});
 
 }  // namespace tessera

@@ -12,8 +12,9 @@ struct Program {
   Graph graph;
   std::vector<Port> parameters;
   std::vector<Port> results;
-  Mesh mesh;                ///< Has all the devices that the program names.
-  bool per_device = false;  ///< The graph works on tiles, and every port has a closed sharding.
+  Mesh mesh;                        ///< Has all the devices that the program names.
+  bool per_device = false;          ///< The graph works on tiles, and every port has a closed sharding.
+  std::optional<Location> on_host;  ///< Of an op that must be computed on the host, so that no GPU can run the program.
 };
 
 inline Port checked_port(Port port) {
@@ -24,6 +25,26 @@ inline Port checked_port(Port port) {
             port.type);
   placement.donated = placement.donated || placement.aliases;
   return port;
+}
+
+/// Checks that names are distinct on each side, and that each alias has a result of its type to itself.
+inline void check_ports(const std::vector<Port>& parameters, const std::vector<Port>& results) {
+  for (const auto& [side, ports] : {std::pair("parameters", &parameters), std::pair("results", &results)}) {
+    std::set<std::string_view> names;
+    for (const Port& port : *ports)
+      require(port.name.empty() || names.insert(port.name).second, "two {} are named '{}'", side, port.name);
+  }
+  std::map<int64_t, std::string_view> donors;
+  for (const Port& parameter : parameters) {
+    if (!parameter.placement.aliases) continue;
+    const int64_t number = *parameter.placement.aliases;
+    require(number >= 0 && number < std::ssize(results), "'{}' aliases result {}, but the results number {}",
+            parameter.name, number, results.size());
+    require(results[number].type == parameter.type, "'{}' is {}, so it cannot alias result {}, which is {}",
+            parameter.name, parameter.type, number, results[number].type);
+    const auto [donor, is_first] = donors.emplace(number, parameter.name);
+    require(is_first, "both '{}' and '{}' alias result {}", donor->second, parameter.name, number);
+  }
 }
 
 /// Whether it leaves everything to propagation, even the mesh.

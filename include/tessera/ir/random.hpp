@@ -92,16 +92,18 @@ inline RandomBits philox_bits(const Values& state, const Dims& shape, bool wide)
 
 /// Uniform bits of `type`. `state` is a key and a counter: two u64, or for Philox also three.
 inline RandomBits random_bits(const Value& state, const TensorType& type,
-                              RandomAlgorithm algorithm = RandomAlgorithm::philox) {
-  const bool philox = algorithm == RandomAlgorithm::philox;
-  detail::require(state.type() == TensorType(u64, {2}) || (philox && state.type() == TensorType(u64, {3})),
-                  "rng_bit_generator needs a state of u64[2], or for Philox u64[3], not {}", state.type());
-  detail::require(type.dtype() != i1, "rng_bit_generator cannot make {}", type);
-  const Values words = detail::mapped(detail::sequence(state.extent(0)),
-                                      [&](std::int64_t n) { return reshape(slice_in_dim(state, 0, n, n + 1), {}); });
-  const int width = bit_width(type.dtype());
-  const auto [next, bits] = (philox ? detail::philox_bits : detail::threefry_bits)(words, type.shape(), width == 64);
-  return {next, bitcast(convert(bits, detail::unsigned_of_width(width)), type.dtype())};
+                              RandomAlgorithm algorithm = RandomAlgorithm::philox, Caller caller = {}) {
+  return detail::for_caller(caller, state, [&]() -> RandomBits {
+    const bool philox = algorithm == RandomAlgorithm::philox;
+    detail::require(state.type() == TensorType(u64, {2}) || (philox && state.type() == TensorType(u64, {3})),
+                    "rng_bit_generator needs a state of u64[2], or for Philox u64[3], not {}", state.type());
+    detail::require(type.dtype() != i1, "rng_bit_generator cannot make {}", type);
+    const Values words = detail::mapped(detail::sequence(state.extent(0)),
+                                        [&](std::int64_t n) { return reshape(slice_in_dim(state, 0, n, n + 1), {}); });
+    const int width = bit_width(type.dtype());
+    const auto [next, bits] = (philox ? detail::philox_bits : detail::threefry_bits)(words, type.shape(), width == 64);
+    return {next, bitcast(convert(bits, detail::unsigned_of_width(width)), type.dtype())};
+  });
 }
 
 }  // namespace tessera

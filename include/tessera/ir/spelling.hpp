@@ -52,8 +52,10 @@ inline std::string array_text(const Dims& values) {
   return formatted("array<i64{}{}>", values.empty() ? "" : ": ", separated(values, ", "));
 }
 
+/// Rows that are shorter than the longest, or than `columns`, are padded with -1.
 inline std::string table_text(const std::vector<Dims>& rows, std::size_t columns) {
-  const auto texts = mapped(rows, [](const Dims& row) { return list(row); });
+  for (const Dims& row : rows) columns = std::max(columns, row.size());
+  const auto texts = mapped(rows, [&](const Dims& row) { return list(joined(row, Dims(columns - row.size(), -1))); });
   return formatted("dense<{}> : tensor<{}x{}xi64>", rows.empty() ? "" : formatted("[{}]", separated(texts, ", ")),
                    rows.size(), columns);
 }
@@ -255,6 +257,8 @@ inline MaybeSpelling spell(const Sort& op, const Signature& /*signature*/, MeshN
 }
 
 inline MaybeSpelling spell(const Constrain& op, const Signature& /*signature*/, MeshNames& meshes) {
+  if (op.spread != Constrain::Spread::both)
+    return Spelling{"sdy.propagation_barrier", formatted("allowed_direction = {} : i32", static_cast<int>(op.spread))};
   return Spelling{"sdy.sharding_constraint", meshes.attribute("sharding", op.constraint)};
 }
 

@@ -31,9 +31,12 @@ struct CostModel {
     return model;
   }
 
-  static CostModel parse(std::string_view text) {
-    CostModel model;
-    detail::Scanner in(text, "the cost model");
+  static CostModel parse(std::string_view text) { return CostModel{}.with(text); }
+
+  /// This model, but with the figures that `text` names.
+  CostModel with(std::string_view text) const {
+    CostModel model = *this;
+    detail::Scanner in(detail::without_mark(text, "the cost model"), "the cost model");
     while (in.peek() != '\0') {
       const std::string key = in.word();
       in.expect("=");

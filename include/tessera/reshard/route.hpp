@@ -25,7 +25,7 @@ inline Exchange one_exchange(const TensorType& type, const Sharding& from, const
       .reduced = without(from.unreduced(), kept),
       .fresh = without(to.unreduced(), kept),
       .reduction = from.reduction(),
-      .identity = identity(to.reduction(), type.dtype())};
+      .identity = neutral_part(to.reduction(), type.dtype())};
   if (to.has_halos()) exchange.fill = from_double(type.dtype(), to.fill());
   return exchange;
 }

@@ -73,47 +73,36 @@ struct Transfer {
   Reduction reduction = Reduction::sum;
 };
 
-inline std::vector<Transfer> transfers(const Round& round, Hosts hosts = {}) {
-  std::vector<Transfer> found;
-  if (round.exchange) {
-    for (const int64_t receiver : round.exchange->to.mesh.devices()) {
-      for (Piece& piece : expand(*round.exchange, receiver, hosts))
-        found.push_back({receiver, round.from, round.to, std::move(piece), std::nullopt, round.exchange->reduction});
+/// Calls `visit(transfer, relayed)` for each block of a round, and holds no more than those of one host at a time.
+/// A block of an exchange enters each host once: the device that fetched it passes it on, in a `relayed` transfer that
+/// must come after all that are not.
+template <class Visit>
+void for_each_transfer(const Round& round, Hosts hosts, const Visit& visit) {
+  Dims receivers = round.exchange ? round.exchange->to.mesh.devices() : Dims{};
+  std::stable_sort(receivers.begin(), receivers.end(), [&](int64_t a, int64_t b) { return hosts.of(a) < hosts.of(b); });
+  std::map<Dims, std::pair<int64_t, std::vector<Run>>> fetched;  // Who on this host has each block, and where.
+  for (std::size_t n = 0; round.exchange && n < receivers.size(); ++n) {
+    const int64_t receiver = receivers[n];
+    if (n > 0 && hosts.of(receiver) != hosts.of(receivers[n - 1])) fetched.clear();
+    for (Piece& piece : expand(*round.exchange, receiver, hosts)) {
+      bool relayed = false;
+      if (piece.senders.size() == 1 && hosts.of(piece.senders[0]) != hosts.of(receiver)) {
+        Dims block = joined(piece.senders, piece.counts);
+        for (const Run run : piece.from) block.insert(block.end(), {run.start, run.step});
+        const auto [holder, is_first] = fetched.try_emplace(std::move(block), receiver, piece.to);
+        relayed = !is_first;
+        if (relayed) std::tie(piece.senders[0], piece.from) = holder->second;
+      }
+      const Slot& from = relayed ? round.to : round.from;
+      visit(Transfer{receiver, from, round.to, std::move(piece), std::nullopt, round.exchange->reduction}, relayed);
     }
   }
   const auto runs = [](const Dims& start) { return mapped(start, [](int64_t at) { return Run{at, 1}; }); };
   for (const BoxCopy& copy : round.copies) {
-    found.push_back({copy.to.device,
-                     copy.from.slot,
-                     copy.to.slot,
-                     {{copy.from.device}, copy.shape, runs(copy.to.start), runs(copy.from.start)},
-                     copy.combine,
-                     copy.combine.value_or(Reduction::sum)});
+    const Piece piece{{copy.from.device}, copy.shape, runs(copy.to.start), runs(copy.from.start)};
+    const Reduction reduction = copy.combine.value_or(Reduction::sum);
+    visit(Transfer{copy.to.device, copy.from.slot, copy.to.slot, piece, copy.combine, reduction}, false);
   }
-  return found;
-}
-
-/// The transfers of a round in two phases, so that a block of an exchange enters each host once: in the second, the
-/// device that fetched it passes it on.
-inline std::array<std::vector<Transfer>, 2> relayed_transfers(const Round& round, Hosts hosts) {
-  std::array<std::vector<Transfer>, 2> phases;
-  std::map<Dims, std::size_t> fetched;
-  for (Transfer& transfer : transfers(round, hosts)) {
-    Piece& piece = transfer.piece;
-    std::size_t first = phases[0].size();
-    if (round.exchange && piece.senders.size() == 1 && hosts.of(piece.senders[0]) != hosts.of(transfer.receiver)) {
-      Dims block = joined({hosts.of(transfer.receiver), piece.senders[0]}, piece.counts);
-      for (const Run run : piece.from) block.insert(block.end(), {run.start, run.step});
-      first = fetched.try_emplace(std::move(block), first).first->second;
-    }
-    const bool relayed = first < phases[0].size();
-    if (relayed) {
-      const Transfer& fetch = phases[0][first];
-      std::tie(transfer.from, piece.senders[0], piece.from) = std::tie(fetch.to, fetch.receiver, fetch.piece.to);
-    }
-    phases[relayed ? 1 : 0].push_back(std::move(transfer));
-  }
-  return phases;
 }
 
 }  // namespace detail

@@ -84,8 +84,7 @@ inline Traffic count_traffic(const Round& round, DType dtype, const CostModel& c
   const Hosts hosts{costs.devices_per_host};
   std::map<int64_t, Intake> intakes;
   std::map<int64_t, bool> senders;
-  auto [fetched, relayed] = relayed_transfers(round, hosts);
-  for (const Transfer& transfer : joined(std::move(fetched), relayed)) {
+  for_each_transfer(round, hosts, [&](const Transfer& transfer, bool /*relayed*/) {
     Intake& in = intakes[transfer.receiver];
     const Volume volume{product(transfer.piece.counts), 1};
     for (const int64_t sender : transfer.piece.senders) {
@@ -95,7 +94,7 @@ inline Traffic count_traffic(const Round& round, DType dtype, const CostModel& c
       if (hosts.of(sender) == hosts.of(transfer.receiver)) in.host.add(volume);
       if (sender == transfer.receiver) in.self.add(volume);
     }
-  }
+  });
   Tally tally(dtype, costs);
   for (const auto& [device, in] : intakes) tally.add(in);
   return tally.finish(std::ssize(senders));

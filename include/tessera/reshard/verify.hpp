@@ -25,7 +25,8 @@ public:
 
   void run_at_once(const std::vector<Round>& rounds) {
     std::vector<Transfer> all;
-    for (const Round& round : rounds) all = joined(std::move(all), transfers(round));
+    for (const Round& round : rounds)
+      for_each_transfer(round, {}, [&](Transfer transfer, bool /*relayed*/) { all.push_back(std::move(transfer)); });
     std::erase_if(all, [](const Transfer& transfer) { return product(transfer.piece.counts) == 0; });
     std::map<Key, std::vector<Box>> written;
     for (const Transfer& transfer : all) {

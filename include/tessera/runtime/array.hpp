@@ -70,6 +70,10 @@ public:
   void copy_shard_to(std::int64_t device, const MutableHostView& to) const;
   /// Waits, and gives the address of the buffer of a local `device`, which `spec().shard(device)` describes.
   void* shard_data(std::int64_t device) const;
+  /// While a copy of the result lives, so do the buffers, and a call that the array is donated to works on a copy.
+  std::shared_ptr<void> lend() const;
+  /// Whether it is from `Client::wrap_read_only`.
+  bool is_read_only() const;
 
   /// For the library; not part of the stable interface.
   const std::shared_ptr<detail::Storage>& storage() const { return storage_; }

@@ -86,6 +86,7 @@ public:
 
   /// Starts a call. Empty elements of `results` get new arrays, and the others are overwritten, in which case nothing
   /// is allocated. A donated argument may also stand in the place of the result that it becomes, and then stays usable.
+  /// If another array stands there, the argument is first copied to that.
   Event execute(std::span<const Array> arguments, std::span<Array> results, const ExecuteOptions& options = {}) const;
 
   std::vector<Array> operator()(std::span<const Array> arguments) const {
@@ -146,8 +147,13 @@ public:
   Array make(const ArraySpec& spec, const FillShard& fill) const;
   Array zeros(const ArraySpec& spec) const;
   /// Uses the caller's buffers with no copy: one for each local device in the order of the mesh, laid out as
-  /// `spec.shard` says. `release` is called when the array and all calls that use it are gone.
+  /// `spec.shard` says. They must be aligned as their elements on the host, and to 16 bytes on GPUs. `release` is
+  /// called when the array and all calls that use it are gone.
   Array wrap(const ArraySpec& spec, std::span<void* const> shards, std::function<void()> release = {}) const;
+  /// Likewise, but nothing writes to them: the array cannot take a result, and a call that it is donated to works on a
+  /// copy.
+  Array wrap_read_only(const ArraySpec& spec, std::span<const void* const> shards,
+                       std::function<void()> release = {}) const;
 
   /// Throws if the executable needs another platform, more devices, a CPU feature or a kernel that is not here.
   LoadedExecutable load(const Executable& executable, const LoadOptions& options = {}) const;

@@ -8,6 +8,7 @@
 namespace tessera {
 
 namespace detail {
+class Failures;
 class Queue;
 class QueueThread;
 }  // namespace detail
@@ -16,7 +17,6 @@ class QueueThread;
 class TESSERA_API Event {
 public:
   Event() = default;
-  Event(std::shared_ptr<detail::Queue> queue, std::uint64_t ticket) : queue_(std::move(queue)), ticket_(ticket) {}
 
   bool ready() const;
   /// Throws what the work threw. The waiting thread may do the work itself.
@@ -29,12 +29,14 @@ public:
   const detail::Queue* queue() const { return queue_.get(); }
 
 private:
+  friend class detail::Queue;
   std::shared_ptr<detail::Queue> queue_;
+  std::shared_ptr<const detail::Failures> failures_;
   std::uint64_t ticket_ = 0;
 };
 
 /// Calls on one stream run in order; calls on different streams may overlap. Arrays order their own uses across
-/// streams. The last copy of a stream waits for its work when it is destroyed.
+/// streams. The last copy of a stream waits for its work when it is destroyed, unless a call or a callback destroys it.
 class TESSERA_API Stream {
 public:
   Stream();

@@ -1,5 +1,6 @@
 #include "emit/functions.hpp"
 #include "emit/gpu/block.hpp"
+#include "emit/sums.hpp"
 
 namespace tessera::detail {
 namespace {
@@ -46,8 +47,8 @@ private:
     const int64_t steps = stage_.steps({reduced_.begin(), reduced_.end()}) / lanes;
     scope.hoist(stage_.next);
     const Reg first = widened(member_, steps);
-    const Reg sums = code_.loop(
-        first, code_.constant(first.dtype, steps), team_, {code_.splat(nothing, lanes)},
+    const Reg sums = Accumulation(stage_).loop(
+        {first, code_.constant(first.dtype, steps), team_, ceil_div(steps, team_)}, {code_.splat(nothing, lanes)},
         [&](Reg step, const Regs& now) { return advance(spot_at(scope, reduced_, step, lanes).scope, now); })[0];
     return lanes == 1 ? sums : across_lanes(kind_, sums);
   }
@@ -66,10 +67,11 @@ private:
     code_.barrier();
     const int64_t apart = along_rows_ ? shuffled : teams_;
     const Reg total = code_.branch(same(member_, 0), {part}, [&] {
-      return code_.loop(code_.constant(i32, 1), code_.constant(i32, team_ / shuffled), 1, {part},
-                        [&](Reg n, const Regs& now) {
-                          return Regs{emit_combine(kind_, now[0], code_.load(place(block_.thread + n * apart), dtype))};
-                        });
+      const int64_t parts = team_ / shuffled;
+      return Accumulation(stage_).loop(
+          {code_.constant(i32, 1), code_.constant(i32, parts), 1, parts - 1}, {part}, [&](Reg n, const Regs& now) {
+            return Regs{emit_combine(kind_, now[0], code_.load(place(block_.thread + n * apart), dtype))};
+          });
     })[0];
     code_.barrier();
     return total;

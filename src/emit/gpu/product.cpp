@@ -2,6 +2,7 @@
 // come from, so a convolution is a product like any other. Each thread keeps its part of the tile in registers.
 
 #include "emit/gpu/block.hpp"
+#include "emit/sums.hpp"
 
 namespace tessera::detail {
 namespace {
@@ -22,15 +23,18 @@ public:
     const auto& [rows, columns] = sides_;
     const int64_t depth = stage_.steps(loops_.summed);
     const Reg zero = widened(code_.constant(i32, 0), depth);
-    const Regs sums =
-        code_.loop(zero, code_.constant(zero.dtype, depth), product_side,
-                   Regs(rows.width, code_.constant(dtype_, 0, columns.width)), [&](Reg first, const Regs& now) {
-                     for (const Side& operand : sides_) fetch(operand, first, depth);
-                     code_.barrier();
-                     Regs next = multiply(now);
-                     code_.barrier();
-                     return next;
-                   });
+    const Accumulation::Range slices{zero, code_.constant(zero.dtype, depth), product_side,
+                                     ceil_div(depth, product_side)};
+    const auto add_slice = [&](Reg first, const Regs& now) {
+      for (const Side& operand : sides_) fetch(operand, first, depth);
+      code_.barrier();
+      Regs next = multiply(now);
+      code_.barrier();
+      return next;
+    };
+    const Regs nothing(rows.width, code_.constant(dtype_, 0, columns.width));
+    const Regs sums = Accumulation(stage_).loop(slices, nothing, add_slice, product_side);
+
     for (int64_t r = 0; r < rows.width; ++r) {
       const Reg row = rows.first + code_.cast(rows.own, rows.first.dtype) + r;
       only_if(is_inside(rows, row), [&] {

@@ -5,7 +5,11 @@ namespace {
 
 class Coalescer {
 public:
-  explicit Coalescer(Plan& plan) : plan_(plan), homes_(sequence(std::ssize(plan.buffers))), uses_(plan.buffers.size()) {
+  explicit Coalescer(Plan& plan)
+      : plan_(plan),
+        homes_(sequence(std::ssize(plan.buffers))),
+        uses_(plan.buffers.size()),
+        blocks_(plan.blocks.size()) {
     number(0, -1);
   }
 
@@ -34,6 +38,7 @@ private:
   using Uses = std::map<int64_t, bool>;
 
   void number(int64_t block, int64_t parent) {
+    blocks_[block].begin = std::ssize(places_);
     for (Item& item : plan_.blocks[block]) {
       const int64_t at = std::ssize(places_);
       places_.push_back({&item, block, parent});
@@ -41,6 +46,7 @@ private:
       for (const int64_t inner : blocks_of(item.step)) number(inner, at);
       places_[at].end = std::ssize(places_) - 1;
     }
+    blocks_[block].end = std::ssize(places_);
   }
 
   int64_t home(int64_t buffer) {
@@ -90,8 +96,10 @@ private:
     return replaced ? from : -1;
   }
 
-  /// Whether the stage at `at` reads each element of `read` only to write the same element of `written`.
+  /// Whether the item at `at` reads each element of `read` only to write the same element of `written`.
   bool works_in_place(int64_t at, int64_t read, int64_t written) {
+    if (const auto* copy = std::get_if<Copy>(&places_[at].item->step.action))
+      return home(copy->from) == read && home(copy->to) == written;
     const std::vector<Stage>& stages = places_[at].item->stages;
     if (stages.empty() || stages[0].kind != Stage::Kind::map || stages[0].stores.size() != 1 ||
         home(stages[0].stores[0].buffer) != written)
@@ -103,14 +111,26 @@ private:
     });
   }
 
+  /// Whether `old` is done with once `fresh` is first written, in `places` of `block`, whichever branches are taken.
+  bool hands_over(int64_t old, int64_t fresh, int64_t block, Interval places) {
+    const int64_t first = next_use(fresh, places.begin);
+    if (first >= places.end) return false;
+    const int64_t at = lifted(first, block);
+    const Place& place = places_[at];
+    if (next_use(old, place.end + 1) < places.end) return false;
+    if (next_use(old, at) > place.end) return true;
+    if (!std::holds_alternative<Choice>(place.item->step.action)) return works_in_place(at, old, fresh);
+    return next_use(old, at) != at && std::ranges::all_of(blocks_of(place.item->step), [&](int64_t branch) {
+             return hands_over(old, fresh, branch, blocks_[branch]);
+           });
+  }
+
   /// The source can be the target if the target is idle from when the source is first written.
   int64_t write_target_early(int64_t at, int64_t from, int64_t to) {
-    const std::optional<Interval> life = span(from, places_[at].block);
+    const int64_t block = places_[at].block;
+    const std::optional<Interval> life = span(from, block);
     if (!life || written(from, {at + 1, life->end}) || written(to, {at + 1, life->end})) return -1;
-    const int64_t first = next_use(to, life->begin);
-    return first == at || (first == life->begin && next_use(to, first + 1) == at && works_in_place(first, to, from))
-               ? to
-               : -1;
+    return life->begin == at || hands_over(to, from, block, {life->begin, at}) ? to : -1;
   }
 
   void try_copy(int64_t at, int64_t (Coalescer::*survivor)(int64_t, int64_t, int64_t)) {
@@ -144,6 +164,7 @@ private:
   Plan& plan_;
   Dims homes_;
   std::vector<Uses> uses_;
+  std::vector<Interval> blocks_;  ///< The places of each.
   std::vector<Place> places_;
 };
 

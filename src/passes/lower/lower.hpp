@@ -45,6 +45,9 @@ Graph orient_products(const Graph& graph, const ProcessorTraits& traits);
 /// Keeps the operands that products read many times from being fused into them, unless they are plain windows.
 Graph isolate_operands(const Graph& graph, const ProcessorTraits& traits);
 
+/// Has what reads a large array run before the op that makes its successor, so that one buffer can hold both.
+void read_before_updates(Graph& graph);
+
 /// Decides which values get buffers, and fuses all others into the stages that use them.
 /// Ensures: each buffer is written by one op, apart from those that Copy steps initialise.
 Plan make_stages(const Program& program, const ProcessorTraits& traits);

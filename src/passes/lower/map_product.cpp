@@ -116,7 +116,7 @@ ProductShape shape_product(const Stage& stage, const ProcessorTraits& traits) {
                traits.vector_bytes / std::max<int64_t>(element_bytes(dtype), 4), traits);
   const Expr* load = plain_load(stage, stage.next[1]);
   const bool contiguous = load != nullptr && stage.stride(load->affine, shape.columns) == 1;
-  shape.thin = contiguous && all_rows <= 8;
+  shape.thin = contiguous && all_rows <= thin_rows;
   const bool close = contiguous && load->dtype == dtype &&
                      (std::abs(stage.stride(load->affine, summed.back())) <= 2 * shape.width ||
                       shape.depth * columns * element_bytes(dtype) <= small_operand);
@@ -127,7 +127,6 @@ ProductShape shape_product(const Stage& stage, const ProcessorTraits& traits) {
 
 std::vector<Stage> map_product(Stage stage, const ProductShape& whole, const ProcessorTraits& traits, int64_t pack,
                                int64_t& pack_bytes) {
-  constexpr int64_t thin_chunk = 16;
   if (const int64_t loop = whole.thin ? -1 : paired_loop(stage, traits); loop >= 0) stage = pair_steps(stage, loop);
   ProductShape shape = shape_product(stage, traits);
   std::tie(shape.width, shape.thin, shape.packs) = std::tie(whole.width, whole.thin, whole.packs);

@@ -7,33 +7,6 @@ namespace {
 
 using Kind = StageLoop::Kind;
 
-/// An op, and where its results go.
-struct Root {
-  const Node& node;
-  const std::vector<Stored>& results;
-  const Sources& sources;
-
-  const Dims& shape_of(std::size_t operand) const { return sources.graph.types[node.operands[operand]].shape(); }
-  std::vector<Ref> states(StageBuilder& builder) const {
-    return mapped(sequence(std::ssize(results)), [&](int64_t n) { return builder.state(n, results[n].type.dtype()); });
-  }
-  /// The elements of as many operands as there are results, from `first` on.
-  std::vector<Ref> elements(StageBuilder& builder, int64_t first, const Index& index) const {
-    return mapped(sequence(std::ssize(results), first),
-                  [&](int64_t n) { return builder.element(node.operands[n], index); });
-  }
-  Stage finish(StageBuilder& builder, const Index& index, const std::vector<Ref>& values, Ref guard = always) const {
-    for (std::size_t n = 0; n < results.size(); ++n) builder.store(results[n], index, values[n], guard);
-    return builder.finish();
-  }
-};
-
-/// Loops over `shape`, of which those along `dims` are of `kind`.
-Index loops_with(StageBuilder& builder, const Dims& shape, const Dims& dims, Kind kind) {
-  return mapped(sequence(std::ssize(shape)),
-                [&](int64_t d) { return builder.add_loop(shape[d], contains(dims, d) ? kind : Kind::parallel); });
-}
-
 Stage reduce_stage(const Root& root, const Reduce& op) {
   StageBuilder builder(root.sources);
   const Index index = loops_with(builder, root.shape_of(0), op.dims, Kind::reduced);
@@ -56,6 +29,14 @@ Stage scan_stage(const Root& root, const Scan& op) {
   const std::vector<Ref> elements = root.elements(builder, 0, index);
   const std::optional<Reduction> kind = root.sources.graph.reduction_of(root.node.regions[0]);
   builder.stage.kind = Stage::Kind::scan;
+  // Sums of sums would round each block's start in its own way, and a running sum of positive terms could then fall.
+  if (kind == Reduction::sum && root.results[0].type.dtype() == f32 &&
+      root.shape_of(0)[op.dim] > longest_reduction_run) {
+    const Ref total = builder.state(0, f64);
+    builder.stage.initial = {builder.constant(f64, 0)};
+    builder.stage.next = {builder.apply(Fn::add, {total, builder.convert(elements[0], f64)})};
+    return root.finish(builder, index, {builder.convert(total, f32)});
+  }
   builder.stage.next = builder.call(root.node.regions[0], joined(root.states(builder), elements));
   for (std::size_t n = 0; n < elements.size(); ++n) {
     const DType dtype = root.results[n].type.dtype();
@@ -117,28 +98,8 @@ Stage dot_stage(const Root& root, const Dot& op) {
   return plain;
 }
 
-Stage scatter_stage(const Root& root, const Scatter& op) {
-  const Addressing& addressing = op.addressing;
-  const int64_t count = std::ssize(root.results);
-  const Dims& slices = root.shape_of(count + 1);
-  // Two updates can meet only if they have different index vectors.
-  Dims serial = addressing.batch;
-  std::erase_if(serial, [&](int64_t dim) { return slices[dim] == 1 || contains(addressing.along, dim); });
-  if (!serial.empty()) serial = joined(serial, pick(addressing.along, addressing.indexed));
-  StageBuilder builder(root.sources);
-  const Index index = loops_with(builder, slices, serial, Kind::serial);
-  const Index at = builder.look_up(addressing, root.shape_of(0), root.node.operands[count], slices, index,
-                                   StageBuilder::Starts::overhang, always);
-  const Ref hit = builder.inside(at, root.shape_of(0));
-  const std::vector<Ref> old =
-      mapped(root.results, [&](const Stored& table) { return builder.load_from(table, at, hit); });
-  return root.finish(builder, at,
-                     builder.call(root.node.regions[0], joined(old, root.elements(builder, count + 1, index))), hit);
-}
-
 /// One stage finds the order, and another reads the operands in it.
-std::vector<Stage> sort_stages(const Root& root, const Sort& op,
-                               const std::function<Stored(const TensorType&)>& temporary) {
+std::vector<Stage> sort_stages(const Root& root, const Sort& op, const MakeBuffer& temporary) {
   const Dims& shape = root.results[0].type.shape();
   const int64_t extent = root.shape_of(0)[op.dim];
   if (extent > INT32_MAX) throw Unsupported("sort along {} elements is over the limit of {}", extent, INT32_MAX);
@@ -184,12 +145,12 @@ std::vector<Stage> piece_stages(const Root& root, const Concatenate& op) {
 }  // namespace
 
 std::vector<Stage> stages_of(const Node& node, const std::vector<Stored>& results, const Sources& sources,
-                             const std::function<Stored(const TensorType&)>& temporary) {
+                             const MakeBuffer& temporary) {
   const Root root{node, results, sources};
   if (const auto* op = node.as<Reduce>()) return {reduce_stage(root, *op)};
   if (const auto* op = node.as<Scan>()) return {scan_stage(root, *op)};
   if (const auto* op = node.as<Dot>()) return {dot_stage(root, *op)};
-  if (const auto* op = node.as<Scatter>()) return {scatter_stage(root, *op)};
+  if (const auto* op = node.as<Scatter>()) return scatter_stages(root, *op, temporary);
   if (const auto* op = node.as<Sort>()) return sort_stages(root, *op, temporary);
   if (const auto* op = node.as<Concatenate>()) return piece_stages(root, *op);
   StageBuilder builder(sources);

@@ -31,7 +31,7 @@ public:
     const auto hint = [&](std::size_t tensor, const Sharding& sharding) {
       Assignment axes(rule_.kinds.size());
       for (int64_t d = 0; d < sharding.rank(); ++d) {
-        if (rule_.tensors[tensor][d] != Factors::none) axes[rule_.tensors[tensor][d]] = sharding.axes(d);
+        if (may_split(rule_.tensors[tensor][d])) axes[rule_.tensors[tensor][d]] = sharding.axes(d);
       }
       if (!contains(hints, axes) && hints.size() < most_hints) hints.push_back(std::move(axes));
     };
@@ -59,23 +59,33 @@ public:
 private:
   static constexpr std::size_t most_hints = 6;
 
-  /// The sets of operands in which the op is linear.
+  /// The sets of operands that may be partial sums, since that changes no more than the order of a sum. Floats must be
+  /// whole before they are scaled, or even negated: parts overflow, meet a zero or have signs where their sum does not.
   std::vector<Dims> linear_in() const {
+    if (node_.operands.empty()) return {};
+    const DType dtype = graph_.types[node_.operands[0]].dtype();
+    const bool distributes = !is_float(dtype);
+    if (node_.is<Reduce>() && graph_.reduction_of(node_.regions[0]) == Reduction::sum) return {{0}};
+    if (const auto* dot = node_.as<Dot>()) {
+      const bool converts = dot->dtype != dtype || graph_.types[node_.operands[1]].dtype() != dtype;
+      if (distributes && !converts) return {{0}, {1}};
+    }
     const auto* op = node_.as<Elementwise>();
-    const DType dtype = node_.operands.empty() ? f32 : graph_.types[node_.operands[0]].dtype();
-    if (node_.is<Reduce>())
-      return graph_.reduction_of(node_.regions[0]) == Reduction::sum ? std::vector<Dims>{{0}} : std::vector<Dims>{};
-    if (const auto* dot = node_.as<Dot>())
-      return dot->dtype == dtype && graph_.types[node_.operands[1]].dtype() == dtype ? std::vector<Dims>{{0}, {1}}
-                                                                                     : std::vector<Dims>{};
     if (op == nullptr) return {};
     if (op->fn == Fn::add || op->fn == Fn::subtract) return {{0, 1}};
-    if (op->fn == Fn::multiply) return {{0}, {1}};
-    const bool narrows = op->fn == Fn::convert && is_float(dtype) && is_half(op->to) &&
-                         (tiles_.options().compile.partial_sums == CompileOptions::PartialSums::input ||
-                          !shardings_[node_.results[0]].unreduced().empty());
-    return op->fn == Fn::negate || (op->fn == Fn::divide && is_float(dtype)) || narrows ? std::vector<Dims>{{0}}
-                                                                                        : std::vector<Dims>{};
+    if (op->fn == Fn::multiply && distributes) return {{0}, {1}};
+    if (op->fn == Fn::negate && distributes) return {{0}};
+    const bool may_narrow = tiles_.options().compile.partial_sums == CompileOptions::PartialSums::input ||
+                            !shardings_[node_.results[0]].unreduced().empty();
+    if (op->fn == Fn::convert && is_float(dtype) && is_half(op->to) && may_narrow) return {{0}};
+    return {};
+  }
+
+  /// Partial tables of f16 or bf16 would each be rounded.
+  bool may_split(int64_t factor) const {
+    if (factor == Factors::none) return false;
+    return rule_.kinds[factor] != FactorKind::reduce || !node_.is<Scatter>() ||
+           !rounds_each_step(reduction_, graph_.types[node_.results[0]].dtype());
   }
 
   /// Those that keep sums partial come first, so that they win ties.
@@ -83,10 +93,11 @@ private:
     std::vector<Carry> found;
     for (const Dims& operands : linear_in()) {
       Axes axes{{1, tiles_.mesh.size()}};
-      for (const int64_t n : operands)
-        axes = at_hand_[n].empty() || at_hand_[n][0].reduction() != Reduction::sum
-                   ? Axes{}
-                   : shared(axes, at_hand_[n][0].unreduced());
+      for (const int64_t n : operands) {
+        if (versions_.is_undecided(node_.operands[n])) continue;
+        const bool is_sum = !at_hand_[n].empty() && at_hand_[n][0].reduction() == Reduction::sum;
+        axes = is_sum ? shared(axes, at_hand_[n][0].unreduced()) : Axes{};
+      }
       if (!axes.empty()) found.push_back({operands, axes});
     }
     return joined(std::move(found), {Carry{}});

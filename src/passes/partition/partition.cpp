@@ -1,5 +1,6 @@
 #include "passes/factors.hpp"
 #include "passes/partition/rules.hpp"
+#include "passes/rewriter.hpp"
 
 namespace tessera::detail {
 namespace {
@@ -20,7 +21,8 @@ public:
                   .parameters = program_.parameters,
                   .results = program_.results,
                   .mesh = program_.mesh,
-                  .per_device = true};
+                  .per_device = true,
+                  .on_host = program_.on_host};
     const std::vector<Sharding> in = wanted(graph_.body.parameters);
     const std::vector<Sharding> out(shardings_.end() - std::ssize(local.results), shardings_.end());
     for (std::size_t n = 0; n < in.size(); ++n) local.parameters[n].placement.sharding = in[n];
@@ -48,38 +50,70 @@ private:
     for (std::size_t n = 0; n < ids.size(); ++n) versions_.define(ids[n], {locals[n], shardings[n]});
   }
 
-  Values run_region(const Region& region, const Values& arguments, const std::vector<Sharding>& in,
-                    const std::vector<Sharding>& out) {
+  void run_nodes(const Region& region) {
     const Location outer = draft().location;
-    define(region.parameters, arguments, in);
     for (const Node& node : region.nodes) {
       draft().location = node.location;
       if (const auto* op = node.as<Manual>()) enter_manual(node, *op);
-      else if (node.is<While, Case, Barrier>()) pass_through(node);
+      else if (node.is<While>()) loop(node);
+      else if (node.is<Case, Barrier>()) pass_through(node);
       else if (!versions_.is_lazy(node) && !node.is<ShardingGroup>()) at(node.location, [&] { divide(node); });
     }
     draft().location = outer;
+  }
+
+  Values run_region(const Region& region, const Values& arguments, const std::vector<Sharding>& in,
+                    const std::vector<Sharding>& out) {
+    define(region.parameters, arguments, in);
+    run_nodes(region);
     return get(region.results, out);
   }
 
-  void pass_through(const Node& node) {
-    // Every device must see the same condition, so each needs the loop's state, whatever mesh a user asked for.
-    const std::vector<Sharding> state = mapped(wanted(node.results), [&](const Sharding& sharding) {
+  /// Every device must see the same condition, so each needs a loop's state, whatever mesh a user asked for.
+  std::vector<Sharding> on_all_devices(const Ids& ids) const {
+    return mapped(wanted(ids), [&](const Sharding& sharding) {
       return sharding.mesh().same_devices(tiles_.mesh) ? sharding : tiles_.regular(sharding);
     });
-    const std::vector<Sharding> scalar{tiles_.split({})};
-    const Values operands = get(node.operands, node.is<Case>() ? scalar : state);
-    const std::size_t floor = versions_.floor;
-    if (node.is<Case>()) versions_.floor = draft().depth() + 1;
-    std::vector<Region> regions = mapped(node.regions, [&](const Region& region) {
-      const bool is_condition = node.is<While>() && &region == node.regions.data();
+  }
+
+  /// An accumulator is sharded as the first addition to it chooses, so the body comes first. A partial sum may be
+  /// larger than a reduced tile, so a frugal program has none.
+  void loop(const Node& node) {
+    const Region& body = node.regions[1];
+    const Dims accumulators = tiles_.options().frugal ? Dims{} : accumulators_of(node, versions_);
+    std::vector<Sharding> state = on_all_devices(node.results);
+    Values initial(state.size());
+    for (const int64_t n : other_dims(std::ssize(state), accumulators))
+      initial[n] = versions_.get(node.operands[n], state[n]);
+
+    const auto trip = [&](const Values& now) {
+      define(body.parameters, now, state);
+      for (const int64_t n : accumulators) versions_.define_undecided(body.parameters[n], now[n]);
+      run_nodes(body);
+      for (const int64_t n : accumulators) state[n] = versions_.first_sharding(body.parameters[n]);
+      return get(body.results, state);
+    };
+    const auto condition = [&](const Values& now) {
+      return run_region(node.regions[0], now, state, {tiles_.split({})});
+    };
+    std::vector<Region> regions(2);
+    regions[1] = draft().region(tile_types(node.results, state), trip, Draft::Scope::open);
+    regions[0] = draft().region(tile_types(node.results, state), condition, Draft::Scope::open);
+
+    for (const int64_t n : accumulators) initial[n] = versions_.get(node.operands[n], state[n]);
+    define(node.results, draft().add(node.op, initial, std::move(regions)), state);
+  }
+
+  void pass_through(const Node& node) {
+    const std::vector<Sharding> state = on_all_devices(node.results);
+    const Values operands = get(node.operands, node.is<Case>() ? std::vector{tiles_.split({})} : state);
+    const std::size_t floor = std::exchange(versions_.floor, draft().depth() + 1);
+    std::vector<Region> branches = mapped(node.regions, [&](const Region& branch) {
       return draft().region(
-          node.is<Case>() ? Types{} : types_of(operands),
-          [&](const Values& now) { return run_region(region, now, state, is_condition ? scalar : state); },
-          Draft::Scope::open);
+          {}, [&](const Values& none) { return run_region(branch, none, {}, state); }, Draft::Scope::open);
     });
     versions_.floor = floor;
-    define(node.results, draft().add(node.op, operands, std::move(regions)), state);
+    define(node.results, draft().add(node.op, operands, std::move(branches)), state);
   }
 
   /// The shardings outside and inside a manual region under which a value has the same tiles.
@@ -123,27 +157,12 @@ private:
     define(node.results, results, out[0]);
   }
 
-  /// The values from outside that a region uses.
-  static std::set<Id> captures(const Region& region) {
-    std::set<Id> used(region.results.begin(), region.results.end());
-    Ids defined = region.parameters;
-    walk(region, [&](const Node& node) {
-      used.insert(node.operands.begin(), node.operands.end());
-      defined.insert(defined.end(), node.results.begin(), node.results.end());
-      for (const Region& inner : node.regions) {
-        used.insert(inner.results.begin(), inner.results.end());
-        defined.insert(defined.end(), inner.parameters.begin(), inner.parameters.end());
-      }
-    });
-    for (const Id id : defined) used.erase(id);
-    return used;
-  }
-
   void divide(const Node& node) {
     const Site site{node, graph_, shardings_, versions_, tiles_};
     if (node.is<Constrain>())
       return versions_.define_resharded(node.results[0], node.operands[0], shardings_[node.results[0]]);
     if (node.is<Reshape>()) return versions_.define(node.results[0], divide_reshape(site));
+    if (std::optional<Tile> window = divide_window(site)) return versions_.define(node.results[0], *std::move(window));
     require(!node.is<Collective>() || !tiles_.manual.empty() || tiles_.mesh.size() == 1,
             "a collective can be used only in a manual region");
     Factors rule;

@@ -30,7 +30,7 @@ public:
     const std::size_t count = site_.node.results.size();
     if (const auto kind = reduction()) {
       mask(0, op.dims, identity(*kind, operands_[0].dtype()));
-      return as_divided({reduce(operands_[0], *kind, op.dims)});
+      return as_divided({reduce_in_type(operands_[0], *kind, op.dims)});
     }
     if (division_.reduced.empty()) return as_divided(add(op, operands_));
     // With no identity to pad with, elements say whether they count. Each device's result then goes to all the others.
@@ -58,8 +58,9 @@ public:
                                   site_.shape_of_result(), op.dim);
     const Value devices = tiles_.builder.iota({i64, totals.shape()}, op.dim);
     const Value earlier = op.reverse ? devices > tiles_.coordinate(axes) : devices < tiles_.coordinate(axes);
-    return as_divided({apply(
-        combiner(*kind), reduce(select(earlier, totals, identity_of(*kind, own)), *kind, {op.dim}, keep_dims), own)});
+    return as_divided(
+        {apply(combiner(*kind),
+               reduce_in_type(select(earlier, totals, identity_of(*kind, own)), *kind, {op.dim}, keep_dims), own)});
   }
 
   /// The first few of the whole are among the first few of each tile.
@@ -83,25 +84,27 @@ public:
 
   /// Each device looks up what lies in its tile. The others contribute -0, which changes no sum.
   std::vector<Tile> operator()(Gather op) {
-    const Dims& table = site_.shape_of_operand(0);
     const Dims whole = std::exchange(op.shape, division_.results[0].tile_shape(site_.shape_of_result()));
     if (division_.reduced.empty()) return as_divided(add(op, operands_));
     op.fill = from_double(operands_[0].dtype(), -0.0);
     mask(0, op.addressing.indexed, *op.fill);
-    const Value last =
-        stack(mapped(op.addressing.indexed,
-                     [&](int64_t d) { return tiles_.builder.full(i64, table[d] - op.addressing.window(d, whole)); }),
-              0);
+    const Value last = last_starts(op.addressing, whole);
     return as_divided(add(op, {operands_[0], clamp(as_index(operands_[1]), 0, last) - origins(op.addressing)}));
   }
 
   std::vector<Tile> operator()(Scatter op) {
     const std::size_t indices = site_.node.results.size();
-    if (const auto kind = reduction()) mask(indices + 1, op.addressing.batch, identity(*kind, operands_[0].dtype()));
+    if (const auto kind = reduction())
+      mask(indices + 1, op.addressing.batch, neutral_part(*kind, operands_[0].dtype()));
     const Dims& indexed = op.addressing.indexed;
     op.overhangs =
         std::any_of(indexed.begin(), indexed.end(), [&](int64_t d) { return !division_.operands[0].axes(d).empty(); });
-    if (op.overhangs) operands_[indices] = as_index(operands_[indices]) - origins(op.addressing);
+    if (op.overhangs) {
+      // A tile cannot tell whether a window fits the whole table.
+      const Value starts = as_index(operands_[indices]);
+      const Value fits = (starts >= 0) & (starts <= last_starts(op.addressing, site_.shape_of_operand(indices + 1)));
+      operands_[indices] = select(fits, starts - origins(op.addressing), -farthest_index);
+    }
     return as_divided(add(op, operands_));
   }
 
@@ -122,21 +125,7 @@ private:
   Draft& draft() const { return tiles_.builder.draft(); }
   std::optional<Reduction> reduction() const { return site_.graph.reduction_of(site_.node.regions[0]); }
 
-  /// Replays the op's region, which has only scalar ops.
-  Body body() const {
-    return [this](const Values& arguments) {
-      const Region& region = site_.node.regions[0];
-      std::unordered_map<Id, Value> values;
-      for (std::size_t n = 0; n < arguments.size(); ++n) values[region.parameters[n]] = arguments[n];
-      const auto lookup = [&](const Ids& ids) { return mapped(ids, [&](Id id) { return values.at(id); }); };
-      for (const Node& node : region.nodes) {
-        if (!node.is<Elementwise, Constant>())
-          throw Unsupported("a combiner or comparator must have elementwise ops alone");
-        values[node.results[0]] = draft().add(node.op, lookup(node.operands))[0];
-      }
-      return lookup(region.results);
-    };
-  }
+  Body body() const { return replayed(site_.node.regions[0], draft()); }
 
   Values add(const Op& op, const Values& operands) const {
     const auto copy = [&](const Region& region) {
@@ -152,6 +141,13 @@ private:
   Value valid(const Dims& dims) const {
     const std::optional<Value> inside = tiles_.validity(division_.operands[0], site_.shape_of_operand(0), dims);
     return inside ? *inside : tiles_.builder.full({i1, operands_[0].shape()}, true);
+  }
+
+  /// The greatest index vector at which a window fits the whole table.
+  Value last_starts(const Addressing& addressing, const Dims& slices) const {
+    const Dims& table = site_.shape_of_operand(0);
+    const auto last = [&](int64_t d) { return tiles_.builder.full(i64, table[d] - addressing.window(d, slices)); };
+    return stack(mapped(addressing.indexed, last), 0);
   }
 
   /// Where this device's tile of the table starts, as an index vector.
@@ -188,6 +184,20 @@ private:
 };
 
 }  // namespace
+
+Body replayed(const Region& region, Draft& draft) {
+  return [&region, &draft](const Values& arguments) {
+    std::unordered_map<Id, Value> values;
+    for (std::size_t n = 0; n < arguments.size(); ++n) values[region.parameters[n]] = arguments[n];
+    const auto lookup = [&](const Ids& ids) { return mapped(ids, [&](Id id) { return values.at(id); }); };
+    for (const Node& node : region.nodes) {
+      if (!node.is<Elementwise, Constant>())
+        throw Unsupported("a combiner or comparator must have elementwise ops alone");
+      values[node.results[0]] = draft.add(node.op, lookup(node.operands))[0];
+    }
+    return lookup(region.results);
+  };
+}
 
 std::vector<Tile> divide_op(const Site& site, const Division& division) {
   const auto* joint = site.node.as<Concatenate>();

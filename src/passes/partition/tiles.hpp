@@ -17,7 +17,9 @@ struct Tile {
 /// The primitives from which every partitioning rule is built. They add to the per-device program.
 class TileBuilder {
 public:
-  explicit TileBuilder(const PartitionOptions& options, const Mesh& mesh) : mesh(mesh), options_(options) {}
+  explicit TileBuilder(const PartitionOptions& options, const Mesh& mesh) : mesh(mesh), options_(options) {
+    builder.locate({});
+  }
 
   /// Regular tiles on the current mesh.
   Sharding split(const std::vector<Axes>& axes, Axes unreduced = {}, Reduction reduction = Reduction::sum) const;

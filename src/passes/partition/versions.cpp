@@ -20,6 +20,16 @@ Versions::Versions(const Graph& graph, const Shardings& shardings, TileBuilder& 
   });
 }
 
+std::optional<Dims> Versions::known_indices(Id id) const {
+  const Node* node = lazy_[id];
+  const bool is_splat = node != nullptr && node->is<View>() && type(node->operands[0]).rank() == 0;
+  if (is_splat) node = lazy_[node->operands[0]];
+  const Constant* constant = node != nullptr ? node->as<Constant>() : nullptr;
+  if (constant == nullptr) return std::nullopt;
+  return mapped(sequence(type(id).elements()),
+                [&](int64_t n) { return index_value(type(id).dtype(), constant->element(is_splat ? 0 : n)); });
+}
+
 bool Versions::usable(const Tile& tile) const {
   const Sharding& sharding = tile.sharding;
   return tiles_.builder.draft().in_scope(tile.local.id()) &&
@@ -78,6 +88,10 @@ void Versions::define_resharded(Id id, Id source, const Sharding& sharding) {
 }
 
 Value Versions::get(Id id, const Sharding& sharding) {
+  if (const auto parameter = undecided_.extract(id)) {
+    tiles_.builder.draft().retype(parameter.mapped().id(), ArraySpec(type(id), sharding).tile_type());
+    define(id, {parameter.mapped(), sharding});
+  }
   for (const Tile& tile : tiles_of_[id]) {
     if (usable(tile) && tile.sharding.equivalent(sharding)) return tile.local;
   }
@@ -94,7 +108,7 @@ Value Versions::get(Id id, const Sharding& sharding) {
   } else if (!sharding.unreduced().empty() &&
              (free_[id] || lazy_[id]->as<View>()->map.may_miss(type(lazy_[id]->operands[0]).shape()))) {
     const Value neutral =
-        tiles_.builder.full_of_bits(type(id).dtype(), identity(sharding.reduction(), type(id).dtype()));
+        tiles_.builder.full_of_bits(type(id).dtype(), neutral_part(sharding.reduction(), type(id).dtype()));
     local =
         select(equal(tiles_.coordinate(sharding.unreduced()), 0), get(id, tiles_.split(axes_of(sharding))), neutral);
   } else {
@@ -106,7 +120,7 @@ Value Versions::get(Id id, const Sharding& sharding) {
 }
 
 double Versions::price(Id id, const Sharding& sharding) const {
-  if (free_[id]) return 0;
+  if (free_[id] || is_undecided(id)) return 0;
   if (promised_.contains(id)) return tiles_.price(type(id), promised_.at(id), sharding);
   if (lazy_[id] == nullptr) return tiles_.price(type(id), cheapest(id, sharding).sharding, sharding);
   // A window costs about what its source does when that is split alike.

@@ -12,6 +12,9 @@ public:
 
   const TensorType& type(Id id) const { return graph_.types[id]; }
   bool is_free(Id id) const { return free_[id]; }
+  int uses(Id id) const { return uses_[id]; }
+  /// The elements of an array of indices, if it is a constant.
+  std::optional<Dims> known_indices(Id id) const;
   /// Whether nothing is done for `node` until its result is asked for.
   bool is_lazy(const Node& node) const {
     return node.is<View>() || (node.results.size() == 1 && free_[node.results[0]]);
@@ -20,6 +23,14 @@ public:
   const Node* view_of(Id id) const { return lazy_[id] != nullptr && !free_[id] ? lazy_[id] : nullptr; }
 
   void define(Id id, Tile tile) { tiles_of_[id] = {std::move(tile)}; }
+  /// Defines `id` as a parameter of a loop, in whatever sharding is first asked of it.
+  void define_undecided(Id id, Value parameter) {
+    tiles_of_[id].clear();
+    undecided_.insert_or_assign(id, std::move(parameter));
+  }
+  bool is_undecided(Id id) const { return undecided_.contains(id); }
+  /// The sharding in which a value that is not lazy was made.
+  const Sharding& first_sharding(Id id) const { return tiles_of_[id].at(0).sharding; }
   /// Defines `id` as `source` under `sharding`. Under a memory limit, what that gathers is gathered for each use.
   void define_resharded(Id id, Id source, const Sharding& sharding);
   Value get(Id id, const Sharding& sharding);
@@ -67,6 +78,7 @@ private:
   std::vector<int> uses_;
   std::vector<const Node*> lazy_;
   std::vector<std::vector<Tile>> tiles_of_;
+  std::unordered_map<Id, Value> undecided_;
   std::unordered_map<Id, Sharding> promised_;  ///< What values that are gathered for each use count as.
   std::unordered_map<Id, std::shared_ptr<Siblings>> siblings_;
   std::unordered_map<std::string, Value> fetched_;

@@ -1,80 +1,21 @@
-// The only file that includes MPI. It is a library of its own, which the runtime opens when a Cluster is made.
+// Only this and the session include MPI. They are a library of their own, which the runtime opens when a Cluster is
+// made.
 
-#define OMPI_SKIP_MPICXX
-#define MPICH_SKIP_MPICXX
-#include <mpi.h>
-
-#include <atomic>
 #include <deque>
 #include <map>
-#include <mutex>
 #include <thread>
 
-#include <tessera/core/text.hpp>
-
 #include "runtime/transport.hpp"
+#include "runtime/transports/mpi_session.hpp"
 #include "support/machine.hpp"
 
 namespace tessera::detail {
 namespace {
 
-/// MPI serves one thread at a time.
-std::recursive_mutex& mpi_mutex() {
-  static auto* const mutex = new std::recursive_mutex;  // Clusters may outlive the statics.
-  return *mutex;
-}
-
-/// Finalising would then wait for a process that is gone or stuck.
-std::atomic<bool> any_failed = false;
-
-#define TESSERA_MPI(function, ...) checked(#function, [&] { return function(__VA_ARGS__); })
-
-template <class Call>
-void checked(const char* name, const Call& call) {
-  const std::scoped_lock lock(mpi_mutex());
-  const int status = call();
-  if (status == MPI_SUCCESS) return;
-  std::array<char, MPI_MAX_ERROR_STRING> text{};
-  int length = 0;
-  MPI_Error_string(status, text.data(), &length);
-  throw DeviceError("{} failed: {}", name, std::string_view(text.data(), length));
-}
-
-bool is_finalized() {
-  int finalized = 0;
-  MPI_Finalized(&finalized);
-  return finalized != 0;
-}
-
-void initialize() {
-  const std::scoped_lock lock(mpi_mutex());
-  if (is_finalized()) throw DeviceError("MPI has been finalised");
-  int initialized = 0;
-  int level = 0;
-  TESSERA_MPI(MPI_Initialized, &initialized);
-  if (initialized == 0) {
-    TESSERA_MPI(MPI_Init_thread, nullptr, nullptr, MPI_THREAD_SERIALIZED, &level);
-    static_cast<void>(std::atexit([] {
-      if (!any_failed && !is_finalized()) MPI_Finalize();
-    }));
-  }
-  TESSERA_MPI(MPI_Query_thread, &level);
-  if (level < MPI_THREAD_SERIALIZED)
-    throw DeviceError(
-        "Tessera calls MPI from its own threads; call MPI_Init_thread with MPI_THREAD_SERIALIZED or more");
-}
-
-bool have_ended(std::vector<MPI_Request>& requests) {
-  int ended = 0;
-  TESSERA_MPI(MPI_Testall, static_cast<int>(requests.size()), requests.data(), &ended, MPI_STATUSES_IGNORE);
-  if (ended != 0) requests.clear();
-  return ended != 0;
-}
-
 class MpiNetwork final : public Network {
 public:
   explicit MpiNetwork(const ClusterOptions& options) : timeout_(options.timeout_seconds) {
-    initialize();
+    initialize_mpi();
     MPI_Comm given =
         options.communicator != nullptr ? *static_cast<const MPI_Comm*>(options.communicator) : MPI_COMM_WORLD;
     TESSERA_MPI(MPI_Comm_rank, given, &rank_);
@@ -82,7 +23,7 @@ public:
     TESSERA_MPI(MPI_Comm_idup, given, &all_, &flights_[0].requests.emplace_back());
     for (const Stopwatch watch; !have_ended(flights_[0].requests); std::this_thread::yield()) {
       if (watch.seconds() < timeout_) continue;
-      any_failed = true;
+      note_failure();
       throw DeviceError("process {} waited {} s for the others to join the cluster", rank_, timeout_);
     }
     TESSERA_MPI(MPI_Comm_set_errhandler, all_, MPI_ERRORS_RETURN);
@@ -95,11 +36,10 @@ public:
     if (is_finalized()) return;
     if (std::uncaught_exceptions() > 0) fail("it left the cluster with an exception");
     try {
-      barrier("leaving the cluster");
-      for (MPI_Comm& group : groups_) TESSERA_MPI(MPI_Comm_free, &group);
-      TESSERA_MPI(MPI_Comm_free, &all_);
+      throw_if_failed();
+      leave(joined({all_}, groups_), timeout_);
     } catch (...) {
-      any_failed = true;
+      note_failure();
     }
   }
 
@@ -184,7 +124,7 @@ public:
       tell_others(failed + failure_);
       for (const Stopwatch watch; !have_ended(note_requests_) && watch.seconds() < 1;) std::this_thread::yield();
     } catch (...) {
-      any_failed = true;  // The others will run out of time.
+      note_failure();  // The others will run out of time.
     }
   }
 
@@ -209,7 +149,7 @@ private:
 
   void record(std::string failure) {
     failure_ = std::move(failure);
-    any_failed = true;
+    note_failure();
   }
 
   void throw_if_failed() const {

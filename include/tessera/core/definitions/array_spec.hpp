@@ -42,4 +42,14 @@ TESSERA_INLINE std::string ArraySpec::to_string() const {
   return detail::formatted("{}{} {} {}", type_, layout_, memory_kind_, sharding_);
 }
 
+TESSERA_INLINE std::string detail::difference(const ArraySpec& given, const ArraySpec& needed) {
+  const auto differs = [](std::string_view part, const auto& is, const auto& should_be) {
+    return formatted("its {} is {}, not {}", part, is, should_be);
+  };
+  if (given.type() != needed.type()) return differs("type", given.type(), needed.type());
+  if (!given.sharding().equivalent(needed.sharding())) return differs("sharding", given.sharding(), needed.sharding());
+  if (given.layout() != needed.layout()) return differs("layout", given.layout(), needed.layout());
+  return differs("memory kind", given.memory_kind(), needed.memory_kind());
+}
+
 }  // namespace tessera

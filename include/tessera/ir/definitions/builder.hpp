@@ -7,8 +7,8 @@ namespace tessera {
 TESSERA_INLINE TensorType Value::type() const { return draft().type(id_); }
 TESSERA_INLINE DType Value::dtype() const { return draft().type(id_).dtype(); }
 TESSERA_INLINE std::int64_t Value::rank() const { return draft().type(id_).rank(); }
-TESSERA_INLINE std::int64_t Value::extent(std::int64_t dim) const {
-  return draft().type(id_).extent(detail::wrapped(dim, *this));
+TESSERA_INLINE std::int64_t Value::extent(std::int64_t dim, Caller caller) const {
+  return detail::for_caller(caller, *this, [&] { return draft().type(id_).extent(detail::wrapped(dim, *this)); });
 }
 TESSERA_INLINE Builder Value::builder() const { return Builder(draft()); }
 
@@ -17,15 +17,24 @@ TESSERA_INLINE Builder::Builder(std::string name) : draft_(std::make_shared<deta
 }
 TESSERA_INLINE Builder::Builder(detail::Draft& draft) : draft_(draft.shared_from_this()) {}
 
-TESSERA_INLINE Value Builder::parameter(std::string name, const TensorType& type, Placement placement) const {
-  draft_->program.parameters.push_back(detail::checked_port({std::move(name), type, std::move(placement)}));
-  return draft_->parameter(type);
+TESSERA_INLINE Value Builder::parameter(std::string name, const TensorType& type, Placement placement,
+                                        Caller caller) const {
+  return detail::for_caller(caller, *this, [&] {
+    Port port = detail::checked_port({std::move(name), type, std::move(placement)});
+    detail::require(port.name.empty() || draft_->parameter_names.insert(port.name).second,
+                    "two parameters are named '{}'", port.name);
+    draft_->program.parameters.push_back(std::move(port));
+    return draft_->parameter(type);
+  });
 }
-TESSERA_INLINE Value Builder::parameter(std::string name, const TensorType& type, const Sharding& sharding) const {
-  return parameter(std::move(name), type, Placement{.sharding = sharding});
+
+TESSERA_INLINE Value Builder::parameter(std::string name, const TensorType& type, const Sharding& sharding,
+                                        Caller caller) const {
+  return parameter(std::move(name), type, Placement{.sharding = sharding}, caller);
 }
-TESSERA_INLINE Value Builder::parameter(std::string name, const ArraySpec& spec) const {
-  return parameter(std::move(name), spec.type(), Placement::of(spec));
+
+TESSERA_INLINE Value Builder::parameter(std::string name, const ArraySpec& spec, Caller caller) const {
+  return parameter(std::move(name), spec.type(), Placement::of(spec), caller);
 }
 
 TESSERA_INLINE Value Builder::full_of_bits(const TensorType& type, detail::Bits bits) const {
@@ -33,28 +42,37 @@ TESSERA_INLINE Value Builder::full_of_bits(const TensorType& type, detail::Bits 
   return type.rank() == 0 ? scalar : detail::emit(detail::View{{.shape = type.shape()}}, {scalar});
 }
 
-TESSERA_INLINE Value Builder::constant(const TensorType& type, std::span<const std::byte> bytes) const {
-  auto stored = std::make_shared<std::string>(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-  if (type.dtype() == i1) std::replace_if(stored->begin(), stored->end(), [](char byte) { return byte != 0; }, 1);
-  return draft_->add(detail::Constant{type, std::move(stored)}, {})[0];
+TESSERA_INLINE Value Builder::constant(const TensorType& type, std::span<const std::byte> bytes, Caller caller) const {
+  return detail::for_caller(caller, *this, [&] {
+    auto stored = std::make_shared<std::string>(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+    if (type.dtype() == i1) std::replace_if(stored->begin(), stored->end(), [](char byte) { return byte != 0; }, 1);
+    return draft_->add(detail::Constant{type, std::move(stored)}, {})[0];
+  });
 }
 
-TESSERA_INLINE Value Builder::iota(const TensorType& type, std::int64_t dim) const {
-  return draft_->add(detail::Iota{type, dim}, {})[0];
+TESSERA_INLINE Value Builder::iota(const TensorType& type, std::int64_t dim, Caller caller) const {
+  return detail::for_caller(caller, *this, [&] { return draft_->add(detail::Iota{type, dim}, {})[0]; });
 }
 
-TESSERA_INLINE void Builder::locate(Location location) const { draft_->location = std::move(location); }
+TESSERA_INLINE void Builder::locate(Location location) const {
+  draft_->location = std::move(location);
+  draft_->follows_callers = false;
+}
 
-TESSERA_INLINE Computation Builder::build(const std::vector<Result>& results) const {
-  detail::Program program{.name = draft_->program.name,
-                          .graph = draft_->graph(detail::mapped(results, &Result::value), detail::Draft::Keep::yes),
-                          .parameters = draft_->program.parameters};
-  for (const Result& result : results) {
-    const std::string name = result.name.empty() ? detail::formatted("result{}", program.results.size()) : result.name;
-    program.results.push_back(detail::checked_port({name, result.value.type(), result.placement}));
-  }
-  program.mesh = detail::covering_mesh(detail::meshes_of(program));
-  return Computation(std::move(program));
+TESSERA_INLINE Computation Builder::build(const std::vector<Result>& results, Caller caller) const {
+  return detail::for_caller(caller, *this, [&] {
+    detail::Program program{.name = draft_->program.name,
+                            .graph = draft_->graph(detail::mapped(results, &Result::value), detail::Draft::Keep::yes),
+                            .parameters = draft_->program.parameters};
+    for (const Result& result : results) {
+      const std::string name =
+          result.name.empty() ? detail::formatted("result{}", program.results.size()) : result.name;
+      program.results.push_back(detail::checked_port({name, result.value.type(), result.placement}));
+    }
+    detail::check_ports(program.parameters, program.results);
+    program.mesh = detail::covering_mesh(detail::meshes_of(program));
+    return Computation(std::move(program));
+  });
 }
 
 }  // namespace tessera

@@ -52,58 +52,72 @@ inline Values take_update(const Values& pair) { return {pair.begin() + std::ssiz
 
 }  // namespace detail
 
-TESSERA_INLINE Value gather(const Value& table, Value indices, const IndexingDims& dims, const Dims& slice_sizes) {
-  detail::Addressing addressing = detail::addressing_of("gather", dims, table, indices);
-  detail::require_within("gather", "slice sizes", slice_sizes, table.rank(), 0);
-  Dims shape(addressing.batch.size() + dims.window_dims.size());
-  for (std::int64_t d = 0; d < table.rank(); ++d) {
-    if (detail::contains(dims.window_dims, addressing.along[d])) shape[addressing.along[d]] = slice_sizes[d];
-    else
-      detail::require(slice_sizes[d] <= 1,
-                      "gather collapses or batches dimension {} of {}, so its slice size must be 1", d, table.type());
-  }
-  for (std::int64_t n = 0; n < std::ssize(addressing.batch); ++n) shape[addressing.batch[n]] = indices.extent(n);
-  return detail::emit(detail::Gather{std::move(addressing), std::move(shape)}, {table, indices});
+TESSERA_INLINE Value gather(const Value& table, Value indices, const IndexingDims& dims, const Dims& slice_sizes,
+                            Caller caller) {
+  return detail::for_caller(caller, table, [&] {
+    detail::Addressing addressing = detail::addressing_of("gather", dims, table, indices);
+    detail::require_within("gather", "slice sizes", slice_sizes, table.rank(), 0);
+    Dims shape(addressing.batch.size() + dims.window_dims.size());
+    for (std::int64_t d = 0; d < table.rank(); ++d) {
+      if (detail::contains(dims.window_dims, addressing.along[d])) shape[addressing.along[d]] = slice_sizes[d];
+      else
+        detail::require(slice_sizes[d] <= 1,
+                        "gather collapses or batches dimension {} of {}, so its slice size must be 1", d, table.type());
+    }
+    for (std::int64_t n = 0; n < std::ssize(addressing.batch); ++n) shape[addressing.batch[n]] = indices.extent(n);
+    return detail::emit(detail::Gather{std::move(addressing), std::move(shape)}, {table, indices});
+  });
 }
 
 TESSERA_INLINE Values scatter(const Values& tables, Value indices, const Values& updates, const IndexingDims& dims,
-                              const Body& combine) {
-  detail::Region body = detail::combiner_region(tables, combine);
-  detail::Addressing addressing = detail::addressing_of("scatter", dims, tables[0], indices);
-  return indices.draft().add(detail::Scatter{std::move(addressing)},
-                             detail::joined(detail::joined(tables, {indices}), updates), {std::move(body)});
+                              const Body& combine, Caller caller) {
+  return detail::for_caller(caller, tables, [&] {
+    detail::Region body = detail::combiner_region(tables, combine);
+    detail::Addressing addressing = detail::addressing_of("scatter", dims, tables[0], indices);
+    return indices.draft().add(detail::Scatter{std::move(addressing)},
+                               detail::joined(detail::joined(tables, {indices}), updates), {std::move(body)});
+  });
 }
 
 TESSERA_INLINE Value scatter(const Value& table, const Value& indices, const Value& updates, const IndexingDims& dims,
-                             std::optional<Reduction> kind) {
-  return scatter(Values{table}, indices, Values{updates}, dims,
-                 kind ? detail::combining(*kind) : detail::take_update)[0];
+                             std::optional<Reduction> kind, Caller caller) {
+  return detail::for_caller(caller, table, [&] {
+    return scatter(Values{table}, indices, Values{updates}, dims,
+                   kind ? detail::combining(*kind) : detail::take_update)[0];
+  });
 }
 
-TESSERA_INLINE Value take(const Value& table, const Value& ids) {
-  Dims sizes = table.shape();
-  sizes[detail::wrapped(0, table)] = 1;
-  return gather(table, ids,
-                {.window_dims = detail::sequence(table.rank() - 1, ids.rank()),
-                 .collapsed_dims = {0},
-                 .indexed_dims = {0},
-                 .index_vector_dim = ids.rank()},
-                sizes);
+TESSERA_INLINE Value take(const Value& table, const Value& ids, Caller caller) {
+  return detail::for_caller(caller, table, [&] {
+    Dims sizes = table.shape();
+    sizes[detail::wrapped(0, table)] = 1;
+    return gather(table, ids,
+                  {.window_dims = detail::sequence(table.rank() - 1, ids.rank()),
+                   .collapsed_dims = {0},
+                   .indexed_dims = {0},
+                   .index_vector_dim = ids.rank()},
+                  sizes);
+  });
 }
 
-TESSERA_INLINE Value dynamic_slice(const Value& x, const Values& starts, const Dims& sizes) {
-  const auto [moving, start] = detail::window_start("dynamic_slice", x, starts, sizes);
-  return moving.empty() ? x
-                        : gather(x, start, {.window_dims = detail::sequence(x.rank()), .indexed_dims = moving}, sizes);
+TESSERA_INLINE Value dynamic_slice(const Value& x, const Values& starts, const Dims& sizes, Caller caller) {
+  return detail::for_caller(caller, x, [&] {
+    const auto [moving, start] = detail::window_start("dynamic_slice", x, starts, sizes);
+    return moving.empty()
+               ? x
+               : gather(x, start, {.window_dims = detail::sequence(x.rank()), .indexed_dims = moving}, sizes);
+  });
 }
 
-TESSERA_INLINE Value dynamic_update_slice(const Value& x, const Value& update, const Values& starts) {
-  detail::require(x.dtype() == update.dtype(), "dynamic_update_slice of {} with {}: the element types differ", x.type(),
-                  update.type());
-  const auto [moving, start] = detail::window_start("dynamic_update_slice", x, starts, update.shape());
-  return moving.empty()
-             ? update
-             : scatter(x, start, update, {.window_dims = detail::sequence(x.rank()), .indexed_dims = moving});
+TESSERA_INLINE Value dynamic_update_slice(const Value& x, const Value& update, const Values& starts, Caller caller) {
+  return detail::for_caller(caller, x, [&] {
+    detail::require(x.dtype() == update.dtype(), "dynamic_update_slice of {} with {}: the element types differ",
+                    x.type(), update.type());
+    const auto [moving, start] = detail::window_start("dynamic_update_slice", x, starts, update.shape());
+    return moving.empty()
+               ? update
+               : scatter(x, start, update, {.window_dims = detail::sequence(x.rank()), .indexed_dims = moving});
+  });
 }
 
 }  // namespace tessera

@@ -12,7 +12,11 @@ namespace tessera::detail {
 /// Returns its operand, sharded as asked.
 struct Constrain {
   static constexpr std::string_view name = "sharding_constraint";
+  /// The ways in which shardings spread through it, numbered as in Shardy.
+  enum class Spread : std::uint8_t { none, forward, backward, both };
+
   ShardingConstraint constraint;
+  Spread spread = Spread::both;
 
   Types infer(const Signature& signature) const {
     require_counts(name, signature, 1);
@@ -117,12 +121,17 @@ struct Collective {
       "all_reduce", "all_gather", "reduce_scatter", "all_to_all", "collective_permute", "collective_broadcast"};
 
   Kind kind = Kind::all_reduce;
-  std::vector<Dims> groups;  ///< For a permute, pairs of source and target. A broadcast comes from a group's first.
+  /// For a permute, pairs of source and target. A broadcast comes from a group's first. Only its groups and those of an
+  /// all_reduce may differ in size.
+  std::vector<Dims> groups;
   int64_t split_dim = -1;
   int64_t concat_dim = -1;
   Reduction reduction = Reduction::sum;
 
   bool reduces() const { return kind == Kind::all_reduce || kind == Kind::reduce_scatter; }
+  bool gives_all_the_same() const {
+    return kind == Kind::all_reduce || kind == Kind::all_gather || kind == Kind::collective_broadcast;
+  }
   std::string_view label() const { return kind_names.at(static_cast<std::size_t>(kind)); }
 
   Types infer(const Signature& signature) const {
@@ -130,10 +139,13 @@ struct Collective {
     require_counts(label(), signature, 1);
     const TensorType& source = signature.operands[0];
     const int64_t size = kind == Kind::collective_permute ? 2 : groups.empty() ? 0 : std::ssize(groups[0]);
+    const bool may_be_uneven = kind == Kind::all_reduce || kind == Kind::collective_broadcast;
     std::array<Dims, 2> listed;
     for (const Dims& group : groups) {
-      require(std::ssize(group) == size, "{} needs groups of {} devices, not {}", label(), size, list(group));
-      for (int64_t n = 0; n < size; ++n) listed[kind == Kind::collective_permute ? n : 0].push_back(group[n]);
+      require(may_be_uneven ? !group.empty() : std::ssize(group) == size, "{} needs groups of {} devices, not {}",
+              label(), size, list(group));
+      for (std::size_t n = 0; n < group.size(); ++n)
+        listed[kind == Kind::collective_permute ? n : 0].push_back(group[n]);
     }
     for (Dims& devices : listed) {
       std::sort(devices.begin(), devices.end());

@@ -19,6 +19,12 @@ struct Addressing {
   bool is_aligned(int64_t dim, const Dims& table, const Dims& slices) const {
     return !contains(indexed, dim) && along[dim] >= 0 && slices[along[dim]] == table[dim];
   }
+  /// The dimensions of the slices that run over index vectors which may address the same element.
+  Dims rivals(const Dims& slices) const {
+    Dims dims = batch;
+    std::erase_if(dims, [&](int64_t dim) { return slices[dim] == 1 || contains(along, dim); });
+    return dims;
+  }
 
   void check(std::string_view op, const TensorType& table, const TensorType& indices, const TensorType& slices) const {
     require(is_integer(indices.dtype()), "{} needs integer indices, not {}", op, indices);
@@ -81,11 +87,12 @@ struct Gather {
   }
 };
 
-/// Operands: tables, indices, updates. The region combines an element with its update. Updates outside are dropped.
+/// Operands: tables, indices, updates. The region combines an element with its update. A window that is not wholly
+/// inside the table is dropped.
 struct Scatter {
   static constexpr std::string_view name = "scatter";
   Addressing addressing;
-  bool overhangs = false;  ///< Windows may be longer than the table, which is one tile of a larger one.
+  bool overhangs = false;  ///< The table is one tile of a larger one, and gets its part of a window that overhangs.
 
   Types infer(const Signature& signature) const {
     const Types& in = signature.operands;

@@ -17,6 +17,11 @@ struct RegionType {
   std::optional<Reduction> reduction;  ///< If the region is no more than that.
 };
 
+/// Whether combining in `dtype` itself would lose what accumulating in f32 keeps.
+constexpr bool rounds_each_step(std::optional<Reduction> kind, DType dtype) {
+  return is_half(dtype) && (kind == Reduction::sum || kind == Reduction::product);
+}
+
 /// The types around one use of an op. `results` is empty while they are being inferred.
 struct Signature {
   Types operands;
@@ -77,10 +82,13 @@ inline void require_dims(std::string_view op, const Dims& dims, const TensorType
 /// Bounds an attribute, so that arithmetic on it cannot overflow.
 inline void require_within(std::string_view op, std::string_view what, const Dims& values, std::size_t count,
                            int64_t least) {
-  const bool fits =
-      std::all_of(values.begin(), values.end(), [&](int64_t n) { return n >= least && n <= limits::elements; });
-  if (values.size() != count || !fits)
-    throw ProgramError("{} needs {} {} from {} to {}, not {}", op, count, what, least, limits::elements, list(values));
+  if (values.size() != count)
+    throw ProgramError("{} needs {} {}, one for each dimension, not {}", op, count, what, list(values));
+  for (const int64_t value : values) {
+    if (value < -limits::elements || value > limits::elements)
+      throw ProgramError("{}: the {} {} are past the limit of {} elements", op, what, list(values), limits::elements);
+    if (value < least) throw ProgramError("{}: the {} {} must be at least {}", op, what, list(values), least);
+  }
 }
 
 inline int64_t checked_product(int64_t a, int64_t b) {

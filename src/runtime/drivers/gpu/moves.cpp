@@ -48,12 +48,14 @@ void queue_move(GpuStream& stream, void* function, const Move& move, const Buffe
                       : is_float(dtype)  ? block_float
                       : is_signed(dtype) ? block_signed
                                          : block_unsigned};
-  std::byte* to = tables[move.receiver][move.to] + move.part.to;
-  if (move.senders.empty()) queue_block(stream, function, block, move.part.move.levels(), to, to);
-  for (const int64_t& sender : move.senders) {
-    block.action =
-        move.onto || &sender != move.senders.data() ? block_sum + static_cast<int>(reduction) : int{block_copy};
-    queue_block(stream, function, block, move.part.move.levels(), to, tables[sender][move.from] + move.part.from);
+  const Levels levels = move.part.move.levels();
+  for (int64_t n = 0; n < move.series.count; ++n) {
+    std::byte* to = move.target(tables, n);
+    if (move.senders.empty()) queue_block(stream, function, block, levels, to, to);
+    for (std::size_t sender = 0; sender < move.senders.size(); ++sender) {
+      block.action = move.onto || sender > 0 ? block_sum + static_cast<int>(reduction) : int{block_copy};
+      queue_block(stream, function, block, levels, to, move.source(tables, n, sender));
+    }
   }
 }
 

@@ -59,7 +59,9 @@ public:
     constexpr int64_t streaming_bytes = int64_t{24} << 20;
     workers_.run(std::ssize(wave.task_ends), aside, [&](int64_t task, int64_t /*previous*/, int64_t /*worker*/) {
       for (std::size_t n = task == 0 ? 0 : wave.task_ends[task - 1]; n < wave.task_ends[task]; ++n) {
-        if (active[wave.moves[n].receiver]) run_move(wave.moves[n], wave.bytes > streaming_bytes);
+        const Move& move = wave.moves[n];
+        if (!active[move.receiver]) continue;
+        for (int64_t block = 0; block < move.series.count; ++block) run_move(move, block, wave.bytes > streaming_bytes);
       }
     });
   }
@@ -81,10 +83,10 @@ public:
   void finish() override {}
 
 private:
-  void run_move(const Move& move, bool streaming) const {
+  void run_move(const Move& move, int64_t number, bool streaming) const {
     const BlockMove& block = move.part.move;
-    std::byte* target = tables_[move.receiver][move.to] + move.part.to;
-    const auto source = [&](std::size_t n) { return tables_[move.senders[n]][move.from] + move.part.from; };
+    std::byte* target = move.target(tables_, number);
+    const auto source = [&](std::size_t sender) { return move.source(tables_, number, sender); };
     if (move.senders.empty()) return block.fill(target, move.fill);
     if (!move.onto && move.senders.size() == 1) return block.copy(target, source(0), streaming);
     if (!move.onto) block.combine(target, source(0), source(1), move.reduction);

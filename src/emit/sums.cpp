@@ -1,0 +1,48 @@
+#include "emit/sums.hpp"
+
+#include "passes/lower/mapping.hpp"
+
+namespace tessera::detail {
+
+Accumulation::Accumulation(const Stage& stage) {
+  if (stage.initial.empty() || !is_float(stage.exprs[stage.initial[0]].dtype)) return;
+  if (stage.kind == Stage::Kind::product) longest_run_ = longest_product_run;
+  if (stage.kind == Stage::Kind::reduce && stage.reduction == Reduction::sum) longest_run_ = longest_reduction_run;
+}
+
+int64_t Accumulation::run_of(int64_t trips, int64_t run) const {
+  const int64_t block = longest_run_ / run;
+  return trips <= block ? trips * run : run_of(ceil_div(trips, block));
+}
+
+Regs Accumulation::loop(const Range& range, const Regs& state, const LoopBody& body, int64_t run) const {
+  Code& code = *range.first.code;
+  const int64_t block = longest_run_ / run;
+  if (range.most_trips <= block) return code.loop(range.first, range.end, range.step, state, body);
+
+  const Range blocks{range.first, range.end, range.step * block, ceil_div(range.most_trips, block)};
+  return loop(blocks, state, [&](Reg first, const Regs& totals) {
+    const Regs zeros = mapped(totals, [&](Reg total) { return code.constant(total.dtype, 0, total.lanes); });
+    Regs sums = block == 1 ? body(first, zeros)
+                           : code.loop(first, lesser(first + blocks.step, range.end), range.step, zeros, body);
+    for (std::size_t n = 0; n < sums.size(); ++n) sums[n] = totals[n] + sums[n];
+    return sums;
+  });
+}
+
+Regs Accumulation::nest(Scope scope, std::span<const int64_t> loops, const Regs& state, const ScopeBody& body,
+                        int64_t run) const {
+  if (loops.empty()) return body(scope, state);
+  const std::vector<StageLoop>& all = scope.stage().loops;
+  const int64_t outer = loops.front();
+  const std::span inner = loops.subspan(1);
+  if (all[outer].extent == 1) return nest(scope.at(outer, {}), inner, state, body, run);
+
+  int64_t inner_run = run;
+  for (auto number = inner.rbegin(); number != inner.rend(); ++number)
+    inner_run = run_of(all[*number].extent, inner_run);
+  const auto step = [&](Reg index, const Regs& now) { return nest(scope.at(outer, index), inner, now, body, run); };
+  return loop({scope.code().index(0), scope.end_of(outer), 1, all[outer].extent}, state, step, inner_run);
+}
+
+}  // namespace tessera::detail

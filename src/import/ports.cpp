@@ -1,0 +1,161 @@
+#include "import/ports.hpp"
+
+namespace tessera::detail {
+namespace {
+
+Placement placement_of(const Attributes& given) {
+  Placement placement{.donated = given.integer({"jax.buffer_donor"}, 0) != 0};
+  const std::string layout = given.string("mhlo.layout_mode").value_or("default");
+  placement.auto_layout = layout == "auto";
+  if (layout != "auto" && layout != "default") placement.layout = Layout::parse(layout);
+  if (const auto kind = given.string("mhlo.memory_kind"); kind && !kind->empty())
+    placement.memory_kind = parse_memory_kind(*kind);
+  return placement;
+}
+
+class PortReader {
+public:
+  PortReader(mlir::func::FuncOp main, const Annotations& annotations)
+      : main_(main),
+        annotations_(annotations),
+        ports_{side(main.getArgumentTypes(), main.getArgAttrsAttr(), "parameter"),
+               side(main.getResultTypes(), main.getResAttrsAttr(), "result")} {}
+
+  Ports run(const Attributes& module) {
+    read_shardings(module);
+    read_layouts(module, "parameter_layouts", "parameter_tiles", ports_.parameters, main_.getArgumentTypes());
+    read_layouts(module, "result_layout", "result_tiles", ports_.results, main_.getResultTypes());
+    for (std::vector<Port>* ports : {&ports_.parameters, &ports_.results}) *ports = mapped(*ports, checked_port);
+    read_aliases(module);
+    check_ports(ports_.parameters, ports_.results);
+    for (Port& parameter : ports_.parameters) settle_donation(parameter.placement);
+    return std::move(ports_);
+  }
+
+private:
+  std::vector<std::optional<ShardingConstraint>> shardings(const Attributes& given, mlir::TypeRange types) const {
+    if (given.string("mhlo.sharding").value_or("").find("manual") != std::string::npos)
+      throw Unsupported("a manual mhlo.sharding is not supported on the arguments and results of @main");
+    return annotations_.shardings(given, leaves_of(types));
+  }
+
+  std::vector<Port> side(mlir::TypeRange types, mlir::ArrayAttr attributes, std::string_view stem) const {
+    std::vector<Port> found;
+    for (std::size_t n = 0; n < types.size(); ++n) {
+      const Attributes given = attributes_at(attributes, n);
+      const Types flat = flat_types(types[n]);
+      const std::vector<std::optional<ShardingConstraint>> asked = shardings(given, types[n]);
+      const std::optional<std::string> whole = given.string("tessera.whole");
+      for (std::size_t k = 0; k < flat.size(); ++k) {
+        Port port{given.string("tessera.name").value_or(fmt::format("{}{}", stem, found.size())),
+                  whole ? TensorType::parse(*whole) : flat[k], placement_of(given)};
+        port.placement.sharding = asked[k];
+        found.push_back(std::move(port));
+      }
+    }
+    return found;
+  }
+
+  template <class T>
+  static void set_once(std::optional<T>& field, const T& value, const Port& port, std::string_view what) {
+    require(!field || *field == value, "the module and @main give '{}' different {}", port.name, what);
+    field = value;
+  }
+
+  void give_shardings(mlir::Attribute text, mlir::TypeRange types, std::span<Port> ports) const {
+    const std::vector<std::optional<ShardingConstraint>> asked = shardings(Attributes("mhlo.sharding", text), types);
+    for (std::size_t n = 0; n < asked.size(); ++n) {
+      const std::optional<ShardingConstraint>& own = ports[n].placement.sharding;
+      const std::optional<ShardingConstraint>& given = asked[n];
+      if (!given || (own && own->sharding().equivalent(given->sharding()))) continue;
+      set_once(ports[n].placement.sharding, *given, ports[n], "shardings");
+    }
+  }
+
+  void read_shardings(const Attributes& module) {
+    if (const mlir::Attribute text = module.raw("mhlo.spmd_output_sharding"))
+      give_shardings(text, main_.getResultTypes(), ports_.results);
+    const llvm::ArrayRef<mlir::Attribute> each = elements_of(module.raw("mhlo.spmd_parameters_shardings"));
+    const mlir::TypeRange types = main_.getArgumentTypes();
+    if (each.size() == 1) return give_shardings(each[0], types, ports_.parameters);
+    require(each.empty() || each.size() == types.size(),
+            "mhlo.spmd_parameters_shardings lists {} shardings for {} arguments", each.size(), types.size());
+    std::span<Port> rest = ports_.parameters;
+    for (std::size_t n = 0; n < each.size(); ++n) {
+      give_shardings(each[n], types[n], rest);
+      rest = rest.subspan(flat_types(types[n]).size());
+    }
+  }
+
+  static bool has_tiles(mlir::Attribute tiles) {
+    return mlir::isa_and_present<mlir::ArrayAttr>(tiles) ? llvm::any_of(elements_of(tiles), has_tiles)
+                                                         : static_cast<bool>(tiles);
+  }
+
+  static void read_layouts(const Attributes& module, const std::string& orders, const std::string& tiles,
+                           std::vector<Port>& ports, mlir::TypeRange types) {
+    const std::string prefix = "mhlo.xla_entry_computation_";
+    if (has_tiles(module.raw(prefix + tiles)))
+      throw Unsupported("{}{} is not supported: layouts have no tiles", prefix, tiles);
+    for (const auto& [n, layout] : layouts_of(module.raw(prefix + orders), types))
+      set_once(ports[n].placement.layout, layout, ports[n], "layouts");
+  }
+
+  void alias(Interval parameters, Interval results) {
+    require(parameters.size() == results.size(), "{} arrays cannot alias {}", parameters.size(), results.size());
+    for (int64_t n = 0; n < parameters.size(); ++n) {
+      Port& port = ports_.parameters[parameters.begin + n];
+      set_once(port.placement.aliases, results.begin + n, port, "aliases");
+    }
+  }
+
+  void read_aliases(const Attributes& module) {
+    const mlir::TypeRange arguments = main_.getArgumentTypes();
+    const mlir::TypeRange results = main_.getResultTypes();
+    int64_t first = 0;
+    for (std::size_t n = 0; n < arguments.size(); ++n) {
+      const Interval own{first, first + std::ssize(flat_types(arguments[n]))};
+      first = own.end;
+      const Attributes given = attributes_at(main_.getArgAttrsAttr(), n);
+      if (given.after({"tf.aliasing_output"}))
+        alias(own, flat_result_range(results, {given.integer({"tf.aliasing_output"})}));
+    }
+    for (const mlir::Attribute element : elements_of(module.raw("mhlo.input_output_alias"))) {
+      const Attributes entry(mlir::dyn_cast<mlir::DictionaryAttr>(element));
+      const Attributes donor(mlir::dyn_cast_if_present<mlir::DictionaryAttr>(entry.raw("alias")));
+      const Dims path = joined({donor.integer({"parameter_number"})}, donor.integers({"parameter_index"}));
+      alias(flat_range(arguments, path), flat_result_range(results, entry.integers({"output_index"})));
+    }
+  }
+
+  /// JAX pairs arguments with results by their types alone, so for it an alias that cannot hold is just a donation.
+  void settle_donation(Placement& own) const {
+    if (!own.aliases) return;
+    own.donated = true;
+    const Port& result = ports_.results[*own.aliases];
+    const Placement& other = result.placement;
+    const Layout usual = Layout::row_major(result.type.rank());
+    const bool shardings_agree = !own.sharding || !other.sharding ||
+                                 (own.sharding->sharding().equivalent(other.sharding->sharding()) &&
+                                  own.sharding->freedom() == other.sharding->freedom());
+    const bool layouts_agree =
+        own.auto_layout || other.auto_layout || own.layout.value_or(usual) == other.layout.value_or(usual);
+    if (!shardings_agree || !layouts_agree || own.memory_kind != other.memory_kind) own.aliases.reset();
+  }
+
+  mlir::func::FuncOp main_;
+  const Annotations& annotations_;
+  Ports ports_;
+};
+
+}  // namespace
+
+Attributes attributes_at(mlir::ArrayAttr list, std::size_t n) {
+  return Attributes(list && n < list.size() ? mlir::dyn_cast<mlir::DictionaryAttr>(list[n]) : nullptr);
+}
+
+Ports read_ports(mlir::func::FuncOp main, const Attributes& module, const Annotations& annotations) {
+  return PortReader(main, annotations).run(module);
+}
+
+}  // namespace tessera::detail
