@@ -152,7 +152,7 @@ int main(int argc, char** argv) {
     if (argc > 1 && !file) throw Error("cannot read {}; the only argument is a StableHLO program", argv[1]);
     with_size(layers, {1'000, 10'000, 100'000}, "ops");
     with_size(chain, {200, 2000}, "fused ops");
-with_size(constants, {20, 200}, "MB of constants");
+    with_size(constants, {20, 200}, "MB of constants");
     with_threads(compiler, argc > 1
                                ? import_stablehlo(std::string(std::istreambuf_iterator(file), {}), argv[1])
                                : example::transformer_block({{"data", 2}, {"model", 4}},

@@ -23,6 +23,6 @@ forbid 'runtime/|passes/|import/|emit/|targets/|compiler/' src/cli
 forbid "$private" include
 forbid 'llvm|mlir|lld' include src/runtime src/passes src/support src/cli
 forbid 'cuda|cublas|hip/|nccl|CL/' include src
-forbid 'mpi' include src --exclude=mpi.cpp
+forbid 'mpi' include src --exclude=mpi_session.hpp
 forbid 'range/' include/tessera/core include/tessera/ir include/tessera/runtime include/tessera/compiler
 exit "$status"

@@ -47,8 +47,27 @@ Regs emit_vectors(Scope scope, const Regs& state, Guards guards, const ScopeBody
         [&] { return body(scope.vector_at(loop, index, 0, lanes, ragged ? end : Reg{}), now); });
   };
   if (extent == lanes) return step({}, state);
-  if (state.empty()) return code.loop(code.index(0), end, lanes, state, step);
+  if (scope.stage().kind != Stage::Kind::reduce) return code.loop(code.index(0), end, lanes, state, step);
   return Accumulation(scope.stage()).loop({code.index(0), end, lanes, ceil_div(extent, lanes)}, state, step);
+}
+
+/// A running sum of f32 whose vectors run along it. Each lane adds those before it in another order than its neighbour
+/// does, so only in f64 are they sure to rise with positive terms. That also makes a second part needless.
+Regs add_along_lanes(Scope scope, const Regs& earlier) {
+  Code& code = scope.code();
+  const Stage& stage = scope.stage();
+  const int64_t lanes = stage.mapping.lanes;
+  const Reg nothing = code.constant(f32, 0, lanes);
+  const std::vector<Ref>& addends = stage.exprs[stage.next[0]].arguments;
+  const Ref term = addends[stage.exprs[addends[0]].kind == Expr::Kind::state ? 1 : 0];
+  Reg sums = code.cast(code.splat(scope.value(term), lanes), f64);
+  for (int64_t distance = 1; distance < lanes; distance *= 2) {
+    const auto before = [&](int64_t lane) { return lane < distance ? lanes : lane - distance; };
+    sums = sums + code.shuffle(sums, code.constant(f64, 0, lanes), mapped(sequence(lanes), before));
+  }
+  scope.set_state({code.cast(earlier[0] + sums, f32), nothing});
+  store_all(scope);
+  return {earlier[0] + code.shuffle(sums, sums, Dims(lanes, lanes - 1))};
 }
 
 /// Transposes a square of registers by interleaving its halves, once for each bit of its size.
@@ -163,6 +182,10 @@ Reg across_lanes(Reduction kind, Reg x) {
 Regs emit_accumulation(Scope scope, std::span<const int64_t> loops) {
   const Stage& stage = scope.stage();
   const Mapping& mapping = stage.mapping;
+  if (stage.has_two_parts && !loops.empty() && loops.back() == mapping.vector) {
+    emit_vectors(scope, {scope.code().constant(f64, 0, mapping.lanes)}, Guards::versioned, add_along_lanes);
+    return {};
+  }
   Regs state =
       mapped(scope.values(stage.initial), [&](Reg initial) { return scope.code().splat(initial, mapping.lanes); });
   const Accumulation accumulation(stage);

@@ -4,7 +4,7 @@
 
 namespace tessera::detail {
 
-Accumulation::Accumulation(const Stage& stage) {
+Accumulation::Accumulation(const Stage& stage) : has_two_parts_(stage.has_two_parts) {
   if (stage.initial.empty() || !is_float(stage.exprs[stage.initial[0]].dtype)) return;
   if (stage.kind == Stage::Kind::product) longest_run_ = longest_product_run;
   if (stage.kind == Stage::Kind::reduce && stage.reduction == Reduction::sum) longest_run_ = longest_reduction_run;
@@ -15,7 +15,26 @@ int64_t Accumulation::run_of(int64_t trips, int64_t run) const {
   return trips <= block ? trips * run : run_of(ceil_div(trips, block));
 }
 
+/// A running sum cannot be a sum of sums, which would round the start of each block in its own way: positive terms
+/// could then make it fall. Here the total of the two parts stays exactly what it was, by Knuth's two-sum.
+Regs Accumulation::loop_in_two_parts(const Range& range, const Regs& state, const LoopBody& body) const {
+  Code& code = *range.first.code;
+  const int64_t block = range.step * longest_reduction_run;
+  return code.loop(range.first, range.end, block, state, [&](Reg first, const Regs& before) {
+    const Regs after = code.loop(first, lesser(first + block, range.end), range.step, before, body);
+    const Reg recent = after[0];
+    const Reg earlier = after[1];
+    const Reg total = earlier + recent;
+    const Reg moved = total - earlier;
+    const Reg left = (earlier - (total - moved)) + (recent - moved);
+    const Reg zero = code.constant(left.dtype, 0, left.lanes);
+    const Reg is_finite = same(left - left, zero);
+    return Regs{choose(is_finite, left, zero), total};
+  });
+}
+
 Regs Accumulation::loop(const Range& range, const Regs& state, const LoopBody& body, int64_t run) const {
+  if (has_two_parts_) return loop_in_two_parts(range, state, body);
   Code& code = *range.first.code;
   const int64_t block = longest_run_ / run;
   if (range.most_trips <= block) return code.loop(range.first, range.end, range.step, state, body);

@@ -28,7 +28,10 @@ public:
             int64_t run = 1) const;
 
 private:
+  Regs loop_in_two_parts(const Range& range, const Regs& state, const LoopBody& body) const;
+
   int64_t longest_run_ = INT64_MAX;
+  bool has_two_parts_;
 };
 
 }  // namespace tessera::detail

@@ -214,13 +214,17 @@ TEST_SUITE("compiler") {
     expected.flops = 4e14;
     CHECK(seen_with("costs=flops=4e14") == expected);
     const detail::TemporaryFolder folder;
-    detail::write_file(folder / "costs", "\xEF\xBB\xBF" "flops=4e14\r\n");
+    detail::write_file(folder / "costs",
+                       "\xEF\xBB\xBF"
+                       "flops=4e14\r\n");
     CHECK(seen_with("costs=@" + folder / "costs") == expected);
-    detail::write_file(folder / "costs", "\xFF\xFE" "f");
+    detail::write_file(folder / "costs",
+                       "\xFF\xFE"
+                       "f");
     CHECK_REFUSED("UTF-16", seen_with("costs=@" + folder / "costs"));
   }
 
-TEST_CASE("dumps of two compilations stand apart, under a safe name, without huge constants") {
+  TEST_CASE("dumps of two compilations stand apart, under a safe name, without huge constants") {
     const detail::TemporaryFolder folder;
     const Builder builder{"../a b"};
     const Computation program =

@@ -5,13 +5,13 @@
 namespace tessera::test {
 namespace {
 
-Computation of_rows(Value (*function)(const Value&)) {
+Computation of_rows(Value (*function)(const Input&)) {
   const Builder builder;
   return builder.build({function(builder.parameter("x", {f32, {512, 1024}}))});
 }
 
 Computation softmax_rows() {
-  return of_rows([](const Value& x) { return softmax(x); });
+  return of_rows([](const Input& x) { return softmax(x.value); });
 }
 
 std::string code_of(const Executable& executable) { return executable.image()->script.value_or(detail::Script{}).code; }
@@ -24,7 +24,7 @@ TEST_SUITE("compiler") {
         {Topology::hip("gfx90a"), "ds_bpermute", "global_load_dwordx4"},
         {Topology::opencl(), "OpGroupNonUniformShuffleXor", "OpLoad"}};
     for (const auto& [topology, shuffle, load] : targets) {
-      for (const Computation& program : {softmax_rows(), of_rows([](const Value& x) { return layer_norm(x); })}) {
+      for (const Computation& program : {softmax_rows(), of_rows([](const Input& x) { return layer_norm(x.value); })}) {
         const Executable executable = Compiler().compile(program, topology, text);
         CHECK((executable.kernels().size() == 1 && executable.figures().temp_bytes == 0));
         CHECK(mentions(code_of(executable), shuffle));

@@ -8,23 +8,29 @@ namespace {
 Computation doubled(std::string_view module_attributes) {
   return imported(R"(func.func @main(%a: <4x2xf32>, %b: <4x2xf32>) -> (<4x2xf32>, <4x2xf32>) {
     %0 = stablehlo.add %a, %b : <4x2xf32>
-    return %0, %a : <4x2xf32>, <4x2xf32> })", module_attributes);
+    return %0, %a : <4x2xf32>, <4x2xf32> })",
+                  module_attributes);
 }
 
-Executable compiled(const Computation& program) { return Compiler().compile(program, Client::host({.devices = 4}).topology()); }
+Executable compiled(const Computation& program) {
+  return Compiler().compile(program, Client::host({.devices = 4}).topology());
+}
 
 std::string dot_by(std::string_view operands, std::string_view sum, int products, double x) {
   const std::string op = fmt::format(
       "%r = stablehlo.dot_general %a, %b, contracting_dims = [0] x [0], algorithm = <lhs_precision_type = {0}, "
       "rhs_precision_type = {0}, accumulation_type = {1}, lhs_component_count = 1, rhs_component_count = 1, "
-      "num_primitive_operations = {2}, allow_imprecise_accumulation = false> : (<3xf32>, <3xf32>) -> <f32>", operands, sum, products);
+      "num_primitive_operations = {2}, allow_imprecise_accumulation = false> : (<3xf32>, <3xf32>) -> <f32>",
+      operands, sum, products);
   return text_from(imported_main("%a: <3xf32>, %b: <3xf32>", "<f32>", op), {{x, 1, -4096}, {1}});
 }
 
 Computation exponential(std::string_view type, std::string_view ulps, std::string_view mode) {
-  return imported_main(fmt::format("%x: {}", type), type,
-                       fmt::format("%r = stablehlo.exponential %x {{result_accuracy = #stablehlo.result_accuracy<ulps = {}, "
-                                   "mode = #stablehlo.result_accuracy_mode<{}>>}} : {}", ulps, mode, type));
+  return imported_main(
+      fmt::format("%x: {}", type), type,
+      fmt::format("%r = stablehlo.exponential %x {{result_accuracy = #stablehlo.result_accuracy<ulps = {}, "
+                  "mode = #stablehlo.result_accuracy_mode<{}>>}} : {}",
+                  ulps, mode, type));
 }
 
 TEST_SUITE("import") {
@@ -42,7 +48,8 @@ TEST_SUITE("import") {
     CHECK(sharded.results()[1].spec.tile_type().shape() == Dims{4, 2});
 
     const Computation laid_out = doubled(
-        "mhlo.xla_entry_computation_parameter_layouts = [dense<[1, 0]> : tensor<2xindex>, dense<[0, 1]> : tensor<2xindex>]");
+        "mhlo.xla_entry_computation_parameter_layouts = [dense<[1, 0]> : tensor<2xindex>, dense<[0, 1]> : "
+        "tensor<2xindex>]");
     CHECK(laid_out.parameters()[1].placement.layout == Layout::column_major(2));
     CHECK_REFUSED("mhlo.xla_entry_computation_result_tiles is not supported",
                   doubled("mhlo.xla_entry_computation_result_tiles = [[dense<[8, 128]> : tensor<2xindex>]]"));
@@ -73,8 +80,10 @@ TEST_SUITE("import") {
 
   TEST_CASE("computing on the host") {
     const auto negated_on = [](std::string_view type) {
-      return imported_main("%x: <f32>", "<f32>",
-          fmt::format(R"(%r = stablehlo.negate %x {{mhlo.frontend_attributes = {{_xla_compute_type = "{}"}}}} : <f32>)", type));
+      return imported_main(
+          "%x: <f32>", "<f32>",
+          fmt::format(R"(%r = stablehlo.negate %x {{mhlo.frontend_attributes = {{_xla_compute_type = "{}"}}}} : <f32>)",
+                      type));
     };
     CHECK(text_from(negated_on("host"), {{2}}) == "-2");
     CHECK_REFUSED("model.mlir:3:6: compute_on", Compiler().compile(negated_on("host"), Topology::cuda("sm_90")));
@@ -93,17 +102,20 @@ TEST_SUITE("import") {
     const double subnormal = static_cast<float>(std::exp(-100.0));
     CHECK(numbers_from(exponential("<f32>", "0", "HIGHEST"), {{-100}})[0][0] == subnormal);
     CHECK(numbers_from(exponential("<f32>", "1", "TOLERANCE"), {{-100}})[0][0] == subnormal);
-    CHECK(exponential("<f32>", "0", "DEFAULT") == imported_main("%x: <f32>", "<f32>", "%r = stablehlo.exponential %x : <f32>"));
+    CHECK(exponential("<f32>", "0", "DEFAULT") ==
+          imported_main("%x: <f32>", "<f32>", "%r = stablehlo.exponential %x : <f32>"));
     CHECK_REFUSED("result_accuracy is tighter", exponential("<f64>", "1", "TOLERANCE"));
   }
 
   TEST_CASE("a sharding spreads through a barrier only as that allows") {
     const auto tiles = [](std::string_view direction, bool from_argument) {
       const std::string split = R"({sdy.sharding = #sdy.sharding<@mesh, [{"x"}]>})";
-      const Computation program = imported(fmt::format(R"(sdy.mesh @mesh = <["x"=4]>
+      const Computation program =
+          imported(fmt::format(R"(sdy.mesh @mesh = <["x"=4]>
         func.func @main(%x: <4xf32> {}) -> (<4xf32> {}) {{
           %r = sdy.propagation_barrier %x allowed_direction={} : <4xf32>
-          return %r : <4xf32> }})", from_argument ? split : "", from_argument ? "" : split, direction));
+          return %r : <4xf32> }})",
+                               from_argument ? split : "", from_argument ? "" : split, direction));
       CHECK(text_from(program, {{1, 2, 3, 4}}) == "1 2 3 4");
       const Executable executable = compiled(program);
       return 4 / (from_argument ? executable.results() : executable.parameters())[0].spec.tile_type().elements();

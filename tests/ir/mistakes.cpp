@@ -6,7 +6,8 @@ namespace tessera::test {
 namespace {
 
 /// `function` of one argument.
-std::string applied(const TensorType& type, const Numbers& argument, const std::function<Value(const Value&)>& function) {
+std::string applied(const TensorType& type, const Numbers& argument,
+                    const std::function<Value(const Value&)>& function) {
   const Builder builder;
   return text_from(builder.build({function(builder.parameter("x", type))}), {argument});
 }
@@ -20,7 +21,8 @@ Computation whole_result(const std::function<Value(const Value&)>& body, bool ch
   const Builder builder;
   const ManualOptions options{.in = {mesh.shard("x")}, .out = {mesh.shard()}, .check_replication = checks};
   const Value x = builder.parameter("x", {f32, {2}});
-  return builder.build({manual(builder, mesh, {x}, options, [&](const Values& tiles) { return Values{body(tiles[0])}; })[0]});
+  return builder.build(
+      {manual(builder, mesh, {x}, options, [&](const Values& tiles) { return Values{body(tiles[0])}; })[0]});
 }
 
 TEST_SUITE("ir") {
@@ -51,7 +53,8 @@ TEST_SUITE("ir") {
   TEST_CASE("counters and indices are wide enough") {
     const Builder builder;
     const std::int64_t trips = (std::int64_t{1} << 32) + 3;
-    const Value last = for_loop(trips, {builder.full(i64, 0)}, [](const Value& trip, const Values&) { return Values{trip}; })[0];
+    const Value last =
+        for_loop(trips, {builder.full(i64, 0)}, [](const Value& trip, const Values&) { return Values{trip}; })[0];
     CHECK(mentions(builder.build({last}).to_string(), "dense<4294967299> : tensor<i64>"));
     CHECK(argmax(builder.parameter("long", {u8, {trips}}), 0).dtype() == i64);
     CHECK(argmax(builder.parameter("short", {u8, {1000}}), 0).dtype() == i32);
@@ -61,7 +64,8 @@ TEST_SUITE("ir") {
     const auto as_it_is = [](const Value& tile) { return tile; };
     const auto by_device = [](const Value& tile) {
       const Value same = all_reduce(tile, "x");
-      return for_loop(axis_index(tile.builder(), "x"), {same}, [](const Value&, const Values& now) { return Values{now[0] + 1}; })[0];
+      return for_loop(axis_index(tile.builder(), "x"), {same},
+                      [](const Value&, const Values& now) { return Values{now[0] + 1}; })[0];
     };
     CHECK_REFUSED("result 0 may differ along {\"x\"}", whole_result(as_it_is));
     CHECK_REFUSED("result 0 may differ along {\"x\"}", whole_result(by_device));
@@ -103,8 +107,8 @@ TEST_SUITE("ir") {
 
   TEST_CASE("a message gives the numbers that were wrong") {
     const Value x = Builder().parameter("x", {f32, {4, 4}});
-    CHECK_REFUSED("[-1,0]", slice(x, {-1, 0}, {2, 2}));
-    CHECK_REFUSED("not 1", slice(x, {0}, {2, 2}));
+    CHECK_REFUSED("the starts [-1, 0] must be at least 0", slice(x, {-1, 0}, {2, 2}));
+    CHECK_REFUSED("needs 2 starts, one for each dimension, not [0]", slice(x, {0}, {2, 2}));
   }
 }
 

@@ -33,7 +33,8 @@ void check_long_sums(const Setup& setup) {
   for (const auto& [shape, dim] : {std::pair(Dims{length}, 0), {{2, length}, 1}, {{length, 3}, 0}, {{length, 16}, 0}}) {
     CAPTURE(detail::list(shape));
     const Builder builder;
-    CHECK(worst_error(builder.build({sum(builder.parameter("x", {f32, shape}), {dim})}), {{term}}, total, setup) < tolerance);
+    CHECK(worst_error(builder.build({sum(builder.parameter("x", {f32, shape}), {dim})}), {{term}}, total, setup) <
+          tolerance);
   }
   for (const auto& [rows, columns] : {std::pair(1, 1), {1, 8}, {8, 8}}) {
     CAPTURE(rows * columns);
@@ -44,7 +45,8 @@ void check_long_sums(const Setup& setup) {
   }
   for (const std::int64_t columns : {1, 4}) {
     const Builder builder;
-    const Computation running = builder.build({cumulative(builder.parameter("x", {f32, {length, columns}}), Reduction::sum, 0)});
+    const Computation running =
+        builder.build({cumulative(builder.parameter("x", {f32, {length, columns}}), Reduction::sum, 0)});
     const auto so_far = [&](std::size_t n) {
       const std::size_t terms = n / columns + 1;
       return static_cast<double>(terms) * term;
@@ -66,6 +68,30 @@ TEST_CASE("long sums keep their digits on a GPU" * doctest::test_suite("gpu")) {
 
 TEST_SUITE("passes") {
   TEST_CASE("long sums keep their digits") { check_long_sums({}); }
+
+  TEST_CASE("a running sum of terms that are not negative never falls, and keeps an infinity") {
+    Random random(1);
+    Numbers terms(5000);
+    for (double& term : terms) term = random.one_in(2) ? 0 : 1.0 / static_cast<double>(random.between(1, 1000));
+    terms[4000] = inf;
+    const Builder builder;
+    const Value x = builder.parameter("x", {f32, {std::ssize(terms)}});
+    const Numbers sums = numbers_from(builder.build({cumulative(x, Reduction::sum, 0)}), {terms})[0];
+    CHECK(std::is_sorted(sums.begin(), sums.end()));
+    CHECK(std::count(sums.begin(), sums.end(), inf) == 1000);
+  }
+
+  TEST_CASE("long running sums agree with the interpreter in every direction") {
+    for (const Dims& shape : {Dims{203}, {3, 131}, {131, 19}}) {
+      for (const From from : {From::start, From::end}) {
+        const Builder builder;
+        const Value x = builder.parameter("x", {f32, shape}, pair().shard());
+        const std::int64_t longest = std::max_element(shape.begin(), shape.end()) - shape.begin();
+        const Value padded = pad(x, 1.0, Dims(shape.size(), 1), Dims(shape.size(), 2));
+        CHECK_NO_FAULT(fault_of(builder.build({cumulative(padded, Reduction::sum, longest, from)})));
+      }
+    }
+  }
 
   TEST_CASE("a partial sum is reduced before it is scaled") {
     CHECK(text_from(after_sum([](const Value& total) { return total / 0; }), {{3, 0}}) == "inf");

@@ -15,8 +15,10 @@ std::int64_t bytes_moved(const Computation& computation, const Tensors& argument
 /// A slice or an update of a random window in a randomly split table, at starts that are arguments or constants.
 Computation random_window(Random& random) {
   const Mesh mesh = random.among<Mesh>({{{"x", 2}}, {{"x", 3}}, {{"x", 4}}, {{"x", 2}, {"y", 3}}});
-  const Dims shape = random.shuffled<std::int64_t>({random.between(2, 9), random.between(20, 40), random.between(30, 50)});
-  const Dims sizes = detail::mapped(shape, [&](std::int64_t n) { return random.among({std::int64_t{1}, n, n, random.between(1, n)}); });
+  const Dims shape =
+      random.shuffled<std::int64_t>({random.between(2, 9), random.between(20, 40), random.between(30, 50)});
+  const Dims sizes = detail::mapped(
+      shape, [&](std::int64_t n) { return random.among({std::int64_t{1}, n, n, random.between(1, n)}); });
   const Builder builder;
   const Value table = builder.parameter("table", {f32, shape}, random_sharding(mesh, shape, random));
   const Values starts = detail::mapped(shape, [&](std::int64_t n) {
@@ -43,7 +45,8 @@ TEST_SUITE("passes") {
     const Builder builder;
     const Value stack = builder.parameter("stack", {f32, {8, 32, 32}}, four().shard("x"));
     const Value zero = builder.full(i32, 0);
-    const Value layer = dynamic_slice(stack, {builder.parameter("index", i32, four().shard()), zero, zero}, {1, 32, 32});
+    const Value layer =
+        dynamic_slice(stack, {builder.parameter("index", i32, four().shard()), zero, zero}, {1, 32, 32});
     const Computation program = builder.build({{"layer", layer, four().shard()}});
     CHECK(bytes_moved(program, arguments_for(program)) == 3 * layer.type().bytes());
   }
@@ -53,7 +56,8 @@ TEST_SUITE("passes") {
     const Value field = builder.parameter("field", {f32, {64, 64}}, four().shard("x"));
     const Value one = builder.full(i32, 1);
     const Value interior = slice(field, {0, 1}, {62, 63}) + slice(field, {2, 1}, {64, 63});
-    const Computation program = builder.build({{"next", dynamic_update_slice(field, interior, {one, one}), four().shard("x")}});
+    const Computation program =
+        builder.build({{"next", dynamic_update_slice(field, interior, {one, one}), four().shard("x")}});
     CHECK(bytes_moved(program, arguments_for(program)) < field.type().bytes() / 4);
   }
 
@@ -62,10 +66,11 @@ TEST_SUITE("passes") {
       const Builder builder;
       const Value x = builder.parameter("x", {f32, {40, 16, 8}}, four().shard(whole, "x"));
       const Value zero = builder.full(i32, 0);
-      const Value total = for_loop(trips, {builder.full({f32, {8, 8}}, 0)}, [&](const Value& trip, const Values& state) {
-        const Value batch = reshape(dynamic_slice(x, {trip, zero, zero}, {1, 16, 8}), {16, 8});
-        return Values{state[0] + matmul(transpose(batch), batch)};
-      })[0];
+      const Value total =
+          for_loop(trips, {builder.full({f32, {8, 8}}, 0)}, [&](const Value& trip, const Values& state) {
+            const Value batch = reshape(dynamic_slice(x, {trip, zero, zero}, {1, 16, 8}), {16, 8});
+            return Values{state[0] + matmul(transpose(batch), batch)};
+          })[0];
       const Computation program = builder.build({{"total", total, four().shard()}});
       return bytes_moved(program, arguments_for(program));
     };
@@ -77,7 +82,9 @@ TEST_SUITE("passes") {
     const Value log = builder.parameter("log", {f32, {256, 64}}, {.aliases = 0});
     const Value zero = builder.full(i32, 0);
     const Values last = for_loop(builder.parameter("trips", i32), {log}, [&](const Value& trip, const Values& state) {
-      const Branch write = [&] { return Values{dynamic_update_slice(state[0], builder.full({f32, {1, 64}}, 5), {trip, zero})}; };
+      const Branch write = [&] {
+        return Values{dynamic_update_slice(state[0], builder.full({f32, {1, 64}}, 5), {trip, zero})};
+      };
       return if_else(equal(trip % 3, 0), write, [&] { return state; });
     });
     const Computation program = builder.build({last[0]});

@@ -57,7 +57,8 @@ TEST_SUITE("runtime") {
     add.execute(std::array{client.put(Floats{1, 2, 3, 4}, four_floats()), ones}, results).wait();
     CHECK(mine == Floats{2, 3, 4, 5});
     results[0] = client.zeros({{i32, {4}}, four_floats().sharding()});
-    CHECK_REFUSED("its type is i32[4], not f32[4]", add.execute(std::array{client.zeros(four_floats()), ones}, results));
+    CHECK_REFUSED("its type is i32[4], not f32[4]",
+                  add.execute(std::array{client.zeros(four_floats()), ones}, results));
   }
 
   TEST_CASE("memory that a call writes may not overlap any that it is given") {
@@ -65,7 +66,9 @@ TEST_SUITE("runtime") {
     Floats memory(8, 1);
     const auto call = [&](const Placement& first, int x, int y, int sum) {
       std::array results{sum < 0 ? Array() : wrapped(client, &memory[sum])};
-      adder(client, first).execute(std::array{wrapped(client, &memory[x]), wrapped(client, &memory[y])}, results).wait();
+      adder(client, first)
+          .execute(std::array{wrapped(client, &memory[x]), wrapped(client, &memory[y])}, results)
+          .wait();
     };
     CHECK_REFUSED("the same memory twice", call({}, 0, 0, 0));
     CHECK_REFUSED("for argument 1 ('y') and result 0 ('sum')", call({}, 0, 1, 4));
@@ -165,7 +168,8 @@ TEST_SUITE("runtime") {
     std::array results{client.wrap(spec, std::array<void*, 1>{&memory[size * size + 1]})};
     loaded.execute(std::array{client.wrap(spec, std::array<void*, 1>{&memory[1]})}, results).wait();
     CHECK(results[0].to_vector<float>() == Floats(size * size, size + 1));
-    CHECK_REFUSED("not aligned to 4 bytes", client.wrap(spec, std::array<void*, 1>{reinterpret_cast<char*>(memory.data()) + 2}));
+    CHECK_REFUSED("not aligned to 4 bytes",
+                  client.wrap(spec, std::array<void*, 1>{reinterpret_cast<char*>(memory.data()) + 2}));
   }
 }
 

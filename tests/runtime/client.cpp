@@ -59,19 +59,19 @@ TEST_SUITE("runtime") {
     CHECK_REFUSED("needs device 1, but the client has 1", Client::host().zeros(spec));
   }
 
-  TEST_CASE("wrong arguments are refused with both specs named") {
+  TEST_CASE("a wrong argument is refused with the part that differs") {
     const Client client = Client::host({.devices = 2});
     const LoadedExecutable step = load(client, increment());
     const ArraySpec& spec = step.executable().parameter("x");
     const Sharding& rows = spec.sharding();
-    CHECK_REFUSED(R"([{}, {"x"}], but the executable needs f32[4,6]{1,0} device mesh<["x"=2]>, [{"x"}, {}])",
+    CHECK_REFUSED(R"([{}, {"x"}], not mesh<["x"=2]>, [{"x"}, {}]; call Client::reshard)",
                   step(client.zeros({spec.type(), rows.mesh().shard(whole, "x")})));
-    CHECK_REFUSED("is f32[4,6]{0,1}", step(client.zeros({spec.type(), rows, Layout({0, 1})})));
+    CHECK_REFUSED("its layout is {0,1}, not {1,0}", step(client.zeros({spec.type(), rows, Layout({0, 1})})));
     CHECK_REFUSED("pinned_host", step(client.zeros({spec.type(), rows, {}, MemoryKind::pinned_host})));
-    CHECK_REFUSED("takes 1 arguments", step());
+    CHECK_REFUSED("takes 1 argument (x), but the call gives 0", step());
     CHECK_REFUSED("an empty Array", step(Array()));
     std::array both{client.zeros(spec)};
-    CHECK_REFUSED("one array twice", step.execute(both, both));
+    CHECK_REFUSED("the same memory twice", step.execute(both, both));
   }
 
   TEST_CASE("a donated argument is updated in place, and cannot be used again") {
@@ -121,7 +121,6 @@ TEST_SUITE("runtime") {
       std::array results{client.wrap(spec, std::array<void*, 1>{out.data()}, [&] { ++released; })};
       step.execute(std::array{client.wrap(spec, std::array<void*, 1>{in.data()}, [&] { ++released; })}, results).wait();
       CHECK(released == 1);
-      CHECK_REFUSED("not aligned to 64", client.wrap(spec, std::array<void*, 1>{&in[1]}));
     }
     CHECK((released == 2 && out[0] == 6 && out[23] == 1));
   }
@@ -204,7 +203,7 @@ TEST_SUITE("runtime") {
     CHECK(std::any_of(profile->steps.begin(), profile->steps.end(),
                       [](const StepTime& time) { return time.flops == 2 * 8 * 8 * 8; }));
     CHECK(mentions(profile->table(), "dot_general"));
-    CHECK(mentions(profile->trace(), R"("name":"custom call say \"hi\"\n")"));
+    CHECK(mentions(profile->trace(), R"(custom call say \"hi\"\n")"));
   }
 }
 

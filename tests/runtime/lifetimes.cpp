@@ -26,9 +26,12 @@ TEST_SUITE("runtime") {
       {
         const std::optional<Client> for_kernel = round % 2 == 0 ? client : std::nullopt;
         const std::optional<Client> for_release = round % 2 == 1 ? client : std::nullopt;
-        const CustomKernel hook = [for_kernel, witness, &is_abandoned](const CallContext&) { is_abandoned.wait(false); };
+        const CustomKernel hook = [for_kernel, witness, &is_abandoned](const CallContext&) {
+          is_abandoned.wait(false);
+        };
         static const Executable executable = calling_hook(*client);
-        const Array x = client->wrap(executable.parameter("x"), std::array<void*, 1>{memory.data()}, [for_release, witness] {});
+        const Array x =
+            client->wrap(executable.parameter("x"), std::array<void*, 1>{memory.data()}, [for_release, witness] {});
         std::array<Array, 1> results;
         done = client->load(executable, {{{"hook", hook}}}).execute({&x, 1}, results);
       }
@@ -65,7 +68,8 @@ TEST_SUITE("runtime") {
       const detail::Stored source{0, plan.problem().from().tile_type(), plan.problem().from().shard(0).strides};
       const detail::Stored target{1, plan.problem().to().tile_type(), plan.problem().to().shard(0).strides};
       const detail::Communication step{std::make_shared<const detail::Schedule>(plan.schedule()), {source}, target};
-      const detail::Transfers transfers = expand_transfers(step, {}, {mesh.devices(), 1, mesh.devices()}, client.fleet());
+      const detail::Transfers transfers =
+          expand_transfers(step, {}, {mesh.devices(), 1, mesh.devices()}, client.fleet());
       CHECK(transfers.phases.at(0).local.moves.size() == devices);
     }
   }

@@ -89,7 +89,9 @@ private:
   /// A power of two so large that eight times it overflows.
   double huge() const { return std::ldexp(1, dtype_ == f64 ? 1021 : dtype_ == f16 ? 13 : 125); }
   /// Keeps finite floats small whole numbers, so that no order of summing changes them.
-  Value tamed(const Value& x) const { return is_float(dtype_) ? select(is_finite(x), clamp(x, -9, 9), x) : convert(x, dtype_); }
+  Value tamed(const Value& x) const {
+    return is_float(dtype_) ? select(is_finite(x), clamp(x, -9, 9), x) : convert(x, dtype_);
+  }
   /// For a sum that may still be partial. What follows must see all of it, or some parts would overflow and cancel.
   Value strained(const Value& x) {
     if (!is_float(dtype_) || !random_.one_in(3)) return tamed(x);
@@ -109,7 +111,7 @@ private:
            : is_float(dtype_) || !random_.one_in(3) ? Reduction::sum
                                                     : Reduction::product;
   }
-Value indices(const Dims& shape) { return parameter(shape, random_.among({i32, i32, i64, i8, u32})); }
+  Value indices(const Dims& shape) { return parameter(shape, random_.among({i32, i32, i64, i8, u32})); }
 
   Window window(int64_t rank) {
     const auto all = [&](int64_t usual, int64_t least, int64_t most) {
@@ -122,7 +124,7 @@ Value indices(const Dims& shape) { return parameter(shape, random_.among({i32, i
   Value elementwise(const Value& x) {
     const Value y = random_.one_in(4) && x.rank() > 0 ? other({x.extent(-1)}) : other(x.shape());
     switch (random_.between(0, 6)) {
- case 0: return tamed(x * y);
+      case 0: return tamed(x * y);
       case 1: return select(x < y, x, -y);
       case 2: return maximum(x, y);
       case 3: return is_float(dtype_) ? -x : x / y + (x >> y);
@@ -215,7 +217,7 @@ Value indices(const Dims& shape) { return parameter(shape, random_.among({i32, i
     if (random_.one_in(4) && !is_float(dtype_))
       return reduce_with({x}, {other({})}, some_dims(x), [](const Values& v) { return Values{v[0] ^ v[1]}; })[0];
     return strained(random_.one_in(4) ? reduce_with({x}, {other({})}, some_dims(x), combining(kind()))[0]
-                                   : reduce(x, kind(), some_dims(x), random_.among({KeepDims::no, keep_dims})));
+                                      : reduce(x, kind(), some_dims(x), random_.among({KeepDims::no, keep_dims})));
   }
 
   Value windowed(const Value& x) {
@@ -228,8 +230,8 @@ Value indices(const Dims& shape) { return parameter(shape, random_.among({i32, i
     sliding.base_dilation = sliding.window_dilation = {};
     const Value source = other(reduce_window(x, Reduction::max, sizes, sliding).shape());
     return tamed(select_and_scatter(
-        ordered(x), source, builder_.full(dtype_, 0), sizes, sliding, [](const Values& v) { return Values{v[0] >= v[1]}; },
-        combining(kind())));
+        ordered(x), source, builder_.full(dtype_, 0), sizes, sliding,
+        [](const Values& v) { return Values{v[0] >= v[1]}; }, combining(kind())));
   }
 
   Value indexed(const Value& x) {
@@ -264,14 +266,14 @@ Value indices(const Dims& shape) { return parameter(shape, random_.among({i32, i
     return random_.one_in(2) || taken.type().elements() > most_elements
                ? strained(taken)
                : strained(scatter(x, at, other(taken.shape()), dims,
-                               random_.one_in(4) ? std::nullopt : std::optional(kind())));
+                                  random_.one_in(4) ? std::nullopt : std::optional(kind())));
   }
 
   Value sorted(const Value& x) {
     // Comparing by value keeps 0 and -0 equal, whichever the arithmetic before gave.
     const int64_t dim = dim_of(x);
-    const Values both =
-        sort({ordered(x), builder_.iota({i32, x.shape()}, dim)}, dim, [](const Values& v) { return Values{v[0] > v[1]}; });
+    const Values both = sort({ordered(x), builder_.iota({i32, x.shape()}, dim)}, dim,
+                             [](const Values& v) { return Values{v[0] > v[1]}; });
     const int64_t keep = random_.one_in(2) ? x.extent(dim) : std::min(x.extent(dim), random_.between(1, 3));
     return slice_in_dim(both[0], dim, 0, keep) - convert(slice_in_dim(both[1], dim, 0, keep) % 4, dtype_);
   }
@@ -375,7 +377,8 @@ std::string check(std::uint64_t seed, int ops, Machine& machine) {
     tiny.task_instructions = random.among({1, 8, 50});
     Setup setup{.traits = random.one_in(3) ? std::nullopt : std::optional(tiny), .machine = &machine};
     setup.options.reshard = random.among<std::string_view>({"auto", "auto", "direct", "collectives", "gather"});
-    std::string fault = disagreement(program, arguments_for(program, seed, random.one_in(2) ? Extremes::yes : Extremes::no), setup);
+    std::string fault =
+        disagreement(program, arguments_for(program, seed, random.one_in(2) ? Extremes::yes : Extremes::no), setup);
     // The processes of a cluster must all go on to the same program.
     if (const std::optional<Cluster>& cluster = machine.with(1).cluster())
       fault = separated(cluster->all_gather(fault), "");

@@ -169,12 +169,14 @@ Outcome run(const Computation& computation, const Tensors& arguments, const Setu
   return outcome;
 }
 
-std::vector<Numbers> numbers_from(const Computation& computation, const std::vector<Numbers>& arguments, const Setup& setup) {
+std::vector<Numbers> numbers_from(const Computation& computation, const std::vector<Numbers>& arguments,
+                                  const Setup& setup) {
   Tensors tensors;
   for (const Port& port : computation.parameters()) {
     const Numbers& given = arguments.at(tensors.size());
     tensors.push_back(tensor_of(port.type, given.size() == 1 ? Numbers(port.type.elements(), given[0]) : given));
-    require(std::ssize(tensors.back().elements) == port.type.elements(), "{} numbers do not fill {}", given.size(), port.type);
+    require(std::ssize(tensors.back().elements) == port.type.elements(), "{} numbers do not fill {}", given.size(),
+            port.type);
   }
   return mapped(run(computation, tensors, setup).results, [](const Array& result) {
     return mapped(read(result).elements, [&](Bits bits) { return to_double(result.type().dtype(), bits); });
@@ -264,7 +266,8 @@ Tensors arguments_for(const Computation& computation, std::uint64_t seed, Extrem
   return mapped(computation.parameters(), [&](const Port& port) {
     Tensor tensor = small_integers(port.type, random);
     // They are few, so that most sums stay finite.
-    for (int64_t left = extremes == Extremes::yes && !tensor.elements.empty() ? random.between(0, 3) : 0; left > 0; --left) {
+    for (int64_t left = extremes == Extremes::yes && !tensor.elements.empty() ? random.between(0, 3) : 0; left > 0;
+         --left) {
       const double extreme = random.among<double>({HUGE_VAL, -HUGE_VAL, NAN, -0.0});
       tensor.elements[random.between(0, port.type.elements() - 1)] = from_double(port.type.dtype(), extreme);
     }

@@ -108,9 +108,11 @@ Outcome run(const Computation& computation, const Tensors& arguments, const Setu
 using Numbers = std::vector<double>;
 
 /// Compiles and runs once on row-major `arguments`, of which a single number fills its array.
-std::vector<Numbers> numbers_from(const Computation& computation, const std::vector<Numbers>& arguments = {}, const Setup& setup = {});
+std::vector<Numbers> numbers_from(const Computation& computation, const std::vector<Numbers>& arguments = {},
+                                  const Setup& setup = {});
 /// Likewise, as text in which NaN equals itself and zero has no sign: `1 2 inf | nan`.
-std::string text_from(const Computation& computation, const std::vector<Numbers>& arguments = {}, const Setup& setup = {});
+std::string text_from(const Computation& computation, const std::vector<Numbers>& arguments = {},
+                      const Setup& setup = {});
 
 /// Where the compiled program and the interpreter disagree, or nothing.
 std::string disagreement(const Computation& computation, const Tensors& arguments, const Setup& setup = {});

@@ -1,5 +1,7 @@
 #include "passes/lower/fusion.hpp"
 
+#include "passes/lower/code_size.hpp"
+
 namespace tessera::detail {
 namespace {
 
@@ -21,7 +23,8 @@ struct Facts {
   // Of its expression, down to the buffers:
   double work = 0;
   double loads = 0;
-  int depth = 0;
+  int64_t depth = 0;     ///< The instructions on its longest path.
+  int64_t size = 0;      ///< Its instructions, but for those that an earlier reader has counted.
   std::set<Id> buffers;  ///< Counted only for a GPU, whose kernels take few.
 };
 
@@ -31,13 +34,21 @@ public:
       : graph_(graph), traits_(traits), facts_(graph.types.size()), fused_(graph.types.size()) {}
 
   std::vector<bool> run() {
-    number_phases(graph_.body, 0);
-    find_readings(graph_.body);
-    decide(graph_.body);
+    decide_all();
+    // What is read on both sides of a cut is now seen to be shared.
+    if (!cuts_.empty()) decide_all();
     return fused_;
   }
 
 private:
+  void decide_all() {
+    facts_.assign(facts_.size(), {});
+    number_phases(graph_.body, 0);
+    for (const Id id : std::exchange(cuts_, {})) facts_[id].required = true;
+    find_readings(graph_.body);
+    decide(graph_.body);
+  }
+
   static bool only_moves(const Node& node) { return node.is<View, Reshape, Iota, Constant, DeviceIndex>(); }
   static bool only_transposes(const View& view, const TensorType& source) {
     return source.rank() > 1 && source.shape().back() > 1 && product(view.map.shape) <= source.elements() &&
@@ -146,7 +157,6 @@ private:
   }
 
   void decide(const Region& region) {
-    constexpr int deepest = 256;
     constexpr std::size_t most_buffers = 24;
     for (const Node& node : region.nodes) {
       for (const Region& inner : node.has_control_flow() ? std::span(node.regions) : std::span<const Region>{})
@@ -162,13 +172,22 @@ private:
         const double share = std::min(1.0, elements(operand) / elements(id));
         facts.work += share * (fused_[operand] ? facts_[operand].work : 0);
         facts.loads += share * (fused_[operand] ? facts_[operand].loads : 1);
-        if (fused_[operand]) facts.depth = std::max(facts.depth, facts_[operand].depth + 1);
+        if (fused_[operand]) {
+          facts.depth = std::max(facts.depth, facts_[operand].depth);
+          facts.size += std::exchange(facts_[operand].size, 0);
+        }
         if (traits_.is_gpu())
           facts.buffers.merge(fused_[operand] ? std::set(facts_[operand].buffers) : std::set{operand});
       }
       if (elements(id) > 1 && facts.loads < 0.1) facts.loads = 0;
-      fused_[id] = facts.depth < deepest && facts.buffers.size() <= most_buffers && !facts.kept &&
-                   (only_moves(node) || (!facts.required && (!is_shared(id) || worth_repeating(id))));
+      const int64_t own_size = op != nullptr ? code_size(op->fn) : least_code_size;
+      facts.depth += own_size;
+      facts.size += own_size;
+      const bool is_wanted = facts.buffers.size() <= most_buffers && !facts.kept &&
+                             (only_moves(node) || (!facts.required && (!is_shared(id) || worth_repeating(id))));
+      const bool is_too_long = std::max(facts.depth, facts.size) >= most_stage_code;
+      if (is_wanted && is_too_long) cuts_.push_back(id);
+      fused_[id] = is_wanted && !is_too_long;
     }
   }
 
@@ -176,6 +195,7 @@ private:
   const ProcessorTraits& traits_;
   std::vector<Facts> facts_;
   std::vector<bool> fused_;
+  Ids cuts_;  ///< The values that are stored only because their expressions would be too long.
   int regions_ = 0;
 };
 

@@ -1,3 +1,4 @@
+#include "passes/lower/code_size.hpp"
 #include "passes/lower/tiling.hpp"
 
 namespace tessera::detail {
@@ -8,6 +9,7 @@ struct Entry {
   Item item;
   std::map<int64_t, bool> uses;
   int64_t needed_tasks = 1;
+  int64_t code = 0;
 
   bool has_product() const {
     return std::any_of(item.stages.begin(), item.stages.end(),
@@ -55,6 +57,7 @@ public:
       Entry entry{std::move(item)};
       for (const auto& [buffer, writes] : uses_of(entry.item)) entry.uses[buffer] |= writes;
       if (!entry.item.stages.empty()) {
+        entry.code = code_size(entry.item.stages[0]);
         entry.item.grid =
             mapped(entry.item.stages[0].loops_of(StageLoop::Kind::parallel), [](int64_t loop) { return Dims{loop}; });
         entry.needed_tasks =
@@ -119,6 +122,7 @@ private:
 
   std::optional<Entry> join(const Entry& first, const Entry& second, const Dims& buffers) const {
     if (first.item.stages.size() + second.item.stages.size() > most_stages) return std::nullopt;
+    if (first.code + second.code > most_kernel_code) return std::nullopt;
     // A product that makes much of little, as attention's scores, gains more by going with its readers.
     if (first.has_product() && second.item.stages.back().kind == Stage::Kind::product &&
         bytes_of({second.item.stages.back().stores[0].buffer}) > 2 * bytes_of(buffers))
@@ -143,6 +147,7 @@ private:
       return model.fits() && model.most_tasks() >= needed ? std::max(needed, tasks_for(model)) : 0;
     });
     if (both.needed_tasks == 0) return std::nullopt;
+    both.code = first.code + second.code;
     for (const auto& [buffer, writes] : second.uses) both.uses[buffer] |= writes;
     return both;
   }

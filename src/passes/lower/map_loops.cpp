@@ -5,6 +5,9 @@ namespace {
 
 using Kind = StageLoop::Kind;
 
+/// The shuffles and additions that give each lane the sum of those before it.
+constexpr double running_sum_in_register = 8;
+
 bool changes(std::uint64_t mask, int64_t loop) { return (mask >> loop & 1) != 0; }
 
 /// The step of `address` along `loop`, unless the loop also reaches it through a quotient or through data.
@@ -62,9 +65,12 @@ Candidate along(const Stage& stage, const std::vector<std::uint64_t>& masks, int
     candidate.cost += transposed ? 4 : scattered;
     candidate.gathers = candidate.gathers || !transposed;
   }
+  const bool is_reduced = stage.loops[loop].kind == Kind::reduced;
+  if (is_reduced && stage.has_two_parts) candidate.cost += running_sum_in_register;
   const double stores_per_step = stage.kind == Stage::Kind::reduce ? 1 / static_cast<double>(summed) : 1;
   for (const Store& store : stage.stores) {
-    if (stage.loops[loop].kind == Kind::reduced) candidate.cost += 2 * static_cast<double>(lanes) * stores_per_step * 4;
+    if (is_reduced && stage.kind == Stage::Kind::reduce)
+      candidate.cost += 2 * static_cast<double>(lanes) * stores_per_step * 4;
     else if (linear_stride(stage, masks, store.address, loop) != 1) candidate.cost += scattered * stores_per_step;
   }
   candidate.cost *= static_cast<double>(ceil_div(extent, lanes)) / static_cast<double>(extent);
@@ -77,7 +83,8 @@ int64_t unrolled_lanes(const Stage& stage, const Candidate& best, const Processo
   const int64_t extent = stage.loops[mapping.vector].extent;
   if (extent < mapping.lanes) return static_cast<int64_t>(std::bit_ceil(static_cast<std::uint64_t>(extent)));
   int64_t factor = stage.kind == Stage::Kind::reduce ? (stage.cost() <= 12 ? 4 : 2) : stage.cost() <= 64 ? 2 : 1;
-  if (best.gathers || mapping.across >= 0 || stage.kind == Stage::Kind::pack ||
+  const bool runs_along_lanes = stage.has_two_parts && stage.loops[mapping.vector].kind == Kind::reduced;
+  if (best.gathers || runs_along_lanes || mapping.across >= 0 || stage.kind == Stage::Kind::pack ||
       stage.volume() * stage.cost() < traits.task_instructions / 4 || stage.cost() > 200)
     factor = 1;
   while (factor > 1 && extent % (factor * mapping.lanes) != 0 && extent < 16 * factor * mapping.lanes) factor /= 2;
@@ -108,9 +115,9 @@ Mapping map_loops(const Stage& stage, const ProcessorTraits& traits) {
   std::erase_if(parallel, [&](int64_t loop) { return limited_by(stage, masks, loop) >= 0; });
   const bool is_map = stage.kind == Stage::Kind::map || stage.kind == Stage::Kind::pack;
   Candidate best{.cost = static_cast<double>(stage.cost())};
-  for (const int64_t loop : stage.kind == Stage::Kind::sort ? Dims{}
-                            : stage.reduction               ? joined(parallel, stage.loops_of(Kind::reduced))
-                                                            : parallel) {
+  for (const int64_t loop : stage.kind == Stage::Kind::sort          ? Dims{}
+                            : stage.reduction || stage.has_two_parts ? joined(parallel, stage.loops_of(Kind::reduced))
+                                                                     : parallel) {
     for (const int64_t across : is_map ? joined({-1}, parallel) : Dims{-1}) {
       if (across >= 0 && (across == loop || std::min(stage.loops[across].extent, stage.loops[loop].extent) < lanes))
         continue;

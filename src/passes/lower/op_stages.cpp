@@ -29,13 +29,14 @@ Stage scan_stage(const Root& root, const Scan& op) {
   const std::vector<Ref> elements = root.elements(builder, 0, index);
   const std::optional<Reduction> kind = root.sources.graph.reduction_of(root.node.regions[0]);
   builder.stage.kind = Stage::Kind::scan;
-  // Sums of sums would round each block's start in its own way, and a running sum of positive terms could then fall.
   if (kind == Reduction::sum && root.results[0].type.dtype() == f32 &&
       root.shape_of(0)[op.dim] > longest_reduction_run) {
-    const Ref total = builder.state(0, f64);
-    builder.stage.initial = {builder.constant(f64, 0)};
-    builder.stage.next = {builder.apply(Fn::add, {total, builder.convert(elements[0], f64)})};
-    return root.finish(builder, index, {builder.convert(total, f32)});
+    const Ref recent = builder.state(0, f32);
+    const Ref earlier = builder.state(1, f32);
+    builder.stage.has_two_parts = true;
+    builder.stage.initial = {builder.constant(f32, 0), builder.constant(f32, 0)};
+    builder.stage.next = {builder.apply(Fn::add, {recent, elements[0]}), earlier};
+    return root.finish(builder, index, {builder.apply(Fn::add, {earlier, recent})});
   }
   builder.stage.next = builder.call(root.node.regions[0], joined(root.states(builder), elements));
   for (std::size_t n = 0; n < elements.size(); ++n) {

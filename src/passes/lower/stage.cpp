@@ -145,6 +145,7 @@ Stage StageRewriter::finish() {
              }));
   std::tie(stage.initial, stage.next, stage.reduction) = std::tie(initial, next, source_.reduction);
   stage.pairs = source_.pairs;
+  stage.has_two_parts = source_.has_two_parts;
   return stage;
 }
 

@@ -58,6 +58,9 @@ struct Stage {
   std::vector<Ref> next;
   std::optional<Reduction> reduction;  ///< If the accumulator may be split into lanes.
   bool pairs = false;                  ///< Of a product: each element of its operands holds two of 16 bits.
+  /// Of a running sum of f32: its accumulators are the sums of the recent terms and of the earlier ones. After each run
+  /// of terms, as much of the first moves into the second as that can hold.
+  bool has_two_parts = false;
   Mapping mapping;
 
   /// The atom of a loop, or `always` if nothing uses it.
