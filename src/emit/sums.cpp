@@ -3,6 +3,17 @@
 #include "passes/lower/mapping.hpp"
 
 namespace tessera::detail {
+namespace {
+
+/// The part of `range` that has `length` indices from `first`. It counts from zero, which saves LLVM a second counter.
+Regs loop_in_block(const Accumulation::Range& range, Reg first, int64_t length, const Regs& state,
+                   const Accumulation::LoopBody& body) {
+  Code& code = *first.code;
+  return code.loop(code.constant(first.dtype, 0), lesser(range.end - first, length), range.step, state,
+                   [&](Reg offset, const Regs& now) { return body(first + offset, now); });
+}
+
+}  // namespace
 
 Accumulation::Accumulation(const Stage& stage) : has_two_parts_(stage.has_two_parts) {
   if (stage.initial.empty() || !is_float(stage.exprs[stage.initial[0]].dtype)) return;
@@ -21,7 +32,7 @@ Regs Accumulation::loop_in_two_parts(const Range& range, const Regs& state, cons
   Code& code = *range.first.code;
   const int64_t block = range.step * longest_reduction_run;
   return code.loop(range.first, range.end, block, state, [&](Reg first, const Regs& before) {
-    const Regs after = code.loop(first, lesser(first + block, range.end), range.step, before, body);
+    const Regs after = loop_in_block(range, first, block, before, body);
     const Reg recent = after[0];
     const Reg earlier = after[1];
     const Reg total = earlier + recent;
@@ -42,8 +53,7 @@ Regs Accumulation::loop(const Range& range, const Regs& state, const LoopBody& b
   const Range blocks{range.first, range.end, range.step * block, ceil_div(range.most_trips, block)};
   return loop(blocks, state, [&](Reg first, const Regs& totals) {
     const Regs zeros = mapped(totals, [&](Reg total) { return code.constant(total.dtype, 0, total.lanes); });
-    Regs sums = block == 1 ? body(first, zeros)
-                           : code.loop(first, lesser(first + blocks.step, range.end), range.step, zeros, body);
+    Regs sums = block == 1 ? body(first, zeros) : loop_in_block(range, first, blocks.step, zeros, body);
     for (std::size_t n = 0; n < sums.size(); ++n) sums[n] = totals[n] + sums[n];
     return sums;
   });

@@ -34,7 +34,7 @@ inline constexpr int64_t long_sum = 32;
 /// The most terms that are added to a float one after another. The rounding error of a sum grows with that number, so
 /// longer ones are sums of sums. A product has more sums than registers for a second level, and so pays more for it.
 inline constexpr int64_t longest_reduction_run = 64;
-inline constexpr int64_t longest_product_run = 256;
+inline constexpr int64_t longest_product_run = 512;
 
 /// A product with so few rows reads its second operand where it is, so many steps of the sum at a time.
 inline constexpr int64_t thin_rows = 8;
