@@ -58,25 +58,25 @@ Values reduce_op(const Use& use) {
   const std::size_t count = use.operands.size() / 2;
   const Dims dims = dimensions(use, {"dimensions"});
   if (use.op->getNumRegions() > 0)
-    return reduce_with(promoted(use, use.range(0, count)), promoted(use, use.from(count)), dims, use.region(0));
+    return reduce_with(promoted(use, use.first(count)), promoted(use, use.from(count)), dims, use.region(0));
   Scanner in = use.attributes.header();
   while (!in.accept("applies")) in.take(1);
   const std::string name = in.word("_.");
   const std::optional<Fn> fn = find_fn(name.starts_with("mhlo.") ? "stablehlo" + name.substr(name.find('.')) : name);
   if (!fn) use.refuse(fmt::format("it applies {}, which is not an elementwise op", name));
-  return reduce_with(use.range(0, count), use.from(count), dims,
+  return reduce_with(use.first(count), use.from(count), dims,
                      [&](const Values& pair) { return Values{emit(Elementwise{*fn}, pair)}; });
 }
 
 Values reduce_window_op(const Use& use) {
   const std::size_t count = use.operands.size() / 2;
-  return reduce_window(promoted(use, use.range(0, count)), promoted(use, use.from(count)),
+  return reduce_window(promoted(use, use.first(count)), promoted(use, use.from(count)),
                        use.attributes.integers({"window_dimensions"}), window_of(use.attributes), use.region(0));
 }
 
 Values scatter_op(const Use& use) {
   const std::size_t count = use.operands.size() / 2;
-  return scatter(promoted(use, use.range(0, count)), use[count], promoted(use, use.from(count + 1)),
+  return scatter(promoted(use, use.first(count)), use[count], promoted(use, use.from(count + 1)),
                  indexing_of(use.attributes, scatter_keys), use.region(0));
 }
 
@@ -228,7 +228,7 @@ const Converters& array_converters() {
                      given.integers({"edge_padding_high", "high"}), given.integers({"interior_padding", "interior"}))};
        }},
       {"stablehlo.concatenate",
-       [](U use) -> Values { return {concatenate(use.operands, use.attributes.integer({"dimension", "dim"}))}; }},
+       [](U use) -> Values { return {concatenate(use.all(), use.attributes.integer({"dimension", "dim"}))}; }},
       {"stablehlo.get_dimension_size",
        [](U use) -> Values {
          return {use.builder.full(i32, use[0].extent(use.attributes.integer({"dimension", "dim"})))};
@@ -256,7 +256,7 @@ const Converters& array_converters() {
                                     window_of(use.attributes), use.region(0), use.region(1))};
        }},
       {"stablehlo.sort",
-       [](U use) { return sort(use.operands, use.attributes.integer({"dimension"}, -1), use.region(0)); }},
+       [](U use) { return sort(use.all(), use.attributes.integer({"dimension"}, -1), use.region(0)); }},
       {"stablehlo.map", [](U use) { return apply_to_arrays(use.region(0), joined({use[0]}, use.from(1))); }},
       {"stablehlo.batch_norm_inference", in_f32<batch_norm_inference>},
       {"stablehlo.batch_norm_training", in_f32<batch_norm_training>},

@@ -55,7 +55,7 @@ Values approximate_top_k(const Use& use) {
   const std::string comparator = Attributes("callee", callees[0]).string("callee").value_or("");
   const int64_t dim = wrapped(dictionary_at(use, "mhlo.backend_config").integer({"reduction_dim"}), use[0]);
   require(use.result().rank() == use[0].rank(), "@ApproxTopK cannot make {} of {}", use.result(), use[0].type());
-  const Values sorted = sort(use.range(0, use.operands.size() / 2), dim,
+  const Values sorted = sort(use.first(use.operands.size() / 2), dim,
                              [&](const Values& scalars) { return use.importer.inline_call(comparator, scalars); });
   return mapped(sorted, [&](const Value& all) { return slice_in_dim(all, dim, 0, use.result().extent(dim)); });
 }

@@ -102,9 +102,9 @@ const Value& Use::operator[](std::size_t n) const {
   return operands[n];
 }
 
-Values Use::range(std::size_t first, std::size_t end) const {
+Values Use::range(std::size_t begin, std::size_t end) const {
   Values some;
-  for (std::size_t n = first; n < end; ++n) some.push_back((*this)[n]);
+  for (std::size_t n = begin; n < end; ++n) some.push_back((*this)[n]);
   return some;
 }
 

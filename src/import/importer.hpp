@@ -23,9 +23,12 @@ struct Use {
   Types results;
 
   const Value& operator[](std::size_t n) const;
-  /// The operands from `first` up to `end`.
-  Values range(std::size_t first, std::size_t end) const;
-  Values from(std::size_t first) const { return range(first, operands.size()); }
+  /// The operands from `begin` up to `end`.
+  Values range(std::size_t begin, std::size_t end) const;
+  Values from(std::size_t begin) const { return range(begin, operands.size()); }
+  /// The first `count` operands, and at least one.
+  Values first(std::size_t count) const { return range(0, std::max<std::size_t>(count, 1)); }
+  Values all() const { return first(operands.size()); }
   const TensorType& result(std::size_t n = 0) const;
   /// Imports region `n` whenever it is called.
   Body region(unsigned n) const;

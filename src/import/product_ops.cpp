@@ -135,7 +135,7 @@ private:
 Values einsum_op(const Use& use) {
   const std::optional<std::string> equation = use.attributes.string("einsum_config");
   return {einsum(equation ? *equation : use.attributes.required({"config"}).name(),
-                 mapped(use.operands, [&](const Value& x) { return convert(x, use.result().dtype()); }))};
+                 mapped(use.all(), [&](const Value& x) { return convert(x, use.result().dtype()); }))};
 }
 
 /// Reads `[b, 0, 1, f]`, in which `letters` are the roles that come before the spatial ones.

@@ -6,7 +6,7 @@ tests=$(realpath "$(dirname "$0")/..")
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 trap 'echo "failed at line $LINENO"' ERR
-cd "$work"
+cd "$work" || exit
 
 # says STATUS TEXT ARGUMENTS...: the command exits so, and prints that.
 says() {

@@ -180,6 +180,7 @@ TEST_SUITE("import") {
 
   TEST_CASE("what cannot run is refused when it is imported") {
     const auto scalar = [](std::string_view op) { return binary("<f32>", op, {0}, {0}); };
+    CHECK_REFUSED("model.mlir:3:6: stablehlo.sort has too few operands", scalar(R"("stablehlo.sort"() : () -> <f32>)"));
     CHECK_REFUSED("stablehlo.rng is not supported",
                   scalar("stablehlo.rng %a, %b, distribution = UNIFORM : (<f32>, <f32>) -> <f32>"));
     CHECK_REFUSED("@xla_ffi_python_cpu_callback is not supported: it calls back into Python",

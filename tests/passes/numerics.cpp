@@ -103,6 +103,16 @@ TEST_SUITE("passes") {
     CHECK(text_from(builder.build({rows * inf}), {{1, 2, 3, 4, 5, 6, -7, 8}, {0, 3}}) == "inf inf -inf inf");
   }
 
+  TEST_CASE("a difference of lookups keeps the sign of its zero") {
+    const Builder builder;
+    const Value ids = builder.parameter("ids", {i32, {1}}, pair().shard());
+    const auto row = [&](const char* name) {
+      return take(builder.parameter(name, {f32, {64, 2}}, pair().shard("x")), ids);
+    };
+    const Value first = row("first");
+    CHECK(text_from(builder.build({1 / (first - row("second"))}), {{3}, {-0.0}, {0}}) == "-inf -inf");
+  }
+
   TEST_CASE("a scatter drops all of a window that is partly outside") {
     for (const Sharding& sharding : {pair().shard(), pair().shard("x")}) {
       const Builder builder;

@@ -17,6 +17,7 @@ public:
     // Forwards first, so that a chain of updates ends up in the buffer that it started from.
     for (int64_t at = 0; at < std::ssize(places_); ++at) try_copy(at, &Coalescer::reuse_source);
     for (int64_t at = std::ssize(places_) - 1; at >= 0; --at) try_copy(at, &Coalescer::write_target_early);
+    for (int64_t at = std::ssize(places_) - 1; at >= 0; --at) try_copy(at, &Coalescer::lodge_either);
     for (std::vector<Item>& block : plan_.blocks) {
       for (Item& item : block) rename(item);
       std::erase_if(block, [&](const Item& item) {
@@ -131,6 +132,54 @@ private:
     const std::optional<Interval> life = span(from, block);
     if (!life || written(from, {at + 1, life->end}) || written(to, {at + 1, life->end})) return -1;
     return life->begin == at || hands_over(to, from, block, {life->begin, at}) ? to : -1;
+  }
+
+  /// Whether the item at `at` gives all of `buffer` a new value, without reading the old.
+  bool overwrites(int64_t at, int64_t buffer) {
+    if (const auto* copy = std::get_if<Copy>(&places_[at].item->step.action))
+      return home(copy->to) == buffer && home(copy->from) != buffer;
+    const std::vector<Stage>& stages = places_[at].item->stages;
+    if (stages.size() != 1 || stages[0].kind != Stage::Kind::map || stages[0].stores.size() != 1) return false;
+    const Stage& stage = stages[0];
+    const Store& store = stage.stores[0];
+    const auto is_whole = [](const StageLoop& loop) { return loop.kind == StageLoop::Kind::parallel && !loop.limit; };
+    const auto reads_it = [&](const Access& access) { return !access.writes && home(access.buffer) == buffer; };
+    return home(store.buffer) == buffer && store.guard == always && std::ranges::all_of(stage.loops, is_whole) &&
+           stage.volume() * element_bytes(stage.exprs[store.value].dtype) == plan_.buffers[buffer].bytes &&
+           std::ranges::none_of(accesses(stage), reads_it);
+  }
+
+  /// Whether `host` is next used, in `places` of `block`, to be overwritten as `guest` is done with, in every branch.
+  bool takes_back(int64_t guest, int64_t host, int64_t block, Interval places) {
+    const int64_t first = next_use(host, places.begin);
+    if (first >= places.end) return false;
+    const int64_t at = lifted(first, block);
+    const Place& place = places_[at];
+    if (next_use(guest, place.end + 1) < places.end) return false;
+    if (!std::holds_alternative<Choice>(place.item->step.action))
+      return overwrites(at, host) && (next_use(guest, at) != at || works_in_place(at, guest, host));
+    return first != at && std::ranges::all_of(blocks_of(place.item->step), [&](int64_t branch) {
+             return takes_back(guest, host, branch, blocks_[branch]);
+           });
+  }
+
+  /// A temporary can live in a buffer that it takes over from, and that holds nothing of use until it is done with.
+  bool can_lodge(int64_t guest, int64_t host, int64_t at) {
+    for (; at >= 0; at = places_[at].parent) {
+      const int64_t block = places_[at].block;
+      const std::optional<Interval> life = span(guest, block);
+      if (!life) continue;
+      const int64_t second = places_[life->begin].end + 1;
+      return hands_over(host, guest, block, {life->begin, second}) &&
+             takes_back(guest, host, block, {second, blocks_[block].end});
+    }
+    return false;
+  }
+
+  /// For a copy in a branch, such as between the results of two in a row.
+  int64_t lodge_either(int64_t at, int64_t from, int64_t to) {
+    if (can_lodge(to, from, at)) return from;
+    return can_lodge(from, to, at) ? to : -1;
   }
 
   void try_copy(int64_t at, int64_t (Coalescer::*survivor)(int64_t, int64_t, int64_t)) {

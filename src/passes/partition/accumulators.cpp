@@ -9,6 +9,25 @@ bool adds_to(const Node& node, int64_t operand) {
   return node.is<Scatter>() && node.results.size() == 1 && operand == 0;
 }
 
+/// Follows result `n` of a loop's body back to the values that go into nothing else. Those that are only written into
+/// an array count if that `is_added` to an accumulator in its turn, as a stack of the layers' gradients is.
+void note_summands(const Region& body, int64_t n, bool is_added, Versions& versions) {
+  std::set<Id> carried{body.results[n]};
+  std::set<Id> added;
+  for (auto node = body.nodes.rbegin(); node != body.nodes.rend(); ++node) {
+    for (int64_t k = 0; k < std::ssize(node->results); ++k) {
+      const Id id = node->results[k];
+      const bool counts = is_added || added.contains(id) || is_addition(*node);
+      if (versions.uses(id) != 1 || !(carried.contains(id) || added.contains(id))) continue;
+      if (node->is<While>() && contains(accumulators_of(*node, versions), k))
+        note_summands(node->regions[1], k, counts, versions);
+      if (!is_addition(*node) && !node->is<View, Reshape, Scatter>()) continue;
+      if (counts) versions.note_summand(id);
+      (counts ? added : carried).insert(node->operands.begin(), node->operands.end());
+    }
+  }
+}
+
 }  // namespace
 
 Dims accumulators_of(const Node& loop, const Versions& versions) {
@@ -37,6 +56,10 @@ Dims accumulators_of(const Node& loop, const Versions& versions) {
     return total == totals.end() || total->second != n || body.results[n] == body.parameters[n];
   });
   return found;
+}
+
+void note_summands(const Node& loop, const Dims& accumulators, Versions& versions) {
+  for (const int64_t n : accumulators) note_summands(loop.regions[1], n, /*is_added=*/false, versions);
 }
 
 }  // namespace tessera::detail

@@ -70,15 +70,41 @@ private:
       const bool converts = dot->dtype != dtype || graph_.types[node_.operands[1]].dtype() != dtype;
       if (distributes && !converts) return {{0}, {1}};
     }
+    if (node_.is<Scatter>() && is_summand() && replaces(node_.regions[0])) return {{0, 2}};
     const auto* op = node_.as<Elementwise>();
     if (op == nullptr) return {};
-    if (op->fn == Fn::add || op->fn == Fn::subtract) return {{0, 1}};
+    if (op->fn == Fn::add) return {{0, 1}};
+    // Of two lookups, the devices that hold neither would make -0 - -0, and the difference could not be -0.
+    const bool has_terms = std::ranges::any_of(node_.operands, [&](Id id) { return versions_.has_long_sum(id); });
+    if (op->fn == Fn::subtract && (distributes || has_terms)) return {{0, 1}};
     if (op->fn == Fn::multiply && distributes) return {{0}, {1}};
     if (op->fn == Fn::negate && distributes) return {{0}};
     const bool may_narrow = tiles_.options().compile.partial_sums == CompileOptions::PartialSums::input ||
                             !shardings_[node_.results[0]].unreduced().empty();
     if (op->fn == Fn::convert && is_float(dtype) && is_half(op->to) && may_narrow) return {{0}};
     return {};
+  }
+
+  static bool replaces(const Region& combiner) {
+    return combiner.results == Ids{combiner.parameters[1]} && combiner.parameters.size() == 2;
+  }
+  bool is_summand() const { return node_.results.size() == 1 && versions_.is_summand(node_.results[0]); }
+
+  /// The axes along which all of `operands` are partial sums. On its way to an accumulator, a term that is whole can
+  /// join them: one device adds it.
+  Axes partial_axes(const Dims& operands) const {
+    const auto* op = node_.as<Elementwise>();
+    const bool takes_whole =
+        is_summand() && op != nullptr && op->fn == Fn::add && !is_half(graph_.types[node_.results[0]].dtype());
+    std::optional<Axes> axes;
+    for (const int64_t n : operands) {
+      const bool is_sum = !at_hand_[n].empty() && at_hand_[n][0].reduction() == Reduction::sum;
+      const Axes own = is_sum ? at_hand_[n][0].unreduced() : Axes{};
+      if (versions_.is_undecided(node_.operands[n]) || (takes_whole && own.empty())) continue;
+      axes = axes ? shared(*axes, own) : own;
+    }
+    // A stack that is to be split along them would be that much larger.
+    return without(axes.value_or(Axes{}), node_.is<Scatter>() ? shardings_[node_.results[0]].used_axes() : Axes{});
   }
 
   /// Partial tables of f16 or bf16 would each be rounded.
@@ -92,12 +118,7 @@ private:
   std::vector<Carry> carries() const {
     std::vector<Carry> found;
     for (const Dims& operands : linear_in()) {
-      Axes axes{{1, tiles_.mesh.size()}};
-      for (const int64_t n : operands) {
-        if (versions_.is_undecided(node_.operands[n])) continue;
-        const bool is_sum = !at_hand_[n].empty() && at_hand_[n][0].reduction() == Reduction::sum;
-        axes = is_sum ? shared(axes, at_hand_[n][0].unreduced()) : Axes{};
-      }
+      const Axes axes = partial_axes(operands);
       if (!axes.empty()) found.push_back({operands, axes});
     }
     return joined(std::move(found), {Carry{}});
@@ -146,9 +167,8 @@ private:
     };
     for (int64_t n = 0; n < std::ssize(node_.operands); ++n) {
       // A scatter into partial tables must count the table's own values once.
-      division.operands.push_back(sharding(n, node_.is<Scatter>() && n == 0 ? division.reduced
-                                              : contains(carry.operands, n) ? carry.axes
-                                                                            : Axes{}));
+      const Axes reduced = node_.is<Scatter>() && n == 0 ? division.reduced : Axes{};
+      division.operands.push_back(sharding(n, joined(reduced, contains(carry.operands, n) ? carry.axes : Axes{})));
     }
     for (std::size_t n = 0; n < node_.results.size(); ++n)
       division.results.push_back(sharding(node_.operands.size() + n, joined(division.reduced, carry.axes)));
@@ -172,7 +192,9 @@ private:
       touch(node_.operands[n], division.operands[n]);
     }
     for (std::size_t n = 0; n < node_.results.size(); ++n) {
-      seconds += tiles_.price(graph_.types[node_.results[n]], division.results[n], shardings_[node_.results[n]]);
+      const bool is_reduced_later = is_summand() && !carry.axes.empty();
+      if (!is_reduced_later)
+        seconds += tiles_.price(graph_.types[node_.results[n]], division.results[n], shardings_[node_.results[n]]);
       touch(node_.results[n], division.results[n]);
     }
     // An elementwise op on a partial sum fuses into what made the sum.

@@ -81,6 +81,7 @@ private:
   void loop(const Node& node) {
     const Region& body = node.regions[1];
     const Dims accumulators = tiles_.options().frugal ? Dims{} : accumulators_of(node, versions_);
+    note_summands(node, accumulators, versions_);
     std::vector<Sharding> state = on_all_devices(node.results);
     Values initial(state.size());
     for (const int64_t n : other_dims(std::ssize(state), accumulators))

@@ -31,6 +31,8 @@ std::optional<Tile> divide_window(const Site& site);
 
 /// The numbers of the values in a loop's state that each trip only adds to. They may stay partial until the loop ends.
 Dims accumulators_of(const Node& loop, const Versions& versions);
+/// Tells `versions` of the values that are only added to those.
+void note_summands(const Node& loop, const Dims& accumulators, Versions& versions);
 
 /// A concatenation along a split dimension.
 Tile exchange_pieces(const Site& site, const Sharding& sharding);

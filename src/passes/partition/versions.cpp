@@ -11,12 +11,17 @@ Versions::Versions(const Graph& graph, const Shardings& shardings, TileBuilder& 
       tiles_(tiles),
       free_(find_free_values(graph)),
       uses_(count_uses(graph)),
+      has_long_sum_(graph.types.size()),
       lazy_(graph.types.size()),
       tiles_of_(graph.types.size()) {
   std::unordered_map<Id, std::vector<std::shared_ptr<Siblings>>> groups;
   walk(graph.body, [&](const Node& node) {
     if (is_lazy(node)) lazy_[node.results[0]] = &node;
     if (node.is<View>()) group_siblings(node, groups[node.operands[0]]);
+    const bool keeps_terms = node.is<View, Reshape>() || is_addition(node);
+    if (node.is<Dot, Reduce>() ||
+        (keeps_terms && std::ranges::any_of(node.operands, [&](Id id) { return has_long_sum(id); })))
+      has_long_sum_[node.results[0]] = true;
   });
 }
 

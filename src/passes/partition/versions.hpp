@@ -4,6 +4,12 @@
 
 namespace tessera::detail {
 
+/// Whether `node` adds or subtracts two arrays.
+inline bool is_addition(const Node& node) {
+  const auto* op = node.as<Elementwise>();
+  return op != nullptr && (op->fn == Fn::add || op->fn == Fn::subtract);
+}
+
 /// The tiles that exist of each value of the global program, and the way to get any other. Views and free values are
 /// made only when a user asks, in the sharding that it wants.
 class Versions {
@@ -13,6 +19,11 @@ public:
   const TensorType& type(Id id) const { return graph_.types[id]; }
   bool is_free(Id id) const { return free_[id]; }
   int uses(Id id) const { return uses_[id]; }
+  /// Whether it is a product or a reduction, or has one among its terms.
+  bool has_long_sum(Id id) const { return has_long_sum_[id]; }
+  /// Notes that all that happens to a value is to be added to a loop's accumulator. It may stay partial until then.
+  void note_summand(Id id) { summands_.insert(id); }
+  bool is_summand(Id id) const { return summands_.contains(id); }
   /// The elements of an array of indices, if it is a constant.
   std::optional<Dims> known_indices(Id id) const;
   /// Whether nothing is done for `node` until its result is asked for.
@@ -76,6 +87,8 @@ private:
   TileBuilder& tiles_;
   std::vector<bool> free_;
   std::vector<int> uses_;
+  std::vector<bool> has_long_sum_;
+  std::set<Id> summands_;
   std::vector<const Node*> lazy_;
   std::vector<std::vector<Tile>> tiles_of_;
   std::unordered_map<Id, Value> undecided_;
