@@ -129,6 +129,7 @@ importer = static_library(
     'import/program_ops.cpp',
     'import/stacks.cpp',
     'import/syntax.cpp',
+    'import/use.cpp',
   ),
   cpp_pch: 'import/pch/import.hpp',
   dependencies: [tessera_headers_dep, llvm.partial_dependency(compile_args: true)],

@@ -55,6 +55,7 @@ const Converters& program_converters();
 const Converters& collective_converters();
 Values convert_custom_call(const Use& use);
 
+Values convert_op(const Use& use);
 /// Converts `use` as if its op had that `name`.
 Values convert_as(std::string_view name, const Use& use);
 /// CHLO's `broadcast_NAME`: the op NAME, on operands that are broadcast first.

@@ -1,4 +1,4 @@
-// Only this and the session include MPI. They are a library of their own, which the runtime opens when a Cluster is
+// Only this file and mpi_session use MPI. They are a library of their own, which the runtime opens when a Cluster is
 // made.
 
 #include <deque>
