@@ -51,8 +51,9 @@ void check_outputs(const Request& request) {
   std::vector<std::pair<std::string_view, fs::path>> written{{"-o", request.output}, {"--trace", request.trace}};
   for (const fs::path& result : results_in(request.output_dir)) written.emplace_back("--output-dir", result);
   for (const std::string& read : files_read(request)) {
+    if (!fs::is_regular_file(read, missing)) continue;
     for (const auto& [flag, path] : written) {
-      if (fs::is_regular_file(read, missing) && fs::equivalent(read, path, missing))
+      if (fs::equivalent(read, path, missing))
         throw UsageError("this command reads {}, so {} cannot overwrite it", read, flag);
     }
   }

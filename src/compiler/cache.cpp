@@ -34,10 +34,11 @@ void trim(const std::string& folder, int64_t most_bytes) {
 }  // namespace
 
 std::optional<Executable> find_cached(const std::string& folder, const std::string& fingerprint) {
+  const fs::path entry = entry_of(folder, fingerprint);
   try {
-    Executable found = Executable::load(entry_of(folder, fingerprint));
+    Executable found = Executable::load(entry);
     std::error_code ignored;
-    fs::last_write_time(entry_of(folder, fingerprint), fs::file_time_type::clock::now(), ignored);
+    fs::last_write_time(entry, fs::file_time_type::clock::now(), ignored);
     return found.fingerprint() == fingerprint ? std::optional(std::move(found)) : std::nullopt;
   } catch (const Error&) {
     return std::nullopt;
@@ -48,8 +49,8 @@ void store_cached(const std::string& folder, const Executable& executable, int64
   try {
     make_folder(folder);
     write_file(entry_of(folder, executable.fingerprint()), executable.serialize(), Readers::owner);
-  } catch (const DeviceError&) {  // NOLINT(bugprone-empty-catch): a cache that is full or missing must not fail the
-                                  // compilation.
+  } catch (const DeviceError&) {  // NOLINT(bugprone-empty-catch)
+    // A cache that is full or missing must not fail the compilation.
   }
   trim(folder, most_bytes);
 }

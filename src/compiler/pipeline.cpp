@@ -31,12 +31,12 @@ Work work_of(const Script& script, int64_t block, std::unordered_map<const Sched
       work.bytes_moved += known->second;
     }
     const bool chooses = std::holds_alternative<Choice>(step.action);
+    const auto combined = [chooses](int64_t a, int64_t b) { return chooses ? std::max(a, b) : a + b; };
     Work inside;
     for (const int64_t inner : blocks_of(step)) {
       const Work own = work_of(script, inner, moved);
-      inside.flops = chooses ? std::max(inside.flops, own.flops) : inside.flops + own.flops;
-      inside.bytes_moved =
-          chooses ? std::max(inside.bytes_moved, own.bytes_moved) : inside.bytes_moved + own.bytes_moved;
+      inside.flops = combined(inside.flops, own.flops);
+      inside.bytes_moved = combined(inside.bytes_moved, own.bytes_moved);
     }
     work.flops += inside.flops;
     work.bytes_moved += inside.bytes_moved;

@@ -169,12 +169,17 @@ Values needs_integers(const Use& use) { use.refuse("use integer tensors and mult
 
 }  // namespace
 
+void set_padding(Window& window, const Dims& pairs) {
+  window.low.clear();
+  window.high.clear();
+  for (std::size_t n = 0; n < pairs.size(); ++n) (n % 2 == 0 ? window.low : window.high).push_back(pairs[n]);
+}
+
 Window window_of(const Attributes& given) {
   Window window{.strides = given.integers({"window_strides", "stride"}),
                 .base_dilation = given.integers({"base_dilations", "lhs_dilation", "lhs_dilate"}),
                 .window_dilation = given.integers({"window_dilations", "rhs_dilation", "rhs_dilate"})};
-  const Dims padding = given.integers({"padding", "pad"});
-  for (std::size_t n = 0; n < padding.size(); ++n) (n % 2 == 0 ? window.low : window.high).push_back(padding[n]);
+  set_padding(window, given.integers({"padding", "pad"}));
   return window;
 }
 

@@ -173,23 +173,33 @@ Types flat_types(mlir::TypeRange types) {
   return flat;
 }
 
-Interval flat_range(mlir::TypeRange types, const Dims& path) {
-  int64_t first = 0;
-  for (const int64_t& index : path) {
-    require(index >= 0 && index < static_cast<int64_t>(types.size()), "there is no operand, result or element {}",
-            list(path));
-    first += std::ssize(flat_types(types.take_front(index)));
-    const auto tuple = mlir::dyn_cast<mlir::TupleType>(types[index]);
-    require(tuple || &index == &path.back(), "{} is no tuple, so it has no element {}", printed(types[index]),
-            list(path));
-    types = tuple ? tuple.getTypes() : types.slice(index, 1);
+FlatRanges::FlatRanges(mlir::TypeRange types, int64_t first) : types_(types), starts_{first} {
+  for (const mlir::Type type : types) {
+    const auto tuple = mlir::dyn_cast<mlir::TupleType>(type);
+    const FlatRanges& inner = elements_.emplace_back(tuple ? tuple.getTypes() : mlir::TypeRange{}, starts_.back());
+    const bool is_array = !tuple && !is_token(type);
+    starts_.push_back(inner.starts_.back() + (is_array ? 1 : 0));
   }
-  return {first, first + std::ssize(flat_types(types))};
 }
 
-Interval flat_result_range(mlir::TypeRange types, const Dims& path) {
-  const bool is_one_tuple = types.size() == 1 && mlir::isa<mlir::TupleType>(types[0]);
-  return flat_range(types, is_one_tuple ? joined({0}, path) : path);
+Interval FlatRanges::of(const Dims& path) const {
+  Interval range{starts_.front(), starts_.back()};
+  const FlatRanges* level = this;
+  for (const int64_t& index : path) {
+    require(index >= 0 && index < std::ssize(level->elements_), "there is no operand, result or element {}",
+            list(path));
+    const mlir::Type type = level->types_[index];
+    require(mlir::isa<mlir::TupleType>(type) || &index == &path.back(), "{} is no tuple, so it has no element {}",
+            printed(type), list(path));
+    range = {level->starts_[index], level->starts_[index + 1]};
+    level = &level->elements_[index];
+  }
+  return range;
+}
+
+Interval FlatRanges::of_result(const Dims& path) const {
+  const bool is_one_tuple = types_.size() == 1 && mlir::isa<mlir::TupleType>(types_[0]);
+  return of(is_one_tuple ? joined({0}, path) : path);
 }
 
 llvm::ArrayRef<mlir::Attribute> elements_of(mlir::Attribute list) {

@@ -31,6 +31,10 @@ public:
   Scanner required(Keys keys) const;
   std::optional<std::string> string(const std::string& key) const;
   mlir::Attribute raw(const std::string& key) const;
+  /// Empty unless the attribute `key` is a dictionary.
+  Attributes dictionary(const std::string& key) const {
+    return Attributes(mlir::dyn_cast_if_present<mlir::DictionaryAttr>(raw(key)));
+  }
 
   int64_t integer(Keys keys) const { return required(keys).number(); }
   int64_t integer(Keys keys, int64_t otherwise) const { return after(keys) ? integer(keys) : otherwise; }
@@ -68,10 +72,21 @@ std::vector<Entry> for_arrays(std::vector<Entry> entries, const Leaves& leaves) 
   return kept;
 }
 
-/// Which of `flat_types(types)` make up the part at `path`, which numbers one of `types` and then elements of tuples.
-Interval flat_range(mlir::TypeRange types, const Dims& path);
-/// Likewise for results, which XLA sees as one tuple if there are several.
-Interval flat_result_range(mlir::TypeRange types, const Dims& path);
+/// Which of `flat_types(types)` make up each of `types`, and each element of their tuples.
+class FlatRanges {
+public:
+  explicit FlatRanges(mlir::TypeRange types, int64_t first = 0);
+
+  /// `path` numbers one of the types, and then elements of tuples.
+  Interval of(const Dims& path) const;
+  /// Likewise for results, which XLA sees as one tuple if there are several.
+  Interval of_result(const Dims& path) const;
+
+private:
+  mlir::TypeRange types_;
+  Dims starts_;                       ///< Of each type, and then the end.
+  std::vector<FlatRanges> elements_;  ///< Of each type; empty unless it is a tuple.
+};
 
 /// The elements of `list`; none unless it is an array.
 llvm::ArrayRef<mlir::Attribute> elements_of(mlir::Attribute list);

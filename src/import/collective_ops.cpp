@@ -58,11 +58,7 @@ std::vector<Dims> groups_along_axes(const Use& use, const Attributes& given) {
   Axes axes;
   text.each("[", "]", [&] { axes.push_back(read_axis_reference(text, mesh)); });
   axes = Sharding(mesh, {{.axes = axes}}).axes(0);  // Refuses one that is named twice.
-  const Axes others = spare_axes(mesh, axes);
-  std::vector<Dims> groups(parts(others), Dims(parts(axes)));
-  for (int64_t position = 0; position < mesh.size(); ++position)
-    groups[coordinate(others, position)][coordinate(axes, position)] = mesh.device(position);
-  return groups;
+  return groups_along(mesh, axes);
 }
 
 /// As the op lists them. Short groups are padded with -1.
@@ -132,7 +128,7 @@ std::vector<Dims> completed(std::vector<Dims> groups, const Dims& devices) {
 Value reduce_by_gathering(const Use& use, const Collective& op, const Value& x) {
   const Value all = emit(Collective{.kind = all_gather, .groups = op.groups, .concat_dim = 0}, {expand_dims(x, 0)});
   const Values scanned = use.builder.draft().add(Scan{}, {all}, {combiner_region({x}, use.region(0))});
-  const Value total = reshape(slice_in_dim(scanned[0], 0, all.extent(0) - 1, all.extent(0)), x.shape());
+  const Value total = slab_at(scanned[0], 0, all.extent(0) - 1);
   if (op.kind == all_reduce) return total;
   // Each device keeps its part of what all of them now have.
   const Value parts = emit(Collective{all_to_all, op.groups, op.split_dim, op.split_dim}, {total});

@@ -44,19 +44,14 @@ Values leave_manual(const Use& use) {
   return {use.importer.stacks().leave(use[0], inside, outside)};
 }
 
-Attributes dictionary_at(const Use& use, const std::string& key) {
-  return Attributes(mlir::dyn_cast_if_present<mlir::DictionaryAttr>(use.attributes.raw(key)));
-}
-
 /// The exact answer meets every target of recall.
 Values approximate_top_k(const Use& use) {
-  const llvm::ArrayRef<mlir::Attribute> callees = elements_of(use.attributes.raw("called_computations"));
+  const std::vector<std::string> callees = called_computations(use.attributes);
   require(callees.size() == 1, "@ApproxTopK needs one comparator");
-  const std::string comparator = Attributes("callee", callees[0]).string("callee").value_or("");
-  const int64_t dim = wrapped(dictionary_at(use, "mhlo.backend_config").integer({"reduction_dim"}), use[0]);
+  const int64_t dim = wrapped(use.attributes.dictionary("mhlo.backend_config").integer({"reduction_dim"}), use[0]);
   require(use.result().rank() == use[0].rank(), "@ApproxTopK cannot make {} of {}", use.result(), use[0].type());
   const Values sorted = sort(use.first(use.operands.size() / 2), dim,
-                             [&](const Values& scalars) { return use.importer.inline_call(comparator, scalars); });
+                             [&](const Values& scalars) { return use.importer.inline_call(callees[0], scalars); });
   return mapped(sorted, [&](const Value& all) { return slice_in_dim(all, dim, 0, use.result().extent(dim)); });
 }
 
@@ -116,12 +111,14 @@ std::map<std::string, std::string> kernel_attributes(const Attributes& given) {
 }
 
 std::map<int64_t, int64_t> aliases_of(const Use& use) {
+  const FlatRanges operand_ranges(use.op->getOperandTypes());
+  const FlatRanges result_ranges(use.op->getResultTypes());
   std::map<int64_t, int64_t> found;
   for (const mlir::Attribute element : elements_of(use.attributes.raw("output_operand_aliases"))) {
     const Attributes alias("alias", element);
     const Dims path = joined({alias.integer({"operand_index"})}, alias.integers({"operand_tuple_indices"}));
-    const Interval operands = flat_range(use.op->getOperandTypes(), path);
-    const Interval results = flat_result_range(use.op->getResultTypes(), alias.integers({"output_tuple_indices"}));
+    const Interval operands = operand_ranges.of(path);
+    const Interval results = result_ranges.of_result(alias.integers({"output_tuple_indices"}));
     require(operands.size() == results.size(), "{} operands cannot alias {} results", operands.size(), results.size());
     for (int64_t n = 0; n < results.size(); ++n) found[results.begin + n] = operands.begin + n;
   }
@@ -150,10 +147,19 @@ std::string call_target(mlir::Operation* op) {
   return in.accept("@") ? in.name() : std::string{};
 }
 
-bool is_sharding_call(mlir::Operation* op) {
-  const std::string target = call_target(op);
-  return target == "Sharding" || target == full_to_shard || target == shard_to_full;
+std::vector<std::string> called_computations(const Attributes& call) {
+  std::vector<std::string> callees;
+  for (const mlir::Attribute callee : elements_of(call.raw("called_computations")))
+    callees.push_back(Attributes("callee", callee).string("callee").value_or(""));
+  return callees;
 }
+
+bool is_manual_marker(mlir::Operation* op) {
+  const std::string target = call_target(op);
+  return target == full_to_shard || target == shard_to_full;
+}
+
+bool is_sharding_call(mlir::Operation* op) { return call_target(op) == "Sharding" || is_manual_marker(op); }
 
 Values convert_custom_call(const Use& use) {
   const std::string target = call_target(use.op);
@@ -161,7 +167,7 @@ Values convert_custom_call(const Use& use) {
   if (const auto found = known_targets().find(target); found != known_targets().end()) return found->second(use);
   if (target.starts_with("mhlo.") && target != "mhlo.custom_call") {
     Use op = use;
-    op.attributes = dictionary_at(use, "mhlo.attributes");
+    op.attributes = use.attributes.dictionary("mhlo.attributes");
     return convert_as(target, op);
   }
   check_target(use, target);

@@ -11,7 +11,7 @@ namespace {
 Values entries(const Use& use, std::size_t n) {
   require(use[n].shape() == Dims{use[0].rank()} && use.result().rank() == use[0].rank(),
           "{} does not have an entry for each dimension of {} and {}", use[n].type(), use[0].type(), use.result());
-  return mapped(sequence(use[0].rank()), [&](int64_t d) { return reshape(slice_in_dim(use[n], 0, d, d + 1), {}); });
+  return mapped(sequence(use[0].rank()), [&](int64_t d) { return slab_at(use[n], 0, d); });
 }
 
 /// As `take`, along `dim`.
@@ -24,6 +24,13 @@ Value take_along(const Value& x, int64_t dim, const Value& indices) {
                  .indexed_dims = {dim},
                  .index_vector_dim = 1},
                 sizes);
+}
+
+/// `index` along `dim`, and 0 along the others.
+Values starts_of_slab(const Value& x, int64_t dim, const Value& index) {
+  Values starts(x.rank(), x.builder().full(index.type(), 0));
+  starts[wrapped(dim, x)] = index;
+  return starts;
 }
 
 Values slice_op(const Use& use) {
@@ -57,6 +64,18 @@ Values gather_op(const Use& use) {
 }
 
 }  // namespace
+
+Value dynamic_slab(const Value& x, int64_t dim, const Value& index) {
+  const Values starts = starts_of_slab(x, dim, index);
+  Dims sizes = x.shape();
+  sizes[dim] = 1;
+  return reshape(dynamic_slice(x, starts, sizes), pick(sizes, other_dims(x.rank(), {dim})));
+}
+
+Value with_dynamic_slab(const Value& x, int64_t dim, const Value& index, const Value& slab) {
+  const Values starts = starts_of_slab(x, dim, index);
+  return dynamic_update_slice(x, expand_dims(slab, dim), starts);
+}
 
 Value pad_dynamically(const Value& x, const Value& fill, const Values& low, const Values& interior, const Dims& shape) {
   if (x.type().elements() == 0) return broadcast(fill, shape);

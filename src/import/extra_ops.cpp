@@ -48,8 +48,9 @@ Values high_product(const Use& use) {
 
 Values top_k_op(const Use& use) {
   const int64_t k = use.attributes.integer({"k"});
-  const std::optional<Scanner> largest = use.attributes.after({"largest"});
-  if (!largest || !(Scanner(*largest).accept("false") || Scanner(*largest).accept("0"))) {
+  std::optional<Scanner> largest = use.attributes.after({"largest"});
+  const bool wants_smallest = largest && (largest->accept("false") || largest->accept("0"));
+  if (!wants_smallest) {
     const TopK top = top_k(use[0], k);
     return {top.values, top.indices};
   }
@@ -113,26 +114,15 @@ private:
     const Value running =
         convert(cumulative(inputs_[0], kind, dim_, is_reverse_ ? From::end : From::start), inputs_[0].dtype());
     const Value output = apply(combiner(kind), expand_dims(carries_[0], dim_), running);
-    const int64_t last = is_reverse_ ? 0 : length - 1;
-    return {output, reshape(slice_in_dim(output, dim_, last, last + 1), carries_[0].shape())};
+    return {output, slab_at(output, dim_, is_reverse_ ? 0 : length - 1)};
   }
 
   Values step(const Value& index, const Values& state) const {
-    const auto starts = [&](const Value& x) {
-      Values each(x.rank(), use_.builder.full(index.type(), 0));
-      each[dim_] = index;
-      return each;
-    };
-    const auto slice_of = [&](const Value& x) {
-      Dims sizes = x.shape();
-      sizes[dim_] = 1;
-      return reshape(dynamic_slice(x, starts(x), sizes), pick(sizes, other_dims(x.rank(), {dim_})));
-    };
+    const auto slice_of = [&](const Value& x) { return dynamic_slab(x, dim_, index); };
     Values next =
         use_.region(0)(joined(mapped(inputs_, slice_of), Values(state.begin() + std::ssize(outputs_), state.end())));
     require(next.size() == state.size(), "the body of scan returns {} values, not {}", next.size(), state.size());
-    for (std::size_t n = 0; n < outputs_.size(); ++n)
-      next[n] = dynamic_update_slice(state[n], expand_dims(next[n], dim_), starts(state[n]));
+    for (std::size_t n = 0; n < outputs_.size(); ++n) next[n] = with_dynamic_slab(state[n], dim_, index, next[n]);
     return next;
   }
 

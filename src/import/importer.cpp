@@ -8,21 +8,17 @@ namespace tessera {
 namespace detail {
 namespace {
 
-/// The functions that `op` itself calls.
-std::vector<std::string> callees_of(mlir::Operation* op) {
+bool may_call(mlir::Operation* op) {
   const llvm::StringRef name = op->getName().stripDialect();
-  if (!mlir::isa<mlir::func::CallOp>(op) && name != "composite" && name != "custom_call") return {};
-  const Attributes given(op);
-  if (name != "custom_call") return {given.string("callee").value_or(given.string("decomposition").value_or(""))};
-  std::vector<std::string> callees;
-  for (const mlir::Attribute callee : elements_of(given.raw("called_computations")))
-    callees.push_back(Attributes("callee", callee).string("callee").value_or(""));
-  return callees;
+  return mlir::isa<mlir::func::CallOp>(op) || name == "composite" || name == "custom_call";
 }
 
-bool is_manual_marker(mlir::Operation* op) {
-  const std::string target = call_target(op);
-  return target == full_to_shard || target == shard_to_full;
+/// The functions that `op` itself calls.
+std::vector<std::string> callees_of(mlir::Operation* op) {
+  if (!may_call(op)) return {};
+  const Attributes given(op);
+  if (op->getName().stripDialect() == "custom_call") return called_computations(given);
+  return {given.string("callee").value_or(given.string("decomposition").value_or(""))};
 }
 
 bool depends_on_device(mlir::Operation* op) {
@@ -77,9 +73,12 @@ int64_t Importer::inlined_size(const std::string& name, int64_t depth) {
   function(name)->walk([&](mlir::Operation* op) { ops.push_back(op); });
   for (mlir::Operation* op : ops) {
     ++size;
-    for (const std::string& callee : at(text_.locate(op), [&] { return callees_of(op); })) {
-      location_ = text_.locate(op);
-      size += inlined_size(callee, depth + 1);
+    if (may_call(op)) {
+      const Location location = text_.locate(op);
+      for (const std::string& callee : at(location, [&] { return callees_of(op); })) {
+        location_ = location;
+        size += inlined_size(callee, depth + 1);
+      }
     }
     if (size > limits::ops)
       throw Unsupported("with its calls inlined, @{} has more than the limit of {} ops", name, limits::ops);
@@ -132,6 +131,12 @@ Values Importer::annotated(Values values, const Attributes& attributes, mlir::Ty
   return values;
 }
 
+/// Likewise, but of a stack it annotates the tiles.
+Values Importer::annotated_tiles(const Values& values, const Attributes& attributes, mlir::TypeRange types) {
+  const auto annotate = [&](const Values& tiles) { return annotated(tiles, attributes, types); };
+  return stacks_.holds_any(values) ? stacks_.on_tiles(values, flat_types(types), annotate) : annotate(values);
+}
+
 void Importer::note_compute_type(const Attributes& attributes) {
   if (attributes.raw("_xla_stream_annotation"))
     throw Unsupported("compute_on a GPU stream (_xla_stream_annotation) is not supported: a call runs on one stream");
@@ -145,11 +150,7 @@ Values Importer::converted(mlir::Operation* op) {
   const Use use{*this, builder_, op, Attributes(op), lookup(op->getOperands()), flat_types(op->getResultTypes())};
   note_compute_type(use.attributes);
   const Values results = convert_op(use);
-  if (is_sharding_call(op)) return results;
-  if (llvm::none_of(results, [&](const Value& result) { return stacks_.holds(result); }))
-    return annotated(results, use.attributes, op->getResultTypes());
-  return stacks_.on_tiles(results, use.results,
-                          [&](const Values& tiles) { return annotated(tiles, use.attributes, op->getResultTypes()); });
+  return is_sharding_call(op) ? results : annotated_tiles(results, use.attributes, op->getResultTypes());
 }
 
 /// Nothing unless `op` stands between GSPMD's markers of a manual region.
@@ -157,7 +158,7 @@ std::optional<Values> Importer::converted_on_tiles(mlir::Operation* op) {
   if (!has_manual_markers_ || only_forwards(op) || is_manual_marker(op)) return std::nullopt;
   const std::vector<mlir::Value> names = inputs_of(op);
   const Values inputs = lookup(names);
-  const bool has_stack = llvm::any_of(inputs, [&](const Value& input) { return stacks_.holds(input); });
+  const bool has_stack = stacks_.holds_any(inputs);
   const bool starts_region = !has_stack && builder_.draft().manuals.empty() && reaches(op, depends_on_device) &&
                              !reaches(op, is_manual_marker);
   if (!has_stack && !starts_region) return std::nullopt;
@@ -190,11 +191,9 @@ Values Importer::annotated_each(const Values& values, mlir::ArrayAttr attributes
   if (!attributes || flat_types(types).size() != values.size()) return values;
   Values results;
   for (std::size_t n = 0; n < types.size(); ++n) {
-    const Types declared = flat_types(types[n]);
-    const Values own(values.begin() + std::ssize(results), values.begin() + std::ssize(results) + std::ssize(declared));
-    const Body annotate = [&](const Values& plain) { return annotated(plain, attributes_at(attributes, n), types[n]); };
-    const bool has_stack = llvm::any_of(own, [&](const Value& value) { return stacks_.holds(value); });
-    results = joined(std::move(results), has_stack ? stacks_.on_tiles(own, declared, annotate) : annotate(own));
+    const auto first = values.begin() + std::ssize(results);
+    const Values own(first, first + std::ssize(flat_types(types[n])));
+    results = joined(std::move(results), annotated_tiles(own, attributes_at(attributes, n), types[n]));
   }
   return results;
 }
@@ -225,9 +224,7 @@ Values Importer::run_replicas(Ports& ports) {
       builder_, mesh, arguments,
       {.in = {parameters.size(), by_replica}, .out = {results.size(), by_replica}, .check_replication = false},
       [&](const Values& tiles) {
-        const Values squeezed = mapped(
-            tiles, [](const Value& tile) { return reshape(tile, pick(tile.shape(), sequence(tile.rank() - 1, 1))); });
-        return mapped(inline_region(function("main").getBody(), squeezed),
+        return mapped(inline_region(function("main").getBody(), mapped(tiles, first_tile)),
                       [](const Value& result) { return expand_dims(result, 0); });
       });
 }
@@ -277,8 +274,7 @@ Program Importer::run_main(const Attributes& module) {
   const Values returned = has_replicas()
                               ? run_replicas(ports)
                               : inline_region(main.getBody(), mapped(flat_types(main.getArgumentTypes()), parameter));
-  require(llvm::none_of(returned, [&](const Value& value) { return stacks_.holds(value); }),
-          "@main returns a value of a manual region without @{}", shard_to_full);
+  require(!stacks_.holds_any(returned), "@main returns a value of a manual region without @{}", shard_to_full);
   const Types declared = program.per_device ? flat_types(main.getResultTypes()) : mapped(ports.results, &Port::type);
   require(types_of(returned) == declared, "@main returns {}, but its type says {}", list(types_of(returned)),
           list(declared));

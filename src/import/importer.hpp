@@ -65,13 +65,23 @@ Value convert_accurately(Fn fn, const Use& use);
 
 /// Empty unless `op` is a custom call.
 std::string call_target(mlir::Operation* op);
+/// The functions in its `called_computations`.
+std::vector<std::string> called_computations(const Attributes& call);
+/// Whether `op` is a border of one of GSPMD's manual regions.
+bool is_manual_marker(mlir::Operation* op);
 /// Whether a custom call reads its own `mhlo.sharding`.
 bool is_sharding_call(mlir::Operation* op);
 inline constexpr std::string_view full_to_shard = "SPMDFullToShardShape";
 inline constexpr std::string_view shard_to_full = "SPMDShardToFullShape";
 
 Window window_of(const Attributes& given);
+/// From the low and the high padding of each dimension in turn.
+void set_padding(Window& window, const Dims& pairs);
 IndexingDims indexing_of(const Attributes& given, const std::array<std::string_view, 5>& keys);
+/// As `slab_at`, at an index that is known only at run time.
+Value dynamic_slab(const Value& x, int64_t dim, const Value& index);
+/// `x` with `slab` in that place.
+Value with_dynamic_slab(const Value& x, int64_t dim, const Value& index, const Value& slab);
 /// As `pad`, to `shape`, by amounts that are known only at run time: scalars, by dimension.
 Value pad_dynamically(const Value& x, const Value& fill, const Values& low, const Values& interior, const Dims& shape);
 
@@ -102,6 +112,7 @@ private:
   std::optional<Values> converted_on_tiles(mlir::Operation* op);
   void note_compute_type(const Attributes& attributes);
   Values annotated(Values values, const Attributes& attributes, mlir::TypeRange types) const;
+  Values annotated_tiles(const Values& values, const Attributes& attributes, mlir::TypeRange types);
   Values annotated_each(const Values& values, mlir::ArrayAttr attributes, mlir::TypeRange types);
   void bind(mlir::ValueRange names, const Values& values);
   Values lookup(mlir::ValueRange names) const;
@@ -109,7 +120,6 @@ private:
   Program run_main(const Attributes& module);
 
   ParsedText& text_;
-
   Builder builder_;
   Annotations annotations_{{}};
   Stacks stacks_{builder_, {}};

@@ -110,21 +110,18 @@ private:
   }
 
   void read_aliases(const Attributes& module) {
-    const mlir::TypeRange arguments = main_.getArgumentTypes();
-    const mlir::TypeRange results = main_.getResultTypes();
-    int64_t first = 0;
-    for (std::size_t n = 0; n < arguments.size(); ++n) {
-      const Interval own{first, first + std::ssize(flat_types(arguments[n]))};
-      first = own.end;
+    const FlatRanges arguments(main_.getArgumentTypes());
+    const FlatRanges results(main_.getResultTypes());
+    for (int64_t n = 0; n < main_.getNumArguments(); ++n) {
       const Attributes given = attributes_at(main_.getArgAttrsAttr(), n);
       if (given.after({"tf.aliasing_output"}))
-        alias(own, flat_result_range(results, {given.integer({"tf.aliasing_output"})}));
+        alias(arguments.of({n}), results.of_result({given.integer({"tf.aliasing_output"})}));
     }
     for (const mlir::Attribute element : elements_of(module.raw("mhlo.input_output_alias"))) {
       const Attributes entry(mlir::dyn_cast<mlir::DictionaryAttr>(element));
-      const Attributes donor(mlir::dyn_cast_if_present<mlir::DictionaryAttr>(entry.raw("alias")));
+      const Attributes donor = entry.dictionary("alias");
       const Dims path = joined({donor.integer({"parameter_number"})}, donor.integers({"parameter_index"}));
-      alias(flat_range(arguments, path), flat_result_range(results, entry.integers({"output_index"})));
+      alias(arguments.of(path), results.of_result(entry.integers({"output_index"})));
     }
   }
 

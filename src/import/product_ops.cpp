@@ -79,20 +79,12 @@ public:
   }
 
 private:
-  static Value picked(const Value& x, int64_t dim, const Value& index) {
-    Values starts(x.rank(), x.builder().full(index.type(), 0));
-    starts[dim] = index;
-    Dims sizes = x.shape();
-    sizes[dim] = 1;
-    return reshape(dynamic_slice(x, starts, sizes), pick(x.shape(), other_dims(x.rank(), {dim})));
-  }
-
   /// Which elements of `like` are in `group`. `dims` are those that the groups' sizes vary along, then the ragged one.
   Value members(const Value& group, const Value& like, Dims dims) const {
     const Value index = use_.builder.iota({i64, like.shape()}, dims.back());
     dims.resize(sizes_.rank() == 1 ? 0 : dims.size() - 1);
     const auto spread = [&](const Value& each) {
-      return broadcast_in_dim(picked(each, each.rank() - 1, group), like.shape(), dims);
+      return broadcast_in_dim(dynamic_slab(each, each.rank() - 1, group), like.shape(), dims);
     };
     return (index >= spread(ends_ - sizes_)) & (index < spread(ends_));
   }
@@ -108,7 +100,7 @@ private:
     for (Dims* side : {&dims.rhs_contracting, &dims.rhs_batch}) {
       for (int64_t& dim : *side) dim -= dim > grouped[0] ? 1 : 0;
     }
-    const Value all = dot_general(use_[0], picked(use_[1], grouped[0], group), dims, result.dtype());
+    const Value all = dot_general(use_[0], dynamic_slab(use_[1], grouped[0], group), dims, result.dtype());
     const Dims free = other_dims(use_[0].rank(), joined(dims.lhs_batch, dims.lhs_contracting));
     return select(members(group, all, sequence(std::ssize(dims.lhs_batch) + index_of(free, ragged_) + 1)), all, result);
   }
@@ -121,8 +113,7 @@ private:
     };
     const Value slab = dot_general(masked(use_[0], dims_.lhs_batch, dims_.lhs_contracting),
                                    masked(use_[1], dims_.rhs_batch, dims_.rhs_contracting), dims_, result.dtype());
-    const Values starts = joined({group}, Values(slab.rank(), use_.builder.full(group.type(), 0)));
-    return dynamic_update_slice(result, expand_dims(slab, 0), starts);
+    return with_dynamic_slab(result, 0, group, slab);
   }
 
   const Use& use_;
@@ -201,15 +192,11 @@ Value padded_input(const Use& use, const ConvolutionOptions& options) {
 Values dynamic_convolution(const Use& use) {
   if (use.result().elements() == 0) return {use.builder.full(use.result(), 0)};
   ConvolutionOptions options = convolution_options(use);
-  Window& window = options.window;
-  window.low.clear();
-  window.high.clear();
-  if (const std::optional<Dims> padding = use.constant(2)) {
-    for (std::size_t n = 0; n < padding->size(); ++n) (n % 2 == 0 ? window.low : window.high).push_back((*padding)[n]);
-    return convolve(use, use[0], options);
-  }
+  const std::optional<Dims> padding = use.constant(2);
+  set_padding(options.window, padding.value_or(Dims{}));
+  if (padding) return convolve(use, use[0], options);
   const Value input = padded_input(use, options);
-  window.base_dilation.clear();
+  options.window.base_dilation.clear();
   return convolve(use, input, options);
 }
 

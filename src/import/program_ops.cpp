@@ -21,7 +21,7 @@ Values tuple_element(const Use& use) {
   const int64_t index = use.attributes.is_custom() ? joined(use.attributes.header().numbers(), {-1})[0]
                                                    : use.attributes.integer({"index"});
   require(use.op->getNumOperands() == 1, "get_tuple_element needs one tuple");
-  const Interval element = flat_range(use.op->getOperandTypes(), {0, index});
+  const Interval element = FlatRanges(use.op->getOperandTypes()).of({0, index});
   return use.range(element.begin, element.end);
 }
 
@@ -33,9 +33,7 @@ Values propagation_barrier(const Use& use) {
   Scanner in = use.attributes.required({"allowed_direction"});
   const int64_t direction = in.at_digit() ? in.number() : parse_enum<int64_t>(in.word(), directions, "direction");
   require(direction < std::ssize(directions), "{} is not a direction of propagation", direction);
-  const int64_t rank = use[0].rank();
-  const ShardingConstraint any(Sharding::replicated({}, rank), std::vector<DimFreedom>(rank, {.open = true}));
-  return {emit(Constrain{any, static_cast<Constrain::Spread>(direction)}, {use[0]})};
+  return {emit(Constrain{asking_nothing(use[0].rank()), static_cast<Constrain::Spread>(direction)}, {use[0]})};
 }
 
 Values constraint_op(const Use& use) {
@@ -98,8 +96,7 @@ const Converters& program_converters() {
       {"stablehlo.while", while_op},
       {"stablehlo.case", [](U use) { return switch_case(use[0], branches(use, use.op->getNumRegions())); }},
       {"stablehlo.if", [](U use) { return if_else(use[0], branches(use, 2)[0], branches(use, 2)[1]); }},
-      {"stablehlo.optimization_barrier",
-       [](U use) { return use.operands.empty() ? Values{} : optimization_barrier(use.operands); }},
+      {"stablehlo.optimization_barrier", [](U use) { return optimization_barrier(use.operands); }},
       {"stablehlo.async_start", async_start},
       {"stablehlo.async_done", forward},
       {"mhlo.copy", forward},
@@ -133,7 +130,6 @@ const Converters& program_converters() {
        }},
       {"sdy.named_computation", named_computation},
       {"sdy.manual_computation", manual_op},
-
   };
   return converters;
 }

@@ -3,10 +3,6 @@
 namespace tessera::detail {
 namespace {
 
-Axes united(const Axes& a, const Axes& b) { return as_set(joined(a, without(b, a))); }
-
-Value first_tile(const Value& stack) { return reshape(stack, pick(stack.shape(), sequence(stack.rank() - 1, 1))); }
-
 Value reordered(const Value& stack, const Dims& rows) {
   if (rows == sequence(std::ssize(rows))) return stack;
   return concatenate(mapped(rows, [&](int64_t row) { return slice_in_dim(stack, 0, row, row + 1); }), 0);
@@ -46,6 +42,8 @@ private:
 };
 
 }  // namespace
+
+Value first_tile(const Value& stack) { return reshape(stack, pick(stack.shape(), sequence(stack.rank() - 1, 1))); }
 
 TensorType Stacks::written_type(const Value& value) const {
   return holds(value) ? value.type().with_shape(pick(value.shape(), sequence(value.rank() - 1, 1))) : value.type();

@@ -7,6 +7,9 @@
 
 namespace tessera::detail {
 
+/// The tile of a stack that has only one.
+Value first_tile(const Value& stack);
+
 /// GSPMD has no op for a manual region: each array enters by @SPMDFullToShardShape and leaves by @SPMDShardToFullShape,
 /// and the ops between stand among all the others. So a value between those is kept as a stack of the devices' tiles,
 /// split along a first dimension of its own, and each op on stacks gets a small manual region. Nothing moves for that.
@@ -15,6 +18,9 @@ public:
   Stacks(Builder builder, Mesh devices) : builder_(std::move(builder)), devices_(std::move(devices)) {}
 
   bool holds(const Value& value) const { return axes_.contains(value.id()); }
+  bool holds_any(const Values& values) const {
+    return std::ranges::any_of(values, [&](const Value& value) { return holds(value); });
+  }
   /// The type that the text gives `value`: for a stack, that of a tile.
   TensorType written_type(const Value& value) const;
 

@@ -46,10 +46,11 @@ Values convert_as(std::string_view name, const Use& use) {
   constexpr std::string_view broadcasting = "chlo.broadcast_";
   if (name.starts_with(broadcasting)) return convert_broadcasting(name.substr(broadcasting.size()), use);
   // MHLO has the ops of both.
-  for (const std::string_view dialect : {"stablehlo", "chlo"}) {
-    if (!name.starts_with("mhlo.")) break;
-    if (auto results = convert_if_known(fmt::format("{}{}", dialect, name.substr(name.find('.'))), use))
-      return *std::move(results);
+  if (name.starts_with("mhlo.")) {
+    for (const std::string_view dialect : {"stablehlo", "chlo"}) {
+      if (auto results = convert_if_known(fmt::format("{}{}", dialect, name.substr(name.find('.'))), use))
+        return *std::move(results);
+    }
   }
   use.refuse("it is not an op that Tessera knows; see docs/ops.md for those that are");
 }

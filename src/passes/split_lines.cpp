@@ -73,9 +73,7 @@ private:
 
     const Dims shape = own[0].shape();
     const Dims kept = other_dims(std::ssize(shape), {dim + 1});
-    const auto total = [&](const Value& x) {
-      return reshape(slice_in_dim(x, dim + 1, shape[dim + 1] - 1, shape[dim + 1]), pick(shape, kept));
-    };
+    const auto total = [&](const Value& x) { return slab_at(x, dim + 1, shape[dim + 1] - 1); };
     View previous{IndexMap::along(shape, kept)};
     previous.map.reads[dim].offset = -1;
     const Values before =

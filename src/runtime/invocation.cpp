@@ -105,8 +105,7 @@ void Invocation::check_exclusive() {
     if (access.begin < farthest.end && (access.writes || farthest.writes))
       throw ProgramError(
           "'{}' is given the same memory twice, for {} and {}, and overwrites it; each shard of a result or of a "
-          "donated "
-          "argument needs memory of its own",
+          "donated argument needs memory of its own",
           image_->executable.name(), label(farthest), label(access));
     if (access.end > farthest.end) farthest = access;
   }

@@ -75,24 +75,19 @@ Computation random_window(Random& random) {
   return builder.build({dynamic_update_slice(table, update, starts)});
 }
 
-TEST_SUITE("passes") {
-  TEST_CASE("windows of split arrays agree with the interpreter") {
-    for (std::uint64_t seed = 0; seed < 60; ++seed) {
-      CAPTURE(seed);
-      Random random(seed);
-      const Computation program = random_window(random);
-      CHECK_NO_FAULT(disagreement(program, arguments_for(program, seed)));
-    }
+void check_against_interpreter(Computation (*random_program)(Random&)) {
+  for (std::uint64_t seed = 0; seed < 60; ++seed) {
+    CAPTURE(seed);
+    Random random(seed);
+    const Computation program = random_program(random);
+    CHECK_NO_FAULT(disagreement(program, arguments_for(program, seed)));
   }
+}
 
-  TEST_CASE("carries that share buffers agree with the interpreter") {
-    for (std::uint64_t seed = 0; seed < 60; ++seed) {
-      CAPTURE(seed);
-      Random random(seed);
-      const Computation program = random_carries(random);
-      CHECK_NO_FAULT(disagreement(program, arguments_for(program, seed)));
-    }
-  }
+TEST_SUITE("passes") {
+  TEST_CASE("windows of split arrays agree with the interpreter") { check_against_interpreter(random_window); }
+
+  TEST_CASE("carries that share buffers agree with the interpreter") { check_against_interpreter(random_carries); }
 
   TEST_CASE("picking one layer of a split stack moves one layer") {
     const Builder builder;

@@ -72,6 +72,9 @@ inline Axes without(const Axes& axes, const Axes& others) {
   return merged(kept);
 }
 
+/// The set of the parts of either.
+inline Axes united(const Axes& a, const Axes& b) { return as_set(joined(a, without(b, a))); }
+
 /// The parts of `axes` that are also parts of `others`.
 inline Axes shared(const Axes& axes, const Axes& others) {
   Axes kept = refined(axes, others);
@@ -119,6 +122,15 @@ inline Mesh flattened(const Mesh& mesh) { return {{{"devices", mesh.size()}}, me
 
 /// The axes of `mesh` that are left when `used` are taken.
 inline Axes spare_axes(const Mesh& mesh, const Axes& used) { return without({{1, mesh.size()}}, used); }
+
+/// The devices that differ only along `axes`, in their order along those.
+inline std::vector<Dims> groups_along(const Mesh& mesh, const Axes& axes) {
+  const Axes others = spare_axes(mesh, axes);
+  std::vector<Dims> groups(parts(others), Dims(parts(axes)));
+  for (int64_t position = 0; position < mesh.size(); ++position)
+    groups[coordinate(others, position)][coordinate(axes, position)] = mesh.device(position);
+  return groups;
+}
 
 /// `{"x", "y"}`.
 inline std::string braced_names(const Mesh& mesh, const Axes& axes) {

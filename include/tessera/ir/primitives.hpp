@@ -30,6 +30,12 @@ inline Value reduce_in_type(const Value& x, Reduction kind, const Dims& dims, Ke
   return keep == keep_dims ? reshape(reduced, shape) : reduced;
 }
 
+/// The part of `x` at `index` along `dim`, without that dimension.
+inline Value slab_at(const Value& x, int64_t dim, int64_t index) {
+  const Value slab = slice_in_dim(x, dim, index, index + 1);
+  return reshape(slab, pick(x.shape(), other_dims(x.rank(), {dim})));
+}
+
 /// The type that can count to `count`.
 constexpr DType counter_type(Number count) { return count <= INT32_MAX ? i32 : i64; }
 

@@ -54,6 +54,10 @@ inline bool asks_nothing(const ShardingConstraint& constraint) {
          std::all_of(freedom.begin(), freedom.end(), std::mem_fn(&DimFreedom::open));
 }
 
+inline ShardingConstraint asking_nothing(int64_t rank) {
+  return {Sharding::replicated({}, rank), std::vector<DimFreedom>(rank, {.open = true})};
+}
+
 /// The different meshes that a program's annotations use, those of manual regions first.
 inline std::vector<Mesh> meshes_of(const Program& program) {
   std::vector<Mesh> meshes;

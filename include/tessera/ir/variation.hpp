@@ -26,9 +26,9 @@ private:
 
   /// Returns whether any of `more` is new.
   bool add(Id id, const Axes& more) {
-    const Axes added = without(more, of(id));
-    if (!added.empty()) axes_[id] = as_set(joined(of(id), added));
-    return !added.empty();
+    if (without(more, of(id)).empty()) return false;
+    axes_[id] = united(of(id), more);
+    return true;
   }
 
   void enter(const Manual& op, const Region& body, const Ids& operands) {

@@ -112,13 +112,19 @@ private:
     });
   }
 
+  /// The item of `block` that first uses `fresh` in `places`, if none after it there uses `old`; otherwise -1.
+  int64_t changeover(int64_t old, int64_t fresh, int64_t block, Interval places) {
+    const int64_t first = next_use(fresh, places.begin);
+    if (first >= places.end) return -1;
+    const int64_t at = lifted(first, block);
+    return next_use(old, places_[at].end + 1) < places.end ? -1 : at;
+  }
+
   /// Whether `old` is done with once `fresh` is first written, in `places` of `block`, whichever branches are taken.
   bool hands_over(int64_t old, int64_t fresh, int64_t block, Interval places) {
-    const int64_t first = next_use(fresh, places.begin);
-    if (first >= places.end) return false;
-    const int64_t at = lifted(first, block);
+    const int64_t at = changeover(old, fresh, block, places);
+    if (at < 0) return false;
     const Place& place = places_[at];
-    if (next_use(old, place.end + 1) < places.end) return false;
     if (next_use(old, at) > place.end) return true;
     if (!std::holds_alternative<Choice>(place.item->step.action)) return works_in_place(at, old, fresh);
     return next_use(old, at) != at && std::ranges::all_of(blocks_of(place.item->step), [&](int64_t branch) {
@@ -151,14 +157,12 @@ private:
 
   /// Whether `host` is next used, in `places` of `block`, to be overwritten as `guest` is done with, in every branch.
   bool takes_back(int64_t guest, int64_t host, int64_t block, Interval places) {
-    const int64_t first = next_use(host, places.begin);
-    if (first >= places.end) return false;
-    const int64_t at = lifted(first, block);
+    const int64_t at = changeover(guest, host, block, places);
+    if (at < 0) return false;
     const Place& place = places_[at];
-    if (next_use(guest, place.end + 1) < places.end) return false;
     if (!std::holds_alternative<Choice>(place.item->step.action))
       return overwrites(at, host) && (next_use(guest, at) != at || works_in_place(at, guest, host));
-    return first != at && std::ranges::all_of(blocks_of(place.item->step), [&](int64_t branch) {
+    return next_use(host, places.begin) != at && std::ranges::all_of(blocks_of(place.item->step), [&](int64_t branch) {
              return takes_back(guest, host, branch, blocks_[branch]);
            });
   }

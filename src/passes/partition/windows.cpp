@@ -169,8 +169,7 @@ private:
     for (int64_t n = 0; n < std::ssize(addressing_.indexed); ++n) {
       const int64_t dim = addressing_.indexed[n];
       const int64_t last = table_[dim] - window_[dim];
-      const Value given =
-          known ? tiles_.builder.full(i64, (*known)[n]) : reshape(slice_in_dim(entries, 0, n, n + 1), {});
+      const Value given = known ? tiles_.builder.full(i64, (*known)[n]) : slab_at(entries, 0, n);
       Motion& motion = motions_[dim];
       motion.start = clamp(given, 0, last);
       motion.fits = equal(motion.start, given);

@@ -14,7 +14,7 @@ TESSERA_INLINE Value shard_like(const Value& x, const Value& other, Caller calle
   return detail::for_caller(caller, x, [&] {
     detail::require(x.shape() == other.shape(), "shard_like of {} and {}: the shapes differ", x.type(), other.type());
     // A value of its own, so that an `x` with a fixed sharding is resharded.
-    Value copy = constrain(x, {Sharding::replicated({}, x.rank()), std::vector<DimFreedom>(x.rank(), {.open = true})});
+    Value copy = constrain(x, detail::asking_nothing(x.rank()));
     const detail::ShardingGroup group{x.draft().groups++};
     for (const Value& member : {other, copy}) x.draft().add(group, {member});
     return copy;
@@ -71,26 +71,17 @@ inline std::pair<Mesh, Axes> manual_axes(std::string_view op, const Draft& draft
   return {mesh, axes};
 }
 
-/// The devices that differ only along `names`, in their order along those.
-inline std::vector<Dims> device_groups(std::string_view op, const Value& x, const Split& names) {
-  const auto [mesh, axes] = manual_axes(op, x.draft(), names);
-  const Axes others = spare_axes(mesh, axes);
-  std::vector<Dims> groups(parts(others), Dims(parts(axes)));
-  for (int64_t position = 0; position < mesh.size(); ++position)
-    groups[coordinate(others, position)][coordinate(axes, position)] = mesh.device(position);
-  return groups;
-}
-
 /// Notes along which manual axes `result` communicates or counts.
-inline Value noted_along(const Value& result, std::string_view op, const Split& names) {
-  result.draft().along.emplace(result.id(), manual_axes(op, result.draft(), names).second);
+inline Value noted_along(const Value& result, const Axes& axes) {
+  result.draft().along.emplace(result.id(), axes);
   return result;
 }
 
 inline Value collective(Collective op, const Value& x, const Split& axes) {
-  op.groups = device_groups(op.label(), x, axes);
+  const auto [mesh, chosen] = manual_axes(op.label(), x.draft(), axes);
+  op.groups = groups_along(mesh, chosen);
   const bool counts = op.reduces() && op.reduction == Reduction::sum && x.dtype() == i1;
-  return noted_along(emit(op, {counts ? convert(x, i32) : x}), op.label(), axes);
+  return noted_along(emit(op, {counts ? convert(x, i32) : x}), chosen);
 }
 
 }  // namespace detail
@@ -98,7 +89,7 @@ inline Value collective(Collective op, const Value& x, const Split& axes) {
 TESSERA_INLINE Value axis_index(const Builder& builder, const Split& axes, Caller caller) {
   return detail::for_caller(caller, builder, [&] {
     const auto [mesh, chosen] = detail::manual_axes("axis_index", builder.draft(), axes);
-    return detail::noted_along(detail::device_coordinate(builder, mesh, chosen), "axis_index", axes);
+    return detail::noted_along(detail::device_coordinate(builder, mesh, chosen), chosen);
   });
 }
 
@@ -144,14 +135,15 @@ TESSERA_INLINE Value collective_permute(const Value& x, const Split& axes,
                                         Caller caller) {
   return detail::for_caller(caller, x, [&] {
     detail::Collective op{.kind = detail::Collective::Kind::collective_permute};
-    for (const Dims& group : detail::device_groups(op.label(), x, axes)) {
+    const auto [mesh, chosen] = detail::manual_axes(op.label(), x.draft(), axes);
+    for (const Dims& group : detail::groups_along(mesh, chosen)) {
       for (const auto& [from, to] : pairs) {
         detail::require(std::min(from, to) >= 0 && std::max(from, to) < std::ssize(group),
                         "collective_permute from {} to {} among {} devices", from, to, group.size());
         op.groups.push_back({group[from], group[to]});
       }
     }
-    return detail::noted_along(detail::emit(op, {x}), op.label(), axes);
+    return detail::noted_along(detail::emit(op, {x}), chosen);
   });
 }
 
