@@ -3,6 +3,9 @@ test('two checkouts', files('two_checkouts.sh'), suite: 'project', timeout: 120)
 if not get_option('compiler')
   subdir_done()
 endif
+if not clang.found()
+  error('the tests run CUDA and HIP programs, whose kernels for moving data need clang; see the option clang')
+endif
 
 tests = include_directories('.')
 doctest = dependency('doctest', fallback: ['doctest', 'doctest_dep'], include_type: 'system')
@@ -27,15 +30,8 @@ support_dep = declare_dependency(link_with: support, include_directories: [sourc
 executable('generate', 'generate.cpp', dependencies: support_dep, kwargs: quick)
 
 test_main = static_library('test-main', 'main.cpp', dependencies: doctest, kwargs: quick)
-gpu_double = shared_library(
-  'gpu-double',
-  'doubles/gpu.cpp',
-  cpp_args: '-Wno-unknown-pragmas',
-  include_directories: sources,
-  dependencies: tessera_headers_dep,
-  kwargs: quick,
-)
-double_paths = ['-DTESSERA_GPU_DOUBLE="@0@"'.format(gpu_double.full_path())]
+subdir('simulator')
+
 
 unit = executable(
   'unit',
@@ -56,19 +52,22 @@ unit = executable(
     'runtime/borrowed.cpp',
     'runtime/client.cpp',
     'runtime/conformance.cpp',
+    'runtime/gpu_calls.cpp',
     'runtime/gpu_drivers.cpp',
     'runtime/lifetimes.cpp',
+    'simulator/tests/faults.cpp',
+    'simulator/tests/instructions.cpp',
+    'simulator/tests/waves.cpp',
   ),
   cpp_pch: 'pch/unit.hpp',
-  cpp_args: double_paths,
+  
   objects: runtime.extract_objects(runtime_transfers),
-  link_with: [test_main, gpu_double, block_move],
-  dependencies: [support_dep, doctest],
+  link_with: [test_main, block_move],
+  dependencies: [support_dep, simulator_dep, doctest],
   kwargs: quick,
 )
-# The double needs the prebuilt kernels, and so clang.
-foreach suite : ['core', 'reshard', 'ir', 'import', 'passes', 'runtime', 'compiler', 'threads', 'gpu'] + (clang.found() ? ['doubles'] : [])
-  test(suite, unit, args: '--test-suite=' + suite, suite: suite, timeout: 900)
+foreach suite : ['core', 'reshard', 'ir', 'import', 'passes', 'runtime', 'compiler', 'threads', 'gpu', 'simulator', 'drivers', 'simulated']
+  test(suite, unit, args: '--test-suite=' + suite, depends: simulated_libraries, suite: suite, timeout: 900)
 endforeach
 test('command', files('cli/command.sh'), args: tessera_command, suite: 'cli', timeout: 300)
 
@@ -76,25 +75,17 @@ mpirun = find_program('mpirun', required: false)
 has_open_mpi = mpi.found() and mpi.name() == 'ompi-c' and mpirun.found()
 test('files', files('cli/files.sh'), args: [tessera_command] + (has_open_mpi ? ['with-mpi'] : []), suite: 'cli', timeout: 300)
 
-if has_open_mpi and clang.found()
-  nccl_double = shared_library(
-    'nccl-double',
-    'doubles/nccl.cpp',
-    include_directories: sources,
-    link_with: gpu_double,
-    dependencies: [tessera_headers_dep, mpi],
-    kwargs: quick,
-  )
+if has_open_mpi
   cluster = executable(
     'cluster',
     'runtime/cluster.cpp',
-    cpp_args: [double_paths, '-DTESSERA_NCCL_DOUBLE="@0@"'.format(nccl_double.full_path())],
+    
     objects: runtime.extract_objects(runtime_transfers),
-    link_with: [test_main, gpu_double, block_move],
-    dependencies: [support_dep, doctest, mpi],
+    link_with: [test_main, block_move],
+    dependencies: [support_dep, simulator_dep, doctest, mpi],
     kwargs: quick,
   )
-  test('cluster', files('runtime/cluster.sh'), args: cluster, depends: [mpi_library, nccl_double], suite: 'cluster', timeout: 900, is_parallel: false)
+  test('cluster', files('runtime/cluster.sh'), args: cluster, depends: [mpi_library, simulated_libraries], suite: 'cluster', timeout: 900, is_parallel: false)
 endif
 
 if get_option('fuzzers')

@@ -54,10 +54,11 @@ public:
   struct GpuEntry {
     std::vector<Pointer> buffers;
     Reg partition;
-    Reg block;
+    Reg block;  ///< In its row of the grid.
+    Reg row;    ///< Empty if there is only one.
     Reg thread;
   };
-  void gpu_kernel(const std::string& name, int64_t buffers, int64_t threads,
+  void gpu_kernel(const std::string& name, int64_t buffers, int64_t threads, int64_t grid_rows,
                   const std::function<void(const GpuEntry&)>& body);
   /// Memory that the threads of a block share.
   Pointer shared(DType dtype, int64_t count);

@@ -14,7 +14,7 @@ constexpr unsigned shared_memory = 3;
 
 void Code::load_gpu_dialect() { state_->context.loadDialect<mlir::gpu::GPUDialect>(); }
 
-void Code::gpu_kernel(const std::string& name, int64_t buffers, int64_t threads,
+void Code::gpu_kernel(const std::string& name, int64_t buffers, int64_t threads, int64_t grid_rows,
                       const std::function<void(const GpuEntry&)>& body) {
   using Family = ProcessorTraits::Family;
   using llvm_dialect::cconv::CConv;
@@ -42,10 +42,12 @@ void Code::gpu_kernel(const std::string& name, int64_t buffers, int64_t threads,
   };
   const auto argument = [&](int64_t n) { return s.entry->getArgument(n).getAsOpaquePointer(); };
   const Reg block = number(s.make<mlir::gpu::BlockIdOp>(mlir::gpu::Dimension::x));
+  const Reg row = grid_rows > 1 ? number(s.make<mlir::gpu::BlockIdOp>(mlir::gpu::Dimension::y)) : Reg{};
   const Reg thread = number(s.make<mlir::gpu::ThreadIdOp>(mlir::gpu::Dimension::x, s.builder.getIndexAttr(threads)));
   body({mapped(sequence(buffers), [&](int64_t n) { return Pointer{argument(n)}; }),
         {this, argument(buffers), i32},
         block,
+        row,
         thread});
   s.make<llvm_dialect::ReturnOp>(mlir::ValueRange{});
 }
@@ -56,6 +58,8 @@ Pointer Code::shared(DType dtype, int64_t count) {
   const llvm::StringRef kernel = mlir::cast<llvm_dialect::LLVMFuncOp>(s.entry->getParentOp()).getSymName();
   const mlir::OpBuilder::InsertionGuard guard(s.builder);
   s.builder.setInsertionPointToStart(s.module->getBody());
+  // LLVM may widen a load to the end of its aligned vector.
+  count = round_up(count, traits_.vector_bytes / element_bytes(dtype));
   auto global = s.make<llvm_dialect::GlobalOp>(llvm_dialect::LLVMArrayType::get(s.type(in_memory(dtype)), count),
                                                /*isConstant=*/false, llvm_dialect::Linkage::Internal,
                                                formatted("{}.shared{}", kernel.str(), s.globals++), mlir::Attribute(),

@@ -164,6 +164,10 @@ Reg Scope::load(int64_t buffer, DType dtype, const Affine& index, Reg guard) {
     const Reg at = index_value(index);
     const Reg wanted =
         guard.lanes == 1 ? guard : code().bitcast(at, u64) < kernel_->bytes[buffer] / element_bytes(dtype);
+    if (contains(kernel_->contested, buffer)) {
+      const auto fetch = [&] { return Regs{code().load(code().offset(kernel_->buffers[buffer], dtype, at), dtype)}; };
+      return code().branch(wanted, {code().constant(dtype, 0)}, fetch)[0];
+    }
     return code().load(code().offset(kernel_->buffers[buffer], dtype, choose(wanted, at, code().index(0))), dtype);
   }
   const Reg mask = both(mask_, guard);

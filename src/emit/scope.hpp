@@ -14,6 +14,8 @@ struct KernelValues {
   Regs tile;      ///< The task's place in the grid.
   Regs previous;  ///< That of the task before it, and then the number of that task, which is -1 if there was none.
   Reg partition;
+  /// Buffers of which a load that is not wanted may touch nothing, since other threads of a GPU are writing them.
+  Dims contested;
 
   /// Whether a buffer is too large to be found in a core's own cache.
   bool is_far(int64_t buffer) const { return bytes[buffer] > 2 * code.traits().cache_bytes; }

@@ -2,8 +2,8 @@
 
 #include <tessera/reshard/planner.hpp>
 
-#include "runtime/fleet.hpp"
 #include "runtime/memory.hpp"
+#include "runtime/shard_copies.hpp"
 
 namespace tessera {
 namespace detail {
@@ -30,68 +30,21 @@ Dims strides_of(const BasicHostView<Void>& view, const TensorType& expected) {
   return view.strides.empty() ? row_major_strides(expected.shape()) : view.strides;
 }
 
-/// One side of a copy: the buffer of each device, and their strides.
-struct Side {
-  std::function<std::byte*(int64_t device)> buffer;
-  Dims strides;
-};
+Dims starts(const std::vector<Run>& runs) { return mapped(runs, &Run::start); }
 
-std::byte* shard_of(const Storage& storage, int64_t device) {
-  if (!storage.fleet->local.contains(device))
-    throw ProgramError("device {} belongs to process {}, so its shard of {} is not here; reshard the array first",
-                       device, storage.fleet->process_of(device), storage.spec->type());
-  return storage.shards[storage.spec->sharding().mesh().position(device).value_or(0)].get();
+/// Where the elements that a device owns lie in its tile.
+Box owned_box(const ArraySpec& spec, int64_t device) {
+  const Dims origin = mapped(spec.sharding().dims(), [](const DimSharding& dim) { return dim.halo.low; });
+  return Box::at(origin, spec.shard(device).box.shape());
 }
 
-/// The local shards of an array where this thread can use them: in place, or for a GPU as copies.
-class HostShards {
-public:
-  enum class Use : std::uint8_t { read, write };
-  HostShards(const Storage& storage, Use use)
-      : storage_(storage), use_(use), bytes_(storage.spec->tile_type().bytes()) {}
-
-  std::byte* buffer(int64_t device) {
-    std::byte* shard = shard_of(storage_, device);
-    Driver& driver = *storage_.fleet->driver;
-    if (!driver.gpu_of(device)) return shard;
-    const auto [copy, added] = copies_.try_emplace(device, bytes_);
-    if (added && use_ == Use::read) driver.copy(copy->second.data(), shard, bytes_, device);
-    return copy->second.data();
-  }
-
-  Side side() {
-    const ArraySpec& spec = *storage_.spec;
-    return {[this](int64_t device) { return buffer(device); }, spec.layout().strides(spec.tile_type().shape())};
-  }
-
-  /// Sends what has been written to the devices.
-  void flush() {
-    for (const auto& [device, copy] : std::exchange(copies_, {}))
-      storage_.fleet->driver->copy(shard_of(storage_, device), copy.data(), bytes_, device);
-  }
-
-private:
-  const Storage& storage_;
-  Use use_;
-  int64_t bytes_;
-  std::map<int64_t, std::vector<std::byte>> copies_;
-};
-
-/// Carries out the part of an exchange that `receiver` gets, on this thread.
-void receive_now(const Exchange& exchange, int64_t receiver, DType dtype, const Side& from, const Side& to,
-                 Hosts hosts = {}) {
-  for (const Piece& piece : expand(exchange, receiver, hosts)) {
-    const BlockMove move(dtype, piece.counts, to.strides, from.strides);
-    std::byte* target =
-        to.buffer(receiver) + inner_product(mapped(piece.to, &Run::start), to.strides) * element_bytes(dtype);
-    if (piece.senders.empty()) move.fill(target, piece.fill);
-    for (const int64_t& sender : piece.senders) {
-      const std::byte* source =
-          from.buffer(sender) + inner_product(mapped(piece.from, &Run::start), from.strides) * element_bytes(dtype);
-      if (&sender != piece.senders.data()) move.combine(target, source, exchange.reduction);
-      else if (source != target) move.copy(target, source);
-    }
-  }
+/// Fills the halos of `array`, which has just been made.
+Array with_fresh_halos(const Client& client, const Array& array) {
+  const ArraySpec& spec = array.spec();
+  if (!spec.sharding().has_halos()) return array;
+  Array refreshed;
+  client.prepare(strategies::direct({spec, spec, {.refresh_halos = true}}, {})).execute(array, refreshed).wait();
+  return refreshed;
 }
 
 Storage& usable(const std::shared_ptr<Storage>& storage) {
@@ -132,10 +85,15 @@ void Array::copy_to(const MutableHostView& to) const {
   ready().wait();
   const Interval local = storage_->fleet->local;
   const Sharding here = Sharding::replicated({{{"here", 1}}, {local.begin}}, type().rank());
-  detail::HostShards shards(*storage_, detail::HostShards::Use::read);
-  detail::receive_now(detail::one_exchange(type(), spec().sharding(), here, {.refresh_halos = true}), local.begin,
-                      type().dtype(), shards.side(),
-                      {[&](std::int64_t) { return static_cast<std::byte*>(to.data); }, strides}, {local.size()});
+  const detail::Exchange exchange = detail::one_exchange(type(), spec().sharding(), here, {.refresh_halos = true});
+  for (const detail::Piece& piece : expand(exchange, local.begin, {local.size()})) {
+    const std::int64_t offset = detail::inner_product(detail::starts(piece.to), strides);
+    const detail::UserBlock block{Box::at(detail::starts(piece.from), piece.counts),
+                                  static_cast<std::byte*>(to.data) + offset * detail::element_bytes(type().dtype()),
+                                  strides};
+    for (std::size_t n = 0; n < piece.senders.size(); ++n)
+      read_shard(*storage_, piece.senders[n], block, n > 0 ? std::optional(exchange.reduction) : std::nullopt);
+  }
 }
 
 void* Array::shard_data(std::int64_t device) const {
@@ -152,56 +110,55 @@ std::shared_ptr<void> Array::lend() const {
 bool Array::is_read_only() const { return detail::usable(storage_).is_read_only; }
 
 void Array::copy_shard_to(std::int64_t device, const MutableHostView& to) const {
-  const ShardSpec shard = spec().shard(device);
-  const TensorType owned = type().with_shape(shard.box.shape());
-  const detail::BlockMove move(owned.dtype(), owned.shape(), detail::strides_of(to, owned), shard.strides);
+  const Box owned = detail::owned_box(spec(), device);
+  const Dims strides = detail::strides_of(to, type().with_shape(owned.shape()));
   ready().wait();
-  detail::HostShards shards(*storage_, detail::HostShards::Use::read);
-  const std::byte* data = shards.buffer(device);
-  if (owned.bytes() > 0)
-    move.copy(static_cast<std::byte*>(to.data), data + shard.offset * detail::element_bytes(owned.dtype()));
+  read_shard(*storage_, device, {owned, static_cast<std::byte*>(to.data), strides});
 }
 
 Array Client::put(const HostView& data, const ArraySpec& spec) const {
   const Dims devices = detail::local_devices(*fleet_, spec);
   const TensorType& type = spec.type();
   auto* bytes = const_cast<std::byte*>(static_cast<const std::byte*>(data.data));  // It is only read.
-  const detail::Side source{[bytes](std::int64_t) { return bytes; }, detail::strides_of(data, type)};
+  const Dims strides = detail::strides_of(data, type);
+  const auto block_of = [&](const detail::Piece& piece) {
+    detail::UserBlock block{Box::at(detail::starts(piece.to), piece.counts), nullptr, strides, piece.fill};
+    if (!piece.senders.empty())
+      block.data =
+          bytes + detail::inner_product(detail::starts(piece.from), strides) * detail::element_bytes(type.dtype());
+    return block;
+  };
   const auto storage = make_storage(fleet_, std::make_shared<const ArraySpec>(spec));
   const detail::Exchange exchange =
       detail::one_exchange(type, Sharding::replicated({}, type.rank()), spec.sharding(), {});
-  detail::HostShards shards(*storage, detail::HostShards::Use::write);
-  for (const std::int64_t device : devices) {
-    detail::receive_now(exchange, device, type.dtype(), source, shards.side());
-    shards.flush();
-  }
+  for (const std::int64_t device : devices)
+    write_shard(*storage, device, detail::mapped(expand(exchange, device, {}), block_of));
   return Array(storage);
 }
 
 Array Client::make(const ArraySpec& spec, const FillShard& fill) const {
   const Dims devices = detail::local_devices(*fleet_, spec);
-  const TensorType& type = spec.type();
   const auto storage = make_storage(fleet_, std::make_shared<const ArraySpec>(spec));
-  detail::HostShards shards(*storage, detail::HostShards::Use::write);
+  // `fill` writes a whole shard at once, so for a GPU it gets a copy.
+  std::vector<std::byte> copy(fleet_->driver->gpu_of(fleet_->local.begin) ? spec.tile_type().bytes() : 0);
   for (const std::int64_t device : devices) {
     const ShardSpec shard = spec.shard(device);
-    if (shard.box.volume() == 0) continue;
-    fill(device, shard.box,
-         {shards.buffer(device) + shard.offset * detail::element_bytes(type.dtype()),
-          type.with_shape(shard.box.shape()), shard.strides});
-    shards.flush();
+    const TensorType type = spec.type().with_shape(shard.box.shape());
+    std::byte* tile = copy.empty() ? shard_of(*storage, device) : copy.data();
+    std::byte* owned = tile + shard.offset * detail::element_bytes(type.dtype());
+    if (shard.box.volume() > 0) fill(device, shard.box, {owned, type, shard.strides});
+    const detail::UserBlock block{detail::owned_box(spec, device), owned, shard.strides};
+    if (!copy.empty()) write_shard(*storage, device, {&block, 1});
   }
-  if (!spec.sharding().has_halos()) return Array(storage);
-  Array refreshed;
-  prepare(strategies::direct({spec, spec, {.refresh_halos = true}}, {})).execute(Array(storage), refreshed).wait();
-  return refreshed;
+  return detail::with_fresh_halos(*this, Array(storage));
 }
 
 Array Client::zeros(const ArraySpec& spec) const {
-  return make(spec, [](std::int64_t /*device*/, const Box& /*box*/, const MutableHostView& to) {
-    detail::BlockMove(to.type.dtype(), to.type.shape(), to.strides, to.strides)
-        .fill(static_cast<std::byte*>(to.data), 0);
-  });
+  const Dims devices = detail::local_devices(*fleet_, spec);
+  const auto storage = make_storage(fleet_, std::make_shared<const ArraySpec>(spec));
+  for (const std::int64_t device : devices)
+    fleet_->driver->clear(shard_of(*storage, device), spec.tile_type().bytes(), device);
+  return detail::with_fresh_halos(*this, Array(storage));
 }
 
 Array Client::wrap(const ArraySpec& spec, std::span<void* const> shards, std::function<void()> release) const {

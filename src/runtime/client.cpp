@@ -1,6 +1,7 @@
 #include <tessera/reshard/planner.hpp>
 
 #include "runtime/loaded_image.hpp"
+#include "runtime/memory.hpp"
 #include "support/digest.hpp"
 #include "support/machine.hpp"
 
@@ -119,6 +120,7 @@ Client Client::on(std::string_view platform, ClientOptions options) {
 const Topology& Client::topology() const { return fleet_->topology; }
 std::int64_t Client::threads() const { return fleet_->threads; }
 Interval Client::local_devices() const { return fleet_->local; }
+void Client::release_memory() const { detail::release_kept(*fleet_->allocator); }
 
 std::optional<std::int64_t> Client::gpu_of(std::int64_t device) const {
   return fleet_->local.contains(device) ? fleet_->driver->gpu_of(device) : std::nullopt;

@@ -18,7 +18,9 @@ Courier::Courier(const Fleet& fleet, int64_t box_bytes, BufferTables& tables) : 
     for (Box* box : {&outboxes_.at(slot), &inboxes_.at(slot)}) {
       box->staged = allocate(fleet.allocator, box_bytes, device, MemoryKind::device);
       box->posted = through_host ? allocate(make_host_allocator(), box_bytes, device, MemoryKind::device) : box->staged;
-      for (std::vector<std::byte*>& table : tables) table.push_back(box->staged.get());
+      for (std::vector<std::byte*>& table : tables) {
+        if (!table.empty()) table.push_back(box->staged.get());
+      }
     }
   }
 }
@@ -34,10 +36,9 @@ Courier::~Courier() {
 void Courier::send(const Errand& errand, const Transfers::Batch& batch, int slot) {
   const Box& outbox = outboxes_.at(slot);
   errand.runner->move(batch.pack, *errand.active, errand.aside);
-  if (outbox.posted != outbox.staged) {
-    errand.runner->finish();
-    fleet_.driver->copy(outbox.posted.get(), outbox.staged.get(), extent_of(batch.post.sends), fleet_.local.begin);
-  }
+  if (outbox.posted != outbox.staged)
+    errand.runner->copy_with_host(outbox.posted.get(), outbox.staged.get(), extent_of(batch.post.sends),
+                                  fleet_.local.begin);
   fleet_.transport().start(slot, batch.post, outbox.posted.get(), inboxes_.at(slot).posted.get(),
                            errand.runner->stream());
 }
@@ -45,10 +46,9 @@ void Courier::send(const Errand& errand, const Transfers::Batch& batch, int slot
 void Courier::receive(const Errand& errand, const Transfers::Batch& batch, int slot) {
   const Box& inbox = inboxes_.at(slot);
   fleet_.transport().wait(slot, errand.label);
-  if (inbox.posted != inbox.staged) {
-    errand.runner->finish();
-    fleet_.driver->copy(inbox.staged.get(), inbox.posted.get(), extent_of(batch.post.receives), fleet_.local.begin);
-  }
+  if (inbox.posted != inbox.staged)
+    errand.runner->copy_with_host(inbox.staged.get(), inbox.posted.get(), extent_of(batch.post.receives),
+                                  fleet_.local.begin);
   errand.runner->move(batch.unpack, *errand.active, errand.aside);
 }
 

@@ -29,7 +29,10 @@ public:
   void join();
 
 private:
-  void run() override { deliver(errand_); }
+  Fence* run() override {
+    deliver(errand_);
+    return nullptr;
+  }
   void retire() noexcept override {}
 
   void send(const Errand& errand, const Transfers::Batch& batch, int slot);

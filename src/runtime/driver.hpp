@@ -10,6 +10,7 @@
 namespace tessera::detail {
 
 class GpuStream;
+class Staging;
 class Transport;
 class Network;
 
@@ -53,6 +54,18 @@ struct Wave {
   int64_t bytes = 0;
 };
 
+/// The end of a call's work on the GPUs.
+class Fence {
+public:
+  Fence() = default;
+  Fence(const Fence&) = delete;
+  Fence& operator=(const Fence&) = delete;
+  virtual ~Fence() = default;
+
+  /// Returns when the work has ended, or throws why it failed.
+  virtual void wait() = 0;
+};
+
 /// Runs the steps of one call at a time on this process's members of a crew. A step sees the work of all before it.
 class Runner {
 public:
@@ -69,6 +82,18 @@ public:
   virtual void call(const Dims& members, const std::function<void(int64_t member, void* stream)>& kernel) = 0;
   /// Returns when the work so far has ended, or throws why it failed.
   virtual void finish() = 0;
+
+  /// Copies within the memory of `device`, before the steps of a call.
+  virtual void copy_shard(std::byte* to, const std::byte* from, int64_t bytes, int64_t device) = 0;
+  /// Copies between the host and the memory of `device` after that device's work so far, and waits for it.
+  virtual void copy_with_host(void* to, const void* from, int64_t bytes, int64_t device) = 0;
+  /// Comes before the work of each step.
+  virtual void announce(const Step& /*step*/) {}
+
+  /// Has later work wait for `fence`, without the host. Returns false if it cannot.
+  virtual bool follow(Fence& /*fence*/) { return false; }
+  /// Sets a fence of its driver after the work so far.
+  virtual void signal(Fence& /*fence*/) {}
 
   /// Runs the `steps` of a call. If they are `fixed`, they depend on nothing but the tables, and may be replayed.
   virtual void run(const std::function<void()>& steps, bool /*fixed*/) { steps(); }
@@ -104,6 +129,12 @@ public:
   virtual std::shared_ptr<Allocator> make_allocator() = 0;
   /// Copies now, to or from host memory or within the memory of `device`.
   virtual void copy(void* to, const void* from, int64_t bytes, int64_t device) = 0;
+  /// Likewise, with zeros.
+  virtual void clear(std::byte* to, int64_t bytes, int64_t device) = 0;
+  /// Null if the devices' memory is the host's.
+  virtual Staging* staging(int64_t /*device*/) { return nullptr; }
+  /// Null if the work of a call has ended when its steps have run.
+  virtual std::unique_ptr<Fence> make_fence() { return nullptr; }
   /// The script and the driver outlive the result.
   virtual std::unique_ptr<Kernels> load(const Script& script) = 0;
   /// A transport that reaches into the devices' memory, if all processes have one.

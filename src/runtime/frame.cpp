@@ -51,17 +51,20 @@ std::byte* Frame::hold(int64_t bytes, int64_t device, MemoryKind kind) {
   return memory_.emplace_back(allocate(fleet_.allocator, bytes, device, kind)).get();
 }
 
-void Frame::run(Profile* profile) {
+void Frame::run(const std::function<void(Runner&)>& prepare, Profile* profile, Fence* fence) {
   profile_ = profile;
-  if (profile != nullptr) {
-    *profile = {.time_steps = profile->time_steps};
-    watch_ = {};
-  }
+  if (profile != nullptr) *profile = {.time_steps = profile->time_steps};
   try {
     // The others are told first, so that a transfer that is running aside ends too.
     sharing_faults(fleet_.network.get(), [&] {
+      prepare(*runner_);
+      if (profile != nullptr && profile->time_steps) {
+        runner_->finish();
+        watch_ = {};
+      }
       runner_->run([this] { run_block(0); }, image_.fixed && profile == nullptr);
-      runner_->finish();
+      if (fence != nullptr) runner_->signal(*fence);
+      else runner_->finish();
     });
   } catch (...) {
     // The arrays may be freed next, so nothing may be left running.
@@ -88,6 +91,7 @@ void Frame::run_block(int64_t block) {
     if (turn.waits) join();
     const Prepared& prepared = image_.blocks[block][turn.step];
     const double start = profile_ != nullptr ? watch_.seconds() : 0;
+    runner_->announce(*prepared.step);
     if (turn.aside) {
       courier_.start({prepared.transfers.get(), prepared.step->label, runner_.get(), &active.all, true});
       std::tie(aside, aside_start) = std::pair(&prepared, start);
@@ -151,11 +155,10 @@ void Frame::run_step(const Call& call, const Prepared& prepared, const Active& a
 }
 
 void Frame::decide(int64_t buffer, DType dtype, const Active& active, bool shared) {
-  runner_->finish();
   std::fill(decisions_.begin(), decisions_.end(), undecided);
   for (const int64_t member : active.local)
-    fleet_.driver->copy(&(decisions_[member] = 0), tables_[member][buffer], element_bytes(dtype),
-                        image_.crew.devices[member]);
+    runner_->copy_with_host(&(decisions_[member] = 0), tables_[member][buffer], element_bytes(dtype),
+                            image_.crew.devices[member]);
   if (!shared || !fleet_.network) return;
   Dims mine;
   for (const int64_t member : active.local) mine.insert(mine.end(), {member, decisions_[member]});

@@ -17,7 +17,16 @@ public:
     }
   }
 
-  void run(Profile* profile);
+  /// Calls `prepare` with its runner, and runs the steps. With a `fence`, it returns once they are queued.
+  void run(const std::function<void(Runner&)>& prepare, Profile* profile, Fence* fence);
+
+  /// A call may take it while earlier ones are still on the GPUs, if it would wait for them anyway.
+  bool is_free_for(const Queue& queue) const { return calls_in_flight_ == 0 || queue_ == &queue; }
+  void take_off(const Queue& queue) {
+    queue_ = &queue;
+    ++calls_in_flight_;
+  }
+  void land() { --calls_in_flight_; }
 
 private:
   using Prepared = LoadedImage::Prepared;
@@ -58,6 +67,8 @@ private:
   std::map<std::pair<int64_t, int64_t>, CallContext> contexts_;  ///< By step and member.
   Profile* profile_ = nullptr;
   Stopwatch watch_;
+  std::atomic<int64_t> calls_in_flight_ = 0;
+  const Queue* queue_ = nullptr;  ///< Theirs.
 };
 
 }  // namespace tessera::detail

@@ -46,7 +46,9 @@ struct MatrixProduct {
 struct Launch {
   int64_t kernel = 0;
   Dims buffers;
-  std::optional<MatrixProduct> product;  ///< All that the kernel does, if a vendor's library may do it instead.
+  /// All that the kernel does, if a vendor's library may do it instead. A buffer beyond the kernel's arguments is the
+  /// library's workspace.
+  std::optional<MatrixProduct> product;
 };
 
 struct Copy {
@@ -127,9 +129,13 @@ using KernelFunction = void (*)(std::byte* const* table, const int64_t* buffers,
                                 int64_t previous, std::byte* scratch);
 
 // A GPU kernel takes its buffers and then the partition as an i32. Its tasks are blocks, of the `threads` that its
-// properties give.
+// properties give. If they also give `grid_rows`, the blocks lie in so many rows, with spare ones at the end.
 
 inline constexpr int64_t buffer_alignment = 64;
+/// What cuBLASLt asks of its workspace, which therefore starts up to so far into its buffer.
+inline constexpr int64_t workspace_alignment = 256;
+/// HIP counts the threads along each side of a grid in 32 bits.
+inline constexpr int64_t most_threads_in_row = int64_t{1} << 31;
 
 /// Visits each buffer number of a step, without those of its blocks, and says whether the step writes it.
 template <class AnyStep, class Visit>

@@ -111,14 +111,14 @@ void Invocation::check_exclusive() {
   }
 }
 
-void Invocation::fill_substitutes() const {
+void Invocation::fill_substitutes(Runner& runner) const {
   for (std::size_t n = 0; n < substitutes_.size(); ++n) {
     if (!substitutes_[n]) continue;
     const LoadedImage::Binding& port = image_->parameters[n];
     for (int64_t position = 0; port.shard_bytes > 0 && position < std::ssize(port.members); ++position) {
       if (const std::byte* shard = arguments_[n]->shards[position].get())
-        image_->fleet->driver->copy(substitutes_[n]->shards[position].get(), shard, port.shard_bytes,
-                                    port.spec->sharding().mesh().device(position));
+        runner.copy_shard(substitutes_[n]->shards[position].get(), shard, port.shard_bytes,
+                          port.spec->sharding().mesh().device(position));
     }
   }
 }
@@ -145,9 +145,11 @@ Event Invocation::start(const std::shared_ptr<LoadedImage>& image, std::span<con
                         std::span<Array> results, const ExecuteOptions& options, const Stream& stream) {
   const std::shared_ptr<Queue>& queue = stream.thread().queue();
   const auto retire = [](Invocation* call) { call->retire(); };
-  std::unique_ptr<Invocation, decltype(retire)> call(image->invocations.take().release(), retire);
+  const auto any = [](const Invocation& /*spare*/) { return true; };
+  std::unique_ptr<Invocation, decltype(retire)> call(image->invocations.take(any).release(), retire);
   call->image_ = image;
   call->profile_ = options.profile;
+  call->queue_ = queue.get();
   const Executable& executable = image->executable;
   check_count(executable, "takes", "argument", executable.parameters(), arguments.size());
   check_count(executable, "needs room for", "result", executable.results(), results.size());
@@ -159,15 +161,17 @@ Event Invocation::start(const std::shared_ptr<LoadedImage>& image, std::span<con
   const auto ready = std::mem_fn(&Event::ready);
   const bool unblocked = call->others_.empty() && std::all_of(call->inputs_.begin(), call->inputs_.end(), ready);
 
+  if (image->stays_in_flight) stream.thread().expect_fences();
   for (std::size_t n = 0; n < results.size(); ++n) results[n] = Array(call->results_[n]);
   auto [event, first] = queue->push(*call, [&](const Event& end) { call->record(end); });
   static_cast<void>(call.release());  // NOLINT(bugprone-unused-return-value): the queue retires it.
-  if (image->brief && first && unblocked) queue->finish(event);
+  if (image->brief && first && unblocked) Queue::finish(event);
   else stream.thread().wake();
   return std::move(event);
 }
 
 void Invocation::record(const Event& event) {
+  if (std::optional<Event> ahead = Queue::ahead_of(event)) others_.push_back(*std::move(ahead));
   for (std::size_t n = 0; n < arguments_.size(); ++n) {
     Storage& argument = *arguments_[n];
     const NamedSpec& port = image_->executable.parameters()[n];
@@ -184,25 +188,54 @@ void Invocation::record(const Event& event) {
   }
 }
 
-void Invocation::run() {
-  for (const Event& event : others_) {
-    try {
-      event.wait();
-    } catch (...) {  // NOLINT(bugprone-empty-catch): an earlier user of an array need only have ended.
-    }
+void Invocation::follow_others(const std::function<bool(Fence&)>& wait_on_gpu) const {
+  for (const Event& event : others_) Queue::follow(event, wait_on_gpu);
+  for (const Event& event : inputs_) {
+    if (event.queue() != queue_) Queue::follow(event, wait_on_gpu);
   }
-  for (const Event& event : inputs_) sharing_faults(image_->fleet->network.get(), [&] { event.wait(); });
-  const auto give = [this](Frame* frame) { image_->frames.give(std::unique_ptr<Frame>(frame)); };
-  const auto take = [this] { return image_->frames.take(*image_).release(); };
-  const std::unique_ptr<Frame, decltype(give)> frame(sharing_faults(image_->fleet->network.get(), take), give);
-  sharing_faults(image_->fleet->network.get(), [this] { fill_substitutes(); });
+  for (const Event& event : inputs_) Queue::rethrow_failure(event);
+}
+
+std::unique_ptr<Frame> Invocation::take_frame() {
+  LoadedImage& image = *image_;
+  const auto on_host = [](Fence& /*fence*/) { return false; };
+  if (!image.stays_in_flight) follow_others(on_host);
+  try {
+    if (image.stays_in_flight && !fence_) fence_ = image.fleet->driver->make_fence();
+    return image.frames.take([this](const Frame& spare) { return spare.is_free_for(*queue_); }, image);
+  } catch (...) {
+    follow_others(on_host);  // Later calls count on this one to end after those before it.
+    throw;
+  }
+}
+
+Fence* Invocation::run() {
+  LoadedImage& image = *image_;
+  const auto take = [this] { return take_frame().release(); };
+  const auto give = [&](Frame* frame) { image.frames.give(std::unique_ptr<Frame>(frame)); };
+  const std::unique_ptr<Frame, decltype(give)> frame(sharing_faults(image.fleet->network.get(), take), give);
   for (std::size_t n = 0; n < arguments_.size(); ++n)
-    frame->bind(image_->parameters[n], substitutes_[n] ? *substitutes_[n] : *arguments_[n]);
-  for (std::size_t n = 0; n < results_.size(); ++n) frame->bind(image_->results[n], *results_[n]);
-  frame->run(profile_.get());
+    frame->bind(image.parameters[n], substitutes_[n] ? *substitutes_[n] : *arguments_[n]);
+  for (std::size_t n = 0; n < results_.size(); ++n) frame->bind(image.results[n], *results_[n]);
+
+  const auto prepare = [this](Runner& runner) {
+    if (fence_) follow_others([&](Fence& fence) { return runner.follow(fence); });
+    fill_substitutes(runner);
+  };
+  frame->run(prepare, profile_.get(), fence_.get());
+  if (!fence_) return nullptr;
+  frame_ = frame.get();
+  frame_->take_off(*queue_);
+  return fence_.get();
+}
+
+void Invocation::complete() {
+  fence_->wait();
+  for (const Event& event : inputs_) event.wait();
 }
 
 void Invocation::retire() noexcept {
+  if (frame_ != nullptr) std::exchange(frame_, nullptr)->land();
   arguments_.clear();
   results_.clear();
   substitutes_.clear();

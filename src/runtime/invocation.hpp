@@ -12,7 +12,8 @@ public:
   static Event start(const std::shared_ptr<LoadedImage>& image, std::span<const Array> arguments,
                      std::span<Array> results, const ExecuteOptions& options, const Stream& stream);
 
-  void run() override;
+  Fence* run() override;
+  void complete() override;
   void retire() noexcept override;
 
 private:
@@ -29,7 +30,9 @@ private:
   std::shared_ptr<Storage> place_result(std::size_t number, const Array& given);
   void list_accesses();
   void check_exclusive();
-  void fill_substitutes() const;
+  void fill_substitutes(Runner& runner) const;
+  std::unique_ptr<Frame> take_frame();
+  void follow_others(const std::function<bool(Fence&)>& wait_on_gpu) const;
   void find_dependencies(const Queue& queue);
   void record(const Event& event);
 
@@ -42,6 +45,9 @@ private:
   std::vector<Event> inputs_;  ///< If one of them fails, so does the call.
   std::vector<Event> others_;
   std::shared_ptr<Profile> profile_;
+  const Queue* queue_ = nullptr;
+  std::unique_ptr<Fence> fence_;
+  Frame* frame_ = nullptr;  ///< While it is in flight.
 };
 
 }  // namespace tessera::detail

@@ -68,6 +68,8 @@ void LoadedImage::prepare_steps(const LoadOptions& options) {
     turns.push_back(overlapped(block, script.buffers, slow));
   }
   brief = brief && on_host && !fleet->network;
+  // In a cluster, a process must know that its call has failed before it starts the next with the others.
+  stays_in_flight = !on_host && !fleet->network;
 }
 
 LoadedImage::Prepared LoadedImage::prepare(const Step& step, const LoadOptions& options) {

@@ -12,15 +12,17 @@ class Invocation;
 template <class T>
 class Spares {
 public:
-  template <class... Arguments>
-  std::unique_ptr<T> take(Arguments&... arguments) {
+  /// The last one given that `suits`, or a new one.
+  template <class Suits, class... Arguments>
+  std::unique_ptr<T> take(const Suits& suits, Arguments&... arguments) {
     const std::scoped_lock lock(mutex_);
-    if (spares_.empty()) {
+    const auto found = std::find_if(spares_.rbegin(), spares_.rend(), [&](const auto& spare) { return suits(*spare); });
+    if (found == spares_.rend()) {
       spares_.reserve(++made_);
       return std::make_unique<T>(arguments...);
     }
-    std::unique_ptr<T> spare = std::move(spares_.back());
-    spares_.pop_back();
+    std::unique_ptr<T> spare = std::move(*found);
+    spares_.erase(std::prev(found.base()));
     return spare;
   }
 
@@ -78,6 +80,7 @@ public:
   bool brief = true;  ///< A call takes less time than handing it to another thread.
   bool fixed = true;  ///< Every call runs the same steps, and the host has no part in them.
   bool only_communicates = true;
+  bool stays_in_flight = false;  ///< A call is only queued on GPUs, and the next is queued behind it.
 
   Spares<Frame> frames;
   Spares<Invocation> invocations;

@@ -7,28 +7,26 @@ namespace {
 
 class Pool final : public Allocator {
 public:
-  Pool(std::unique_ptr<Allocator> source, std::function<int64_t(int64_t, MemoryKind)> home)
-      : source_(std::move(source)), home_(std::move(home)) {}
+  Pool(std::unique_ptr<Allocator> source, Keeping keeping, std::function<int64_t(int64_t, MemoryKind)> home)
+      : source_(std::move(source)), keeping_(keeping), home_(std::move(home)) {}
   Pool(const Pool&) = delete;
   Pool& operator=(const Pool&) = delete;
   ~Pool() override { trim(); }
 
   void* allocate(std::size_t bytes, int64_t device, MemoryKind kind) override {
     const std::scoped_lock lock(mutex_);
-    if (const auto found = free_.find({bytes, home_(device, kind)}); found != free_.end() && !found->second.empty()) {
-      void* data = found->second.back().data;
-      found->second.pop_back();
-      kept_ -= bytes;
-      return data;
-    }
-    if (void* data = source_->allocate(bytes, device, kind)) return data;
-    trim();
-    return source_->allocate(bytes, device, kind);
+    void* data = take_kept(bytes, home_(device, kind));
+    if (data == nullptr) data = take_new(bytes, device, kind);
+    if (data == nullptr) return nullptr;
+    in_use_ += bytes;
+    most_in_use_ = std::max(most_in_use_, in_use_);
+    return data;
   }
 
   void deallocate(void* data, std::size_t bytes, int64_t device, MemoryKind kind) noexcept override {
     const std::scoped_lock lock(mutex_);
-    if (kept_ + bytes > most_kept) trim();
+    in_use_ -= bytes;
+    if (keeping_ == Keeping::little && kept_ + bytes > always_kept) trim();
     try {
       free_[{bytes, home_(device, kind)}].push_back({data, device, kind});
       kept_ += bytes;
@@ -37,14 +35,37 @@ public:
     }
   }
 
+  void release() {
+    const std::scoped_lock lock(mutex_);
+    trim();
+  }
+
 private:
-  static constexpr std::size_t most_kept = std::size_t{1} << 30;
+  static constexpr std::size_t always_kept = std::size_t{1} << 30;
+  /// Blocks are reused only at their own size, so programs that take turns each keep a working set.
+  static constexpr std::size_t working_sets_kept = 4;
 
   struct Block {
     void* data;
     int64_t device;
     MemoryKind kind;
   };
+
+  void* take_kept(std::size_t bytes, int64_t home) {
+    const auto found = free_.find({bytes, home});
+    if (found == free_.end() || found->second.empty()) return nullptr;
+    void* data = found->second.back().data;
+    found->second.pop_back();
+    kept_ -= bytes;
+    return data;
+  }
+
+  void* take_new(std::size_t bytes, int64_t device, MemoryKind kind) {
+    if (kept_ > std::max(always_kept, working_sets_kept * most_in_use_)) trim();
+    if (void* data = source_->allocate(bytes, device, kind)) return data;
+    trim();
+    return source_->allocate(bytes, device, kind);
+  }
 
   void trim() {
     for (const auto& [key, blocks] : free_) {
@@ -55,16 +76,24 @@ private:
   }
 
   std::unique_ptr<Allocator> source_;
+  Keeping keeping_;
   std::function<int64_t(int64_t, MemoryKind)> home_;
   std::mutex mutex_;
   std::map<std::pair<std::size_t, int64_t>, std::vector<Block>> free_;  ///< By size and home.
   std::size_t kept_ = 0;
+  std::size_t in_use_ = 0;
+  std::size_t most_in_use_ = 0;
 };
 
 }  // namespace
 
-std::shared_ptr<Allocator> pooled(std::unique_ptr<Allocator> source, std::function<int64_t(int64_t, MemoryKind)> home) {
-  return std::make_shared<Pool>(std::move(source), std::move(home));
+std::shared_ptr<Allocator> pooled(std::unique_ptr<Allocator> source, Keeping keeping,
+                                  std::function<int64_t(int64_t, MemoryKind)> home) {
+  return std::make_shared<Pool>(std::move(source), keeping, std::move(home));
+}
+
+void release_kept(Allocator& allocator) {
+  if (auto* pool = dynamic_cast<Pool*>(&allocator)) pool->release();
 }
 
 std::shared_ptr<std::byte> allocate(const std::shared_ptr<Allocator>& allocator, int64_t bytes, int64_t device,

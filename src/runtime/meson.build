@@ -18,15 +18,19 @@ prebuilt_moves = []
 clang = find_program(get_option('clang'), required: false, native: true)
 if clang.found()
   moves_defines += '-DTESSERA_PREBUILT="@0@"'.format(meson.current_build_dir())
+  opencl_flags = ['-w', '-O2', '-nogpulib', '-cl-no-stdinc']
+  # As with the compiler's code, the object keeps its LLVM IR.
+  amd_flags = ['--target=amdgcn-amd-amdhsa', '-mcode-object-version=5', '-Xclang', '-fembed-bitcode=bitcode']
   foreach gpu, flags : {
-    'sm_80': ['--target=nvptx64-nvidia-cuda', '-march=sm_80', '-S'],
-    'gfx90a': ['--target=amdgcn-amd-amdhsa', '-mcpu=gfx90a', '-mcode-object-version=5'],
-    'gfx942': ['--target=amdgcn-amd-amdhsa', '-mcpu=gfx942', '-mcode-object-version=5'],
+    # The PTX is that of CUDA 12.0, whichever toolkit clang finds, if any.
+    'sm_80': ['--target=nvptx64-nvidia-cuda', '-march=sm_80', '--cuda-feature=+ptx80', '-S'],
+    'gfx90a': [amd_flags, '-mcpu=gfx90a'],
+    'gfx942': [amd_flags, '-mcpu=gfx942'],
   }
     prebuilt_moves += custom_target(
       input: moves_sources,
       output: 'moves.' + gpu,
-      command: [clang, flags, '-w', '-O2', '-nogpulib', '-cl-no-stdinc', '-DTESSERA_PREBUILT', '-include', '@INPUT0@', '@INPUT1@', '-o', '@OUTPUT@'],
+      command: [clang, flags, opencl_flags, '-DTESSERA_PREBUILT', '-include', '@INPUT0@', '@INPUT1@', '-o', '@OUTPUT@'],
     )
   endforeach
 endif
@@ -48,10 +52,13 @@ runtime = shared_library(
     'courier.cpp',
     'drivers/cuda/blas.cpp',
     'drivers/cuda/cuda.cpp',
+    'drivers/gpu/checked_buffers.cpp',
     'drivers/gpu/common_gpu.cpp',
+    'drivers/gpu/copier.cpp',
     'drivers/gpu/driver.cpp',
     'drivers/gpu/embedded.cpp',
     'drivers/gpu/moves.cpp',
+    'drivers/gpu/runner.cpp',
     'drivers/hip/hip.cpp',
     'drivers/host/driver.cpp',
     'drivers/host/pages.cpp',
@@ -68,6 +75,7 @@ runtime = shared_library(
     'overlap.cpp',
     'profile.cpp',
     'queue.cpp',
+    'shard_copies.cpp',
     'transports/nccl.cpp',
     'validate.cpp',
   ),

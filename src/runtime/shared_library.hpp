@@ -27,8 +27,13 @@ public:
   }
 
   template <class Function>
+  Function* find_optional(const char* symbol) const {
+    return reinterpret_cast<Function*>(::dlsym(handle_, symbol));
+  }
+
+  template <class Function>
   void find(Function*& function, const char* symbol) const {
-    function = reinterpret_cast<Function*>(::dlsym(handle_, symbol));
+    function = find_optional<Function>(symbol);
     if (function == nullptr) throw DeviceError("{} lacks {}; it may be too old", name_, symbol);
   }
 

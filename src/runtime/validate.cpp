@@ -11,6 +11,15 @@ void expect(bool holds, std::string_view what) {
 
 bool is_index(int64_t number, const auto& list) { return number >= 0 && number < std::ssize(list); }
 
+void validate_launch(const Launch& launch, const Script& script) {
+  expect(is_index(launch.kernel, script.kernels), "kernel number");
+  const std::map<std::string, int64_t>& properties = script.kernels[launch.kernel].properties;
+  const auto arguments = properties.find("arguments");
+  expect(arguments != properties.end() && arguments->second >= 0 && arguments->second <= std::ssize(launch.buffers),
+         "number of arguments");
+  expect(!properties.contains("grid_rows") || properties.at("grid_rows") > 0, "grid");
+}
+
 void validate_script(const Script& script, const Image& image) {
   expect(!script.blocks.empty() && script.arena_bytes.size() == memory_kind_names.size(), "script");
   for (const Buffer& buffer : script.buffers) {
@@ -29,8 +38,7 @@ void validate_script(const Script& script, const Image& image) {
     for (const Step& step : script.blocks[block]) {
       for_each_buffer(
           step, [&](int64_t buffer, bool /*writes*/) { expect(is_index(buffer, script.buffers), "buffer number"); });
-      if (const auto* launch = std::get_if<Launch>(&step.action))
-        expect(is_index(launch->kernel, script.kernels), "kernel number");
+      if (const auto* launch = std::get_if<Launch>(&step.action)) validate_launch(*launch, script);
       for (const int64_t inner : blocks_of(step)) {
         expect(inner > block && is_index(inner, depths) && depths[inner] == 0 && depths[block] < limits::nesting,
                "block number");

@@ -1,4 +1,5 @@
 #include <llvm/BinaryFormat/MsgPackDocument.h>
+#include <llvm/Bitcode/BitcodeWriter.h>
 #include <llvm/IR/Constants.h>
 #include <llvm/IR/Module.h>
 
@@ -52,7 +53,10 @@ public:
 
   void optimize(llvm::Module& module) const override { run_passes(module, "default<O2>"); }
   std::string emit(llvm::Module& module, Output output) const override {
-    return LlvmTarget::emit(module, binary_ ? output : Output::assembly);
+    if (!binary_ || output == Output::assembly) return LlvmTarget::emit(module, Output::assembly);
+    // The object keeps its LLVM IR, in a section that no GPU loads, for tools that cannot read AMD's instructions.
+    llvm::embedBitcodeInModule(module, {}, /*EmbedBitcode=*/true, /*EmbedCmdline=*/false, {});
+    return LlvmTarget::emit(module, Output::object);
   }
 
   bool can_link() const override { return binary_; }

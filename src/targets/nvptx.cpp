@@ -1,5 +1,6 @@
 #include <unistd.h>
 
+#include "runtime/drivers/cuda/code.hpp"
 #include "targets/device_library.hpp"
 #include "targets/elf.hpp"
 #include "targets/llvm_target.hpp"
@@ -58,14 +59,20 @@ public:
 
   std::string emit(llvm::Module& module, Output output) const override {
     const std::string ptx = LlvmTarget::emit(module, Output::assembly);
-    return output == Output::assembly || tools_.empty()
-               ? ptx
-               : run_tool({tools_ + "ptxas", "-c", architecture_}, {&ptx, 1}, ".ptx");
+    if (output == Output::assembly || tools_.empty()) return ptx;
+    return CudaCode{run_tool({tools_ + "ptxas", "-c", architecture_}, {&ptx, 1}, ".ptx"), {ptx}}.bytes();
   }
 
   bool can_link() const override { return !tools_.empty(); }
   std::string link(std::span<const std::string> objects) const override {
-    return run_tool({tools_ + "nvlink", architecture_}, objects, ".cubin");
+    std::vector<std::string> cubins;
+    std::vector<std::string> ptx;
+    for (const std::string& object : objects) {
+      CudaCode code = CudaCode::parse(object);
+      cubins.push_back(std::move(code.cubin));
+      ptx = joined(std::move(ptx), code.ptx);
+    }
+    return CudaCode{run_tool({tools_ + "nvlink", architecture_}, cubins, ".cubin"), ptx}.bytes();
   }
 
   /// `.nv.info` is a list of records: a format, an attribute, and for format 4 a length and that many bytes.

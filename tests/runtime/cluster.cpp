@@ -10,9 +10,8 @@
 
 #include <tessera/reshard.hpp>
 
-#include "doubles/gpu.hpp"
 #include "runtime/loaded_image.hpp"
-#include "support/check.hpp"
+#include "runtime/on_simulator.hpp"
 #include "support/generator.hpp"
 
 namespace tessera::test {
@@ -31,11 +30,10 @@ void check_reshards(const Client& client) {
     CHECK_NO_FAULT(reshard_fault(client, plan_reshard({f64, {96, from.unreduced().empty() ? 1801 : 601}}, from, to)));
 }
 
-Client on_doubles(const Cluster& cluster) {
-  doubles::reset({.gpus = static_cast<int>(cluster.size())});
-  const GpuOptions gpu{.ordinals = {cluster.rank()},
-                       .libraries = {{"driver", TESSERA_GPU_DOUBLE}, {"collectives", TESSERA_NCCL_DOUBLE}}};
-  return Client::on("cuda", {.devices = 8 / cluster.size(), .cluster = cluster, .gpu = gpu});
+/// Each process has GPUs of its own.
+Client over_nccl(const Cluster& cluster, const char* platform = "cuda") {
+  simulator::reset({.prints_faults = true});
+  return Client::on(platform, {.devices = 8 / cluster.size(), .cluster = cluster, .gpu = on_simulator(platform)});
 }
 
 /// Sums over the processes, after process 1 has called `mischief` from a custom call.
@@ -121,21 +119,27 @@ TEST_CASE("communicator") {
 
 TEST_CASE("nccl") {
   const Cluster cluster = Cluster::mpi();
-  {
-    const Client client = on_doubles(cluster);
-    check_reshards(client);
-    CHECK(doubles::record().calls["query_stream"] > 0);
+  check_reshards(over_nccl(cluster));
+  CHECK((calls("send") > 0 && calls("all_gather") > 0));
+  check_clean();
+}
+
+TEST_CASE("programs over nccl and rccl") {
+  const Cluster cluster = Cluster::mpi();
+  for (const char* platform : simulated_platforms) {
+    simulator::reset({});
+    Machine machine(platform, {.cluster = cluster, .gpu = on_simulator(platform, {.ordinals = {cluster.rank()}})});
+    for (std::uint64_t seed = 0; seed < 10; ++seed) CHECK_NO_FAULT(check_generated(seed, machine));
+    CHECK(calls("send") + calls("all_gather") > 0);
   }
-  CHECK_NO_FAULT(detail::separated(doubles::record().violations, "\n"));
-  CHECK(doubles::record().live == 0);
+  check_clean();
 }
 
 TEST_CASE("gpus without nccl") {
-  doubles::reset({});
-  check_reshards(Client::on("cuda", {.devices = 4,
-                                     .cluster = Cluster::mpi(),
-                                     .gpu = {.libraries = {{"driver", TESSERA_GPU_DOUBLE}, {"collectives", ""}}}}));
-  CHECK_NO_FAULT(detail::separated(doubles::record().violations, "\n"));
+  simulator::reset({.gpus = 1});
+  const GpuOptions gpu = on_simulator("cuda", {.libraries = {{"collectives", ""}}});
+  check_reshards(Client::on("cuda", {.devices = 4, .cluster = Cluster::mpi(), .gpu = gpu}));
+  CHECK_NO_FAULT(detail::separated(simulator::record().faults, "\n"));
 }
 
 TEST_CASE("mismatch") {
@@ -185,8 +189,8 @@ TEST_CASE("kill") {
   sum_after([] { static_cast<void>(std::raise(SIGKILL)); });
 }
 TEST_CASE("nccl failure") {
-  const Client client = on_doubles(Cluster::mpi());
-  doubles::settings().failing = "nccl";
+  const Client client = over_nccl(Cluster::mpi());
+  fail_next("nccl");
   check_reshards(client);
 }
 

@@ -1,8 +1,9 @@
-// What every driver must do. Those that are not here are skipped.
+// What every driver must do. Those for which the machine has no device are skipped.
 
-#include <tessera/reshard.hpp>
+#include <filesystem>
+#include <set>
 
-#include "support/check.hpp"
+#include "runtime/on_simulator.hpp"
 #include "support/generator.hpp"
 
 namespace tessera::test {
@@ -11,13 +12,12 @@ namespace {
 using detail::Fn;
 
 /// Every function on every pair of edge values.
-Computation functions_of(DType dtype, std::int64_t count) {
+Computation functions_of(DType dtype, std::int64_t count, const std::set<Fn>& functions) {
   const Builder builder;
   const Value x = builder.parameter("x", {dtype, {count}});
   const Value a = broadcast(expand_dims(x, 1), {count, count});
   std::vector<Result> results;
-  for (int n = 0; n < static_cast<int>(Fn::select); ++n) {
-    const auto fn = static_cast<Fn>(n);
+  for (const Fn fn : functions) {
     const std::array allowed{true, dtype != i1, is_float(dtype), is_integer(dtype), !is_float(dtype)};
     if (allowed.at(static_cast<int>(info(fn).domain)))
       results.emplace_back(short_name(fn), info(fn).arity == 1 ? detail::apply(fn, x) : detail::apply(fn, a, x));
@@ -28,6 +28,25 @@ Computation functions_of(DType dtype, std::int64_t count) {
   return builder.build(results);
 }
 
+/// The functions that compile. Without a vendor's toolkit, some do not for its GPUs.
+std::set<Fn> functions_for(DType dtype, const Topology& topology) {
+  const auto compiles = [&](const std::set<Fn>& functions) {
+    try {
+      Compiler().compile(functions_of(dtype, 1, functions), topology);
+      return true;
+    } catch (const Unsupported& error) {
+      CHECK(mentions(error.what(), "needs math functions from"));
+      return false;
+    }
+  };
+  std::set<Fn> functions;
+  for (int n = 0; n < static_cast<int>(Fn::select); ++n) functions.insert(static_cast<Fn>(n));
+  if (!is_float(dtype) || compiles(functions)) return functions;
+  MESSAGE("skipped: the functions of ", std::string(to_string(dtype)), " that need the vendor's library");
+  std::erase_if(functions, [&](Fn fn) { return !compiles({fn}); });
+  return functions;
+}
+
 void check_functions(Machine& machine) {
   for (const DType dtype : {f32, f64, bf16, f16, i32, u8, i64, i1}) {
     const std::vector<double> edges =
@@ -35,7 +54,8 @@ void check_functions(Machine& machine) {
                                               1.0001, 7,    300, -3e9, HUGE_VAL, -HUGE_VAL, std::nan("")}
                         : std::vector<double>{0, 1, -1, 2, -7, 31, 32, 64, 100, HUGE_VAL, -HUGE_VAL};
     const double tolerance = dtype == f64 ? 1e-12 : dtype == f32 ? 1e-6 : 0.008;
-    const Computation program = functions_of(dtype, std::ssize(edges));
+    const Computation program =
+        functions_of(dtype, std::ssize(edges), functions_for(dtype, machine.with(1).topology()));
     CHECK_NO_FAULT(disagreement(program, {tensor_of(program.parameters()[0].type, edges)},
                                 {.tolerance = tolerance, .machine = &machine}));
   }
@@ -86,6 +106,28 @@ void check_kernels(Machine& machine) {
   CHECK_NO_FAULT(fault_of(builder.build({results.begin(), results.end()}), {.machine = &machine}));
 }
 
+/// Loads that the program does not ask for: one beyond a tile's end, where another block writes, and one that is
+/// widened beyond a tile of three.
+void check_unwanted_loads(Machine& machine) {
+  const Mesh mesh{{"x", 3}};
+  const Builder builder;
+  const Value keys = builder.parameter("keys", {u16, {4, 8, 8}}, mesh.shard());
+  const Body descending = [](const Values& v) { return Values{v[0] > v[1]}; };
+  const Values sorted = sort({keys, builder.iota({i32, keys.shape()})}, 0, descending);
+  const Value uneven = constrain(sorted[0] - convert(sorted[1] % 4, u16), mesh.shard("x"));
+
+  const Value three = builder.parameter("three", {f16, {3}}, mesh.shard());
+  const Value scaled = dot_general(three, builder.parameter("scale", f16, mesh.shard()), {});
+  const Value least = reduce_window(reverse(scaled, {0}), Reduction::min, {3}, {.low = {0}, .high = {2}});
+
+  ProcessorTraits small = make_target(machine.with(1).topology().target())->traits();
+  small.cache_bytes = 256;
+  for (const std::int64_t instructions : {8, 50}) {
+    small.task_instructions = instructions;
+    CHECK_NO_FAULT(fault_of(builder.build({uneven, least}), {.traits = small, .machine = &machine}));
+  }
+}
+
 void check_reshards(const Client& client) {
   for (std::uint64_t seed = 0; seed < 100; ++seed) {
     Random random(seed);
@@ -103,28 +145,71 @@ void check_repeats(const Client& client) {
   CHECK(arrays[0].to_vector<float>() == std::vector(24, 9.0F));
 }
 
-void check_driver(const std::string& platform) {
-  Machine machine(platform);
-  try {
-    machine.with(1);
-  } catch (const DeviceError& error) {
-    MESSAGE("skipped: ", std::string(error.what()));
-    CHECK(platform != "host");
-    return;
-  }
+void check_driver(const std::string& platform, GpuOptions options = {}) {
+  Machine machine(platform, {.gpu = std::move(options)});
   check_reshards(machine.with(8));
   check_repeats(machine.with(2));
   check_functions(machine);
   check_kernels(machine);
   for (std::uint64_t seed = 1000; seed < 1012; ++seed) CHECK_NO_FAULT(check_generated(seed, machine));
+  check_unwanted_loads(machine);
+}
+
+void check_on_simulator(const char* platform) {
+  simulator::reset({.gpus = 2});
+  check_driver(platform, on_simulator(platform));
+  check_clean();
+}
+
+bool has_device(const char* node) { return std::filesystem::exists(node); }
+
+/// One that has been chosen for Tessera, as `scripts/setup --all` chooses PoCL. The system's own may well be unfit.
+bool has_opencl_driver() { return std::getenv("OCL_ICD_VENDORS") != nullptr; }
+
+/// Whether a driver's error says only that it, or a device for it, is not there. 34 is the status of CUDA's stub.
+bool tells_absence(std::string_view message) {
+  const std::array signs{"is missing", "finds no GPU", "no OpenCL d", "does not start: hipErrorInvalidDevice",
+                         "(100)",      "(34)"};
+  return std::ranges::any_of(signs, [&](const char* sign) { return mentions(message, sign); });
+}
+
+/// A driver that `is_expected` must start. Any other may be absent, but not broken.
+void check_if_here(bool is_expected, const std::string& platform) {
+  try {
+    Client::on(platform);
+  } catch (const DeviceError& error) {
+    if (is_expected || !tells_absence(error.what())) FAIL(std::string(error.what()));
+    MESSAGE("skipped: ", std::string(error.what()));
+    return;
+  }
+  check_driver(platform);
 }
 
 TEST_CASE("the host driver conforms" * doctest::test_suite("runtime")) { check_driver("host"); }
 
+TEST_SUITE("simulated") {
+  TEST_CASE("the CUDA driver conforms on the simulator") { check_on_simulator("cuda"); }
+  TEST_CASE("a driver that breaks as it starts is not taken for an absent one") {
+    const auto is_skipped = [](const simulator::Settings& settings) {
+      try {
+        open("cuda", settings);
+      } catch (const DeviceError& error) {
+        return tells_absence(error.what());
+      }
+      return false;
+    };
+    CHECK(is_skipped({.gpus = 0}));
+    CHECK(is_skipped({.failing = "init", .status = 100}));
+    CHECK(!is_skipped({.failing = "init", .status = 999}));
+    CHECK(!is_skipped({.failing = "load_module", .status = 222}));
+  }
+  TEST_CASE("the HIP driver conforms on the simulator") { check_on_simulator("hip"); }
+}
+
 TEST_SUITE("gpu") {
-  TEST_CASE("the CUDA driver conforms") { check_driver("cuda"); }
-  TEST_CASE("the HIP driver conforms") { check_driver("hip"); }
-  TEST_CASE("the OpenCL driver conforms") { check_driver("opencl"); }
+  TEST_CASE("the CUDA driver conforms") { check_if_here(has_device("/dev/nvidiactl"), "cuda"); }
+  TEST_CASE("the HIP driver conforms") { check_if_here(has_device("/dev/kfd"), "hip"); }
+  TEST_CASE("the OpenCL driver conforms") { check_if_here(has_opencl_driver(), "opencl"); }
 }
 
 }  // namespace

@@ -41,6 +41,10 @@ TESSERA_CUDA_SYMBOLS(CHECK_SYMBOL)
 TESSERA_BLAS_SYMBOLS(CHECK_SYMBOL)
 CHECK_CONSTANT(CommonSymbols::out_of_memory, CUDA_ERROR_OUT_OF_MEMORY);
 CHECK_CONSTANT(CommonSymbols::not_ready, CUDA_ERROR_NOT_READY);
+CHECK_CONSTANT(CommonSymbols::not_found, CUDA_ERROR_NOT_FOUND);
+static_assert(tessera::detail::cuda::cubin_refusals ==
+              std::array<int, 4>{CUDA_ERROR_INVALID_IMAGE, CUDA_ERROR_INVALID_SOURCE,
+                                 CUDA_ERROR_UNSUPPORTED_PTX_VERSION, CUDA_ERROR_NO_BINARY_FOR_GPU});
 CHECK_CONSTANT(CommonSymbols::peer_already_enabled, CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED);
 CHECK_CONSTANT(CommonSymbols::portable_and_mapped, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP);
 CHECK_CONSTANT(CommonSymbols::attach_global, CU_MEM_ATTACH_GLOBAL);
@@ -50,6 +54,7 @@ CHECK_CONSTANT(cuda::major_version, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR
 CHECK_CONSTANT(cuda::minor_version, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
 CHECK_CONSTANT(cuda::relaxed_capture, CU_STREAM_CAPTURE_MODE_RELAXED);
 CHECK_CONSTANT(cuda::update_failure, CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE);
+CHECK_CONSTANT(cuda::capture_invalidated, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
 CHECK_CONSTANT(cuda::update_result_bytes, sizeof(CUgraphExecUpdateResultInfo));
 CHECK_CONSTANT(blas::not_supported, CUBLAS_STATUS_NOT_SUPPORTED);
 CHECK_CONSTANT(blas::real_32f, CUDA_R_32F);
@@ -62,6 +67,14 @@ CHECK_CONSTANT(blas::transpose_a, CUBLASLT_MATMUL_DESC_TRANSA);
 CHECK_CONSTANT(blas::transpose_b, CUBLASLT_MATMUL_DESC_TRANSB);
 CHECK_CONSTANT(blas::batch_count, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT);
 CHECK_CONSTANT(blas::batch_stride, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET);
+CHECK_CONSTANT(blas::most_workspace, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES);
+CHECK_CONSTANT(blas::reduction_schemes, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK);
+CHECK_CONSTANT(blas::reduce_in_compute_type, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
+CHECK_CONSTANT(blas::alignment_of_a, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES);
+CHECK_CONSTANT(blas::alignment_of_a, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES - 3);
+static_assert(sizeof(tessera::detail::blas::Choice) == sizeof(cublasLtMatmulHeuristicResult_t));
+static_assert(offsetof(tessera::detail::blas::Choice, workspace_bytes) ==
+              offsetof(cublasLtMatmulHeuristicResult_t, workspaceSize));
 #endif
 
 #ifdef CHECK_NCCL
@@ -76,6 +89,7 @@ TESSERA_COMMON_SYMBOLS(CHECK_SYMBOL, TESSERA_HIP_NAME)
 TESSERA_HIP_SYMBOLS(CHECK_SYMBOL)
 CHECK_CONSTANT(CommonSymbols::out_of_memory, hipErrorOutOfMemory);
 CHECK_CONSTANT(CommonSymbols::not_ready, hipErrorNotReady);
+CHECK_CONSTANT(CommonSymbols::not_found, hipErrorNotFound);
 CHECK_CONSTANT(CommonSymbols::peer_already_enabled, hipErrorPeerAccessAlreadyEnabled);
 CHECK_CONSTANT(CommonSymbols::portable_and_mapped, hipHostMallocPortable | hipHostMallocMapped);
 CHECK_CONSTANT(CommonSymbols::attach_global, hipMemAttachGlobal);
@@ -87,12 +101,18 @@ static_assert(sizeof(hipDeviceProp_t) <= tessera::detail::hip::properties_bytes)
 
 #ifdef CHECK_OPENCL
 #include <CL/cl.h>
+#include <CL/cl_ext.h>
 TESSERA_OPENCL_SYMBOLS(CHECK_SYMBOL)
 CHECK_CONSTANT(opencl::all_devices, CL_DEVICE_TYPE_ALL);
 CHECK_CONSTANT(opencl::gpu_devices, CL_DEVICE_TYPE_GPU);
 CHECK_CONSTANT(opencl::read_write, CL_MEM_READ_WRITE);
 CHECK_CONSTANT(opencl::svm_capabilities, CL_DEVICE_SVM_CAPABILITIES);
 CHECK_CONSTANT(opencl::il_version, CL_DEVICE_IL_VERSION);
+CHECK_CONSTANT(opencl::device_name, CL_DEVICE_NAME);
+CHECK_CONSTANT(opencl::kernel_sub_group_size, CL_KERNEL_MAX_SUB_GROUP_SIZE_FOR_NDRANGE);
+CHECK_CONSTANT(opencl::most_threads, CL_DEVICE_MAX_WORK_GROUP_SIZE);
+CHECK_CONSTANT(opencl::f64_capabilities, CL_DEVICE_DOUBLE_FP_CONFIG);
+CHECK_CONSTANT(opencl::sub_group_sizes, CL_DEVICE_SUB_GROUP_SIZES_INTEL);
 CHECK_CONSTANT(opencl::context_devices, CL_CONTEXT_DEVICES);
 CHECK_CONSTANT(opencl::build_log, CL_PROGRAM_BUILD_LOG);
 #endif

@@ -386,6 +386,7 @@ std::string check(std::uint64_t seed, int ops, Machine& machine) {
       fault = "it reads back as\n" + import_stablehlo(text).to_string();
     return fault.empty() ? "" : fmt::format("{}\n{}", fault, text);
   } catch (const std::exception& error) {
+    machine.restart();
     return fmt::format("{}\n{}", error.what(), text);
   }
 }

@@ -86,6 +86,10 @@ public:
 
   /// A client with at least so many devices, spread over the cluster if there is one.
   const Client& with(std::int64_t devices);
+  /// After a fault, a GPU runs nothing until all its clients are gone.
+  void restart() {
+    if (!options_.cluster) clients_.clear();
+  }
 
 private:
   std::string platform_;

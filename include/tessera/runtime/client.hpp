@@ -31,8 +31,10 @@ struct GpuOptions {
   /// them in turn, so several may share one.
   Dims ordinals;
   void* context = nullptr;  ///< A `CUcontext` or a `cl_context`, whose one GPU all devices then share.
-  void* stream = nullptr;   ///< A stream or command queue of the first GPU. Calls start after the work queued on it.
-  bool graphs = true;       ///< On CUDA, replay a call as a graph.
+  /// A stream or command queue of the first GPU. Calls and copies start after the work queued on it. On CUDA and HIP,
+  /// null is each GPU's default stream.
+  void* stream = nullptr;
+  bool graphs = true;  ///< On CUDA, replay a call as a graph.
   /// The file to open for `driver`, `blas` or `collectives`, instead of the usual one. An empty name turns it off.
   std::map<std::string, std::string> libraries;
 };
@@ -154,6 +156,9 @@ public:
   /// copy.
   Array wrap_read_only(const ArraySpec& spec, std::span<const void* const> shards,
                        std::function<void()> release = {}) const;
+
+  /// Gives the freed memory that the default allocator keeps for reuse back to the system. It may wait for the GPUs.
+  void release_memory() const;
 
   /// Throws if the executable needs another platform, more devices, a CPU feature or a kernel that is not here.
   LoadedExecutable load(const Executable& executable, const LoadOptions& options = {}) const;

@@ -14,6 +14,30 @@ DType dtype_in(const Kernel& kernel, int64_t buffer) {
   return product.exprs[product.next.at(0)].dtype;
 }
 
+/// The work of the block with the given `number`.
+void emit_block(const Kernel& kernel, const Code::GpuEntry& entry, Reg number) {
+  Code& code = *number.code;
+  KernelValues values{.code = code,
+                      .buffers = entry.buffers,
+                      .bytes = kernel.bytes,
+                      .tile = place_in_grid(number, kernel.grid),
+                      .partition = entry.partition};
+  for (int64_t buffer = kernel.parameters; buffer < std::ssize(kernel.bytes); ++buffer) {
+    const DType dtype = dtype_in(kernel, buffer);
+    values.buffers.push_back(code.shared(dtype, ceil_div(kernel.bytes[buffer], element_bytes(dtype))));
+  }
+  for (const Stage& stage : kernel.stages)
+    values.contested = joined(values.contested, mapped(stage.stores, &Store::buffer));
+  Block block{entry.thread};
+  for (const Stage& stage : kernel.stages) {
+    if (&stage != kernel.stages.data()) code.barrier();
+    const Scope scope(values, stage);
+    if (stage.kind == Stage::Kind::product) emit_block_product(scope, block);
+    else if (stage.kind == Stage::Kind::sort) emit_block_sort(scope, block);
+    else emit_thread_loops(scope, block);
+  }
+}
+
 }  // namespace
 
 Reg widened(Reg number, int64_t end) { return number.code->cast(number, end < INT32_MAX / 2 ? i32 : i64); }
@@ -48,24 +72,12 @@ void for_each_step(const Block& block, int64_t count, const std::function<void(R
 }
 
 void emit_gpu_kernel(Code& code, const std::string& name, const Kernel& kernel) {
-  code.gpu_kernel(name, kernel.parameters, block_threads, [&](const Code::GpuEntry& entry) {
-    KernelValues values{.code = code,
-                        .buffers = entry.buffers,
-                        .bytes = kernel.bytes,
-                        .tile = place_in_grid(entry.block, kernel.grid),
-                        .partition = entry.partition};
-    for (int64_t buffer = kernel.parameters; buffer < std::ssize(kernel.bytes); ++buffer) {
-      const DType dtype = dtype_in(kernel, buffer);
-      values.buffers.push_back(code.shared(dtype, ceil_div(kernel.bytes[buffer], element_bytes(dtype))));
-    }
-    Block block{entry.thread};
-    for (const Stage& stage : kernel.stages) {
-      if (&stage != kernel.stages.data()) code.barrier();
-      const Scope scope(values, stage);
-      if (stage.kind == Stage::Kind::product) emit_block_product(scope, block);
-      else if (stage.kind == Stage::Kind::sort) emit_block_sort(scope, block);
-      else emit_thread_loops(scope, block);
-    }
+  const int64_t blocks = product(kernel.grid);
+  const int64_t rows = grid_rows(blocks);
+  code.gpu_kernel(name, kernel.parameters, block_threads, rows, [&](const Code::GpuEntry& entry) {
+    if (!entry.row) return emit_block(kernel, entry, entry.block);
+    const Reg number = code.cast(entry.row, i64) * ceil_div(blocks, rows) + code.cast(entry.block, i64);
+    only_if(number < blocks, [&] { emit_block(kernel, entry, number); });
   });
 }
 

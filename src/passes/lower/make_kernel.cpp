@@ -187,6 +187,7 @@ Kernel make_kernel(const Item& item, const Plan& plan, std::set<int64_t> private
   info.properties["arguments"] = kernel.parameters;
   if (traits.is_gpu()) info.properties["threads"] = block_threads;
   else info.scratch_bytes = kernel.workspace + workspace_bytes(kernel);
+  if (traits.is_gpu() && grid_rows(info.tasks) > 1) info.properties["grid_rows"] = grid_rows(info.tasks);
   return kernel;
 }
 

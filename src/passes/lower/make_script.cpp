@@ -1,5 +1,6 @@
 #include <tessera/core/codec.hpp>
 
+#include "passes/lower/gpu/threads.hpp"
 #include "passes/lower/tiling.hpp"
 
 namespace tessera::detail {
@@ -59,6 +60,10 @@ Lowered make_script(Plan plan, const ProcessorTraits& traits) {
       if (auto* launch = std::get_if<Launch>(&item.step.action)) {
         KernelInfo info{.name = fmt::format("kernel{}", known.size())};
         Kernel kernel = make_kernel(item, plan, private_to(item, plan, users), traits, *launch, info);
+        if (launch->product) {
+          launch->buffers.push_back(std::ssize(plan.buffers));
+          plan.buffers.push_back({.bytes = library_workspace_bytes(*launch->product)});
+        }
         const auto [entry, added] = known.try_emplace(encoded(kernel), known.size());
         launch->kernel = entry->second;
         item.step.label = fmt::format("kernel{}: {}", launch->kernel, item.step.label);

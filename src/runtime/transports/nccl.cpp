@@ -8,7 +8,7 @@ namespace {
 class Nccl final : public Transport {
 public:
   Nccl(std::shared_ptr<Network> network, const NcclSymbols& symbols, Gpu& gpu)
-      : network_(std::move(network)), nccl_(symbols), setup_(gpu.make_stream(nullptr)) {
+      : network_(std::move(network)), nccl_(symbols), setup_(gpu.make_stream()) {
     nccl::Id id{};
     if (network_->rank() == 0) call(nccl_.make_id, &id);
     const std::string first = gather(*network_, {id.bytes.data(), id.bytes.size()}, GatherTo::all, "starting NCCL")[0];

@@ -75,7 +75,8 @@ Kernel make_product_kernel(const Stage& whole, const Plan& plan, const Processor
   };
   stage.mapping = {
       .order = sequence(std::ssize(stage.loops)), .lanes = per_thread(columns), .height = per_thread(rows)};
-  if (stage.volume() >= 1024 * traits.task_instructions) launch.product = as_matrices(stage, loops);
+  const bool has_library = traits.family == ProcessorTraits::Family::nvvm;
+  if (has_library && stage.volume() >= 1024 * traits.task_instructions) launch.product = as_matrices(stage, loops);
 
   Kernel kernel{.grid = {batch, ceil_div(rows, product_side * stage.mapping.height),
                          ceil_div(columns, product_side * stage.mapping.lanes)},
@@ -85,6 +86,16 @@ Kernel make_product_kernel(const Stage& whole, const Plan& plan, const Processor
     kernel.bytes.push_back(product_side * (product_side + 1) * width * element_bytes(stage.exprs[stage.next[0]].dtype));
   kernel.stages.push_back(std::move(stage));
   return kernel;
+}
+
+int64_t library_workspace_bytes(const MatrixProduct& product) {
+  // The most is what NVIDIA recommends for Hopper. It holds the partial results of a sum that is cut into parts.
+  constexpr int64_t most = int64_t{32} << 20;
+  constexpr int64_t least = int64_t{64} << 10;
+  constexpr int64_t shortest_part = 256;
+  const int64_t result_bytes = product.batch * product.rows * product.columns * element_bytes(product.c.dtype);
+  const int64_t parts = product.depth / shortest_part;
+  return std::clamp(std::min(result_bytes, most) * std::min(parts, most), least, most) + workspace_alignment;
 }
 
 }  // namespace tessera::detail

@@ -10,6 +10,9 @@ inline constexpr int64_t block_threads = 256;
 /// OpenCL promises room for 128 addresses among a kernel's arguments.
 inline constexpr std::size_t most_kernel_buffers = 120;
 
+/// The rows of the grid in which so many blocks lie.
+inline int64_t grid_rows(int64_t blocks) { return ceil_div(blocks, most_threads_in_row / block_threads); }
+
 /// Whether one thread must take all the steps that lead to a result, in order.
 bool is_sequential(const Stage& stage);
 
@@ -60,5 +63,8 @@ inline constexpr int64_t product_side = 16;
 
 /// The kernel of a lone product. Its grid is batch, rows and columns, and its two scratch buffers hold the operands.
 Kernel make_product_kernel(const Stage& whole, const Plan& plan, const ProcessorTraits& traits, Launch& launch);
+
+/// What the vendor's library may use besides the matrices of `product`.
+int64_t library_workspace_bytes(const MatrixProduct& product);
 
 }  // namespace tessera::detail

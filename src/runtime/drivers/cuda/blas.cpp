@@ -5,7 +5,20 @@
 namespace tessera::detail {
 namespace {
 
-constexpr std::size_t workspace_bytes = std::size_t{32} << 20;
+/// What all of the `addresses` are aligned to, up to the 16 bytes of a GPU's widest access. To tell more apart would
+/// let the algorithm, and so the result's bits, depend on where an allocator happens to put things.
+std::uint32_t common_alignment(std::initializer_list<const void*> addresses) {
+  std::uintptr_t bits = 16;
+  for (const void* address : addresses) bits |= reinterpret_cast<std::uintptr_t>(address);
+  return 1U << std::countr_zero(bits);
+}
+
+/// A part of `buffer` that is aligned, and has the same size wherever that lies.
+std::span<std::byte> aligned_workspace(std::span<std::byte> buffer) {
+  if (std::ssize(buffer) <= workspace_alignment) return {};
+  const std::size_t skipped = -reinterpret_cast<std::uintptr_t>(buffer.data()) % workspace_alignment;
+  return buffer.subspan(skipped, buffer.size() - workspace_alignment);
+}
 
 int data_type(DType dtype) {
   return dtype == f16    ? blas::real_16f
@@ -20,7 +33,6 @@ Blas::Blas(CommonGpu& gpu, const BlasSymbols& symbols) : gpu_(gpu), symbols_(sym
   void* handle = nullptr;
   call(symbols.create, &handle);
   handle_ = gpu.own(handle, symbols.destroy);
-  workspace_ = gpu.own(gpu.allocate(workspace_bytes, MemoryKind::device), gpu.common.free);
 }
 
 void Blas::check(int status, const char* function) const {
@@ -54,26 +66,54 @@ Blas::Descriptors Blas::describe(const MatrixProduct& product) const {
   return descriptors;
 }
 
-bool Blas::multiply(const MatrixProduct& product, std::span<void* const> arguments, void* stream) {
+std::optional<blas::Choice> Blas::choose(const Descriptors& descriptors, std::uint32_t alignment,
+                                         std::uint64_t workspace_bytes) const {
+  void* handle = nullptr;
+  call(symbols_.create_wishes, &handle);
+  const CommonGpu::Handle wishes = gpu_.own(handle, symbols_.destroy_wishes);
+  call(symbols_.set_wish, handle, blas::most_workspace, &workspace_bytes, sizeof workspace_bytes);
+  call(symbols_.set_wish, handle, blas::reduction_schemes, &blas::reduce_in_compute_type, sizeof(std::uint32_t));
+  for (int matrix = 0; matrix < 4; ++matrix)
+    call(symbols_.set_wish, handle, blas::alignment_of_a + matrix, &alignment, sizeof alignment);
+
+  const auto& [a, b, c] = descriptors.layouts;
+  blas::Choice choice{};
+  int found = 0;
+  const CommonGpu::Current current(gpu_);
+  const int status = symbols_.choose.function(handle_.get(), descriptors.product.get(), a.get(), b.get(), c.get(),
+                                              c.get(), handle, 1, &choice, &found);
+  if (status == blas::not_supported) return std::nullopt;
+  check(status, symbols_.choose.name);
+  return found > 0 ? std::optional(choice) : std::nullopt;
+}
+
+bool Blas::multiply(const MatrixProduct& product, std::span<void* const> arguments, std::span<std::byte> workspace,
+                    void* stream) {
   auto known = described_.find(&product);
   if (known == described_.end()) known = described_.emplace(&product, describe(product)).first;
-  auto& [description, layouts, declined] = known->second;
-  if (declined) return false;
+  auto& [description, layouts, choices] = known->second;
+
+  const void* first = arguments[product.b.argument];
+  const void* second = arguments[product.a.argument];
+  void* result = arguments[product.c.argument];
+  workspace = aligned_workspace(workspace);
+  const std::uint32_t alignment = common_alignment({first, second, result});
+  if (!choices.contains(alignment)) choices.emplace(alignment, choose(known->second, alignment, workspace.size()));
+  std::optional<blas::Choice>& choice = choices.at(alignment);
+  if (!choice) return false;
 
   static constexpr std::array<float, 2> single{0, 1};
   static constexpr std::array<double, 2> twice{0, 1};
   const auto factor = [&](int value) {
     return product.c.dtype == f64 ? static_cast<const void*>(&twice.at(value)) : &single.at(value);
   };
-  void* result = arguments[product.c.argument];
   const CommonGpu::Current current(gpu_);
   const int status = symbols_.multiply.function(
-      handle_.get(), description.get(), factor(1), arguments[product.b.argument], layouts[0].get(),
-      arguments[product.a.argument], layouts[1].get(), factor(0), result, layouts[2].get(), result, layouts[2].get(),
-      nullptr, workspace_.get(), workspace_ ? workspace_bytes : 0, stream);
-  declined = status == blas::not_supported;
-  if (!declined) check(status, symbols_.multiply.name);
-  return !declined;
+      handle_.get(), description.get(), factor(1), first, layouts[0].get(), second, layouts[1].get(), factor(0), result,
+      layouts[2].get(), result, layouts[2].get(), choice->algorithm.data(), workspace.data(), workspace.size(), stream);
+  if (status == blas::not_supported) choice.reset();
+  else check(status, symbols_.multiply.name);
+  return choice.has_value();
 }
 
 }  // namespace tessera::detail

@@ -11,14 +11,17 @@ public:
   Blas(CommonGpu& gpu, const BlasSymbols& symbols);
 
   /// Returns false if the library has no kernel for it. `product` outlives this object.
-  bool multiply(const MatrixProduct& product, std::span<void* const> arguments, void* stream);
+  bool multiply(const MatrixProduct& product, std::span<void* const> arguments, std::span<std::byte> workspace,
+                void* stream);
 
 private:
   struct Descriptors {
     CommonGpu::Handle product;
     std::array<CommonGpu::Handle, 3> layouts;
-    bool declined = false;
+    std::map<std::uint32_t, std::optional<blas::Choice>> choices;  ///< By the alignment of the matrices.
   };
+  std::optional<blas::Choice> choose(const Descriptors& descriptors, std::uint32_t alignment,
+                                     std::uint64_t workspace_bytes) const;
   Descriptors describe(const MatrixProduct& product) const;
   void check(int status, const char* function) const;
 
@@ -31,7 +34,7 @@ private:
   CommonGpu& gpu_;
   const BlasSymbols& symbols_;
   CommonGpu::Handle handle_;
-  CommonGpu::Handle workspace_;
+
   std::map<const MatrixProduct*, Descriptors> described_;
 };
 

@@ -2,6 +2,7 @@
 #include <mutex>
 
 #include "runtime/drivers/cuda/blas.hpp"
+#include "runtime/drivers/cuda/code.hpp"
 
 namespace tessera::detail {
 namespace {
@@ -39,7 +40,29 @@ public:
   }
 
   std::unique_ptr<GpuModule> load_moves() override { return load(embedded_moves("ptx")); }
-  std::unique_ptr<GpuStream> make_stream(void* given) override;
+  int64_t most_blocks_in_row(int64_t /*threads*/) const override { return INT32_MAX; }
+
+  /// PTX is compiled for any later GPU, and a cubin runs on later ones of its generation.
+  std::vector<std::string> missing(const TargetDescription& wanted, std::string_view code) const override {
+    const auto number = [](const std::string& name) { return parse_count(name.substr(3), "the GPU's architecture"); };
+    const int64_t theirs = number(wanted.processor);
+    const int64_t ours = number(target.processor);
+    if (theirs <= ours && (theirs / 10 == ours / 10 || !CudaCode::parse(code).ptx.empty())) return {};
+    return {"that architecture: it is " + target.processor};
+  }
+
+  std::unique_ptr<GpuModule> load(const std::string& bytes) override {
+    const CudaCode code = CudaCode::parse(bytes);
+    if (code.cubin.empty()) return load_images(code.ptx);
+    const Current current(*this);
+    void* module = nullptr;
+    const int status = common.load_module.function(&module, code.cubin.data());
+    if (contains(cuda::cubin_refusals, status) && !code.ptx.empty()) return load_images(code.ptx);
+    check(status, common.load_module.name);
+    std::vector<Handle> modules;
+    modules.push_back(own(module, common.unload_module));
+    return adopt(std::move(modules));
+  }
 
   void copy(void* to, const void* from, std::size_t bytes, void* stream) const override {
     call(cuda.copy, to, from, bytes, stream);
@@ -62,6 +85,7 @@ public:
   CudaSymbols cuda;
 
 private:
+  std::unique_ptr<GpuStream> wrap_stream(Handle stream) override;
   int enter() const override { return check(cuda.push_context.function(context_), cuda.push_context.name), 0; }
   void leave(int /*before*/) const noexcept override {
     void* popped = nullptr;
@@ -78,7 +102,7 @@ private:
 
 class CudaStream final : public CommonStream {
 public:
-  CudaStream(CudaGpu& gpu, void* given) : CommonStream(gpu, given), gpu_(gpu) {}
+  CudaStream(CudaGpu& gpu, CommonGpu::Handle stream) : CommonStream(gpu, std::move(stream)), gpu_(gpu) {}
 
   /// A pool hands out the same few buffers again and again, so it keeps a graph for each of the last few sets of
   /// addresses, and gives the oldest the new ones.
@@ -90,6 +114,7 @@ public:
         std::find_if(graphs_.begin(), graphs_.end(), [&](const Graph& graph) { return graph.addresses == addresses; });
     if (found == graphs_.end()) {
       const CommonGpu::Handle captured = capture(steps);
+      if (!captured) return steps();
       if (graphs_.size() < most_graphs) graphs_.emplace_back();
       found = std::prev(graphs_.end());
       found->addresses.clear();
@@ -100,9 +125,10 @@ public:
     gpu_.call(gpu_.cuda.launch_instance, found->instance.get(), handle());
   }
 
-  bool multiply(const MatrixProduct& product, std::span<void* const> arguments) override {
+  bool multiply(const MatrixProduct& product, std::span<void* const> arguments,
+                std::span<std::byte> workspace) override {
     if (const std::optional<BlasSymbols>& symbols = gpu_.blas(); symbols && !blas_) blas_.emplace(gpu_, *symbols);
-    return blas_ && blas_->multiply(product, arguments, handle());
+    return blas_ && blas_->multiply(product, arguments, workspace, handle());
   }
 
 private:
@@ -111,18 +137,20 @@ private:
     CommonGpu::Handle instance;
   };
 
+  /// Null if another thread has spoilt it by waiting for the whole GPU. Nothing has run then.
   CommonGpu::Handle capture(const std::function<void()>& steps) {
     gpu_.call(gpu_.cuda.begin_capture, handle(), cuda::relaxed_capture);
-    void* graph = nullptr;
+    std::exception_ptr failure;
     try {
       steps();
     } catch (...) {
-      const CommonGpu::Current current(gpu_);
-      if (gpu_.cuda.end_capture.function(handle(), &graph) == 0) gpu_.cuda.destroy_graph.function(graph);
-      throw;
+      failure = std::current_exception();
     }
-    gpu_.call(gpu_.cuda.end_capture, handle(), &graph);
-    return gpu_.own(graph, gpu_.cuda.destroy_graph);
+    void* graph = nullptr;
+    if (gpu_.attempt(cuda::capture_invalidated, gpu_.cuda.end_capture, handle(), &graph) != 0) return nullptr;
+    CommonGpu::Handle captured = gpu_.own(graph, gpu_.cuda.destroy_graph);
+    if (failure) std::rethrow_exception(failure);
+    return captured;
   }
 
   void instantiate(CommonGpu::Handle& instance, void* graph) {
@@ -141,7 +169,9 @@ private:
   std::list<Graph> graphs_;  ///< The most recently used first.
 };
 
-std::unique_ptr<GpuStream> CudaGpu::make_stream(void* given) { return std::make_unique<CudaStream>(*this, given); }
+std::unique_ptr<GpuStream> CudaGpu::wrap_stream(Handle stream) {
+  return std::make_unique<CudaStream>(*this, std::move(stream));
+}
 
 }  // namespace
 

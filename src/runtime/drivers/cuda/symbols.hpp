@@ -32,6 +32,11 @@
   X(create_layout,   cublasLtMatrixLayoutCreate,       int(void**, int, std::uint64_t, std::uint64_t, std::int64_t)) \
   X(set_layout,      cublasLtMatrixLayoutSetAttribute, int(void*, int, const void*, std::size_t))                  \
   X(destroy_layout,  cublasLtMatrixLayoutDestroy,      int(void*))                                                 \
+  X(create_wishes,   cublasLtMatmulPreferenceCreate,   int(void**))                                                \
+  X(set_wish,        cublasLtMatmulPreferenceSetAttribute, int(void*, int, const void*, std::size_t))              \
+  X(destroy_wishes,  cublasLtMatmulPreferenceDestroy,  int(void*))                                                 \
+  X(choose,          cublasLtMatmulAlgoGetHeuristic,                                                               \
+    int(void*, void*, void*, void*, void*, void*, void*, int, void*, int*))                                        \
   X(multiply,        cublasLtMatmul,                                                                               \
     int(void*, void*, const void*, const void*, void*, const void*, void*, const void*, const void*, void*, void*, \
         void*, const void*, void*, std::size_t, void*))
@@ -48,7 +53,10 @@ inline constexpr int major_version = 75;
 inline constexpr int minor_version = 76;
 inline constexpr int relaxed_capture = 2;
 inline constexpr int update_failure = 910;
+inline constexpr int capture_invalidated = 901;
 inline constexpr std::size_t update_result_bytes = 24;
+/// What a driver says of a cubin: that it is of a later toolkit, in any of three ways, or for another GPU.
+inline constexpr std::array cubin_refusals{200, 300, 222, 209};
 
 }  // namespace cuda
 
@@ -65,6 +73,19 @@ inline constexpr int transpose_a = 3;
 inline constexpr int transpose_b = 4;
 inline constexpr int batch_count = 5;
 inline constexpr int batch_stride = 6;
+inline constexpr int most_workspace = 1;
+inline constexpr int reduction_schemes = 3;
+inline constexpr std::uint32_t reduce_in_compute_type = 2;
+inline constexpr int alignment_of_a = 5;  ///< Those of B, C and D follow.
+
+/// An algorithm that the library has chosen.
+struct Choice {
+  std::array<std::uint64_t, 8> algorithm;
+  std::size_t workspace_bytes;
+  int status;
+  float waves;
+  std::array<int, 4> reserved;
+};
 
 }  // namespace blas
 }  // namespace tessera::detail

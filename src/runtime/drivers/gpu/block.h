@@ -12,6 +12,7 @@ struct Block {
   long counts[block_levels];  // The innermost first.
   long to[block_levels];      // Strides in bytes, as is `from`.
   long from[block_levels];
+  long first;  // The element of the first thread.
   long total;
   unsigned long fill;
   int bytes;  // Of an element: 1, 2, 4 or 8, or for a copy 16.

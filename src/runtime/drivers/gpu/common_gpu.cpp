@@ -5,21 +5,37 @@ namespace {
 
 class CommonModule final : public GpuModule {
 public:
-  CommonModule(const CommonGpu& gpu, const std::string& code) : gpu_(gpu) {
-    void* module = nullptr;
-    gpu.call(gpu.common.load_module, &module, code.c_str());
-    module_ = gpu.own(module, gpu.common.unload_module);
-  }
+  CommonModule(const CommonGpu& gpu, std::vector<CommonGpu::Handle> modules)
+      : gpu_(gpu), modules_(std::move(modules)) {}
 
   void* function(const std::string& name) override {
     void* function = nullptr;
-    gpu_.call(gpu_.common.get_function, &function, module_.get(), name.c_str());
+    for (const CommonGpu::Handle& module : modules_) {
+      const int tolerated = &module == &modules_.back() ? 0 : CommonSymbols::not_found;
+      if (gpu_.attempt(tolerated, gpu_.common.get_function, &function, module.get(), name.c_str()) == 0) break;
+    }
     return function;
   }
 
 private:
   const CommonGpu& gpu_;
-  CommonGpu::Handle module_;
+  std::vector<CommonGpu::Handle> modules_;
+};
+
+class CommonEvent final : public GpuEvent {
+public:
+  explicit CommonEvent(const CommonGpu& gpu) : gpu_(gpu) {
+    void* event = nullptr;
+    gpu.call(gpu.common.create_event, &event, CommonSymbols::no_timing);
+    event_ = gpu.own(event, gpu.common.destroy_event);
+  }
+
+  static void* handle_of(GpuEvent& event) { return dynamic_cast<CommonEvent&>(event).event_.get(); }
+  void wait() override { gpu_.call(gpu_.common.finish_event, event_.get()); }
+
+private:
+  const CommonGpu& gpu_;
+  CommonGpu::Handle event_;
 };
 
 void free_quietly(const CommonGpu& gpu, const Symbol<int(void*)>& free, void* handle) noexcept {
@@ -50,8 +66,40 @@ void CommonGpu::deallocate(void* data, MemoryKind kind) noexcept {
   free_quietly(*this, kind == MemoryKind::pinned_host ? common.free_pinned : common.free, data);
 }
 
-std::unique_ptr<GpuModule> CommonGpu::load(const std::string& code) {
-  return std::make_unique<CommonModule>(*this, code);
+std::shared_ptr<std::byte> CommonGpu::allocate_staging(std::size_t bytes) {
+  void* data = nullptr;
+  call(common.allocate_pinned, &data, bytes, CommonSymbols::portable_and_mapped);
+  return std::static_pointer_cast<std::byte>(std::shared_ptr<void>(own(data, common.free_pinned)));
+}
+
+std::unique_ptr<GpuModule> CommonGpu::load_images(const std::vector<std::string>& images) const {
+  std::vector<Handle> modules;
+  for (const std::string& image : images) {
+    void* module = nullptr;
+    call(common.load_module, &module, image.c_str());
+    modules.push_back(own(module, common.unload_module));
+  }
+  return adopt(std::move(modules));
+}
+
+std::unique_ptr<GpuModule> CommonGpu::adopt(std::vector<Handle> modules) const {
+  return std::make_unique<CommonModule>(*this, std::move(modules));
+}
+
+std::unique_ptr<GpuEvent> CommonGpu::make_event() { return std::make_unique<CommonEvent>(*this); }
+
+std::unique_ptr<GpuStream> CommonGpu::make_stream() {
+  void* stream = nullptr;
+  call(common.create_stream, &stream, CommonSymbols::non_blocking);
+  return wrap_stream(own(stream, common.destroy_stream));
+}
+
+std::unique_ptr<GpuStream> CommonGpu::borrow_stream(void* given) {
+  return wrap_stream({given, [](void* /*borrowed*/) {}});
+}
+
+std::unique_ptr<GpuStream> CommonGpu::wrap_stream(Handle stream) {
+  return std::make_unique<CommonStream>(*this, std::move(stream));
 }
 
 void CommonGpu::find_address() {
@@ -76,35 +124,29 @@ void enable_peers(const Gpus& gpus) {
   });
 }
 
-CommonStream::CommonStream(const CommonGpu& gpu, void* given) : gpu_(gpu), stream_(given) {
-  if (given == nullptr) {
-    gpu.call(gpu.common.create_stream, &stream_, CommonSymbols::non_blocking);
-    owner_ = gpu.own(stream_, gpu.common.destroy_stream);
-  }
-  void* event = nullptr;
-  gpu.call(gpu.common.create_event, &event, CommonSymbols::no_timing);
-  event_ = gpu.own(event, gpu.common.destroy_event);
-}
-
 void CommonStream::launch(const GpuLaunch& launch) {
   // The driver only reads the arguments.
   arguments_.clear();
   for (void* const& address : launch.addresses) arguments_.push_back(static_cast<void*>(const_cast<void**>(&address)));
   arguments_.push_back(const_cast<std::byte*>(launch.value.data()));
-  if (launch.blocks > INT32_MAX) throw Unsupported("a kernel has {} blocks, over a GPU's limit", launch.blocks);
-  gpu_.call(gpu_.common.launch, launch.function, launch.blocks, 1, 1, launch.threads, 1, 1, 0, stream_,
+  if (launch.blocks > gpu_.most_blocks_in_row(launch.threads))
+    throw Unsupported("a kernel has {} blocks in a row, over this GPU's limit; compile the program again",
+                      launch.blocks);
+  gpu_.call(gpu_.common.launch, launch.function, launch.blocks, launch.rows, 1, launch.threads, 1, 1, 0, handle(),
             arguments_.data(), nullptr);
 }
 
-void CommonStream::follow(GpuStream& other) {
-  const auto& leader = dynamic_cast<const CommonStream&>(other);
-  leader.gpu_.call(gpu_.common.record_event, leader.event_.get(), leader.stream_);
-  gpu_.call(gpu_.common.wait_for_event, stream_, leader.event_.get(), 0);
+void CommonStream::record(GpuEvent& event) {
+  gpu_.call(gpu_.common.record_event, CommonEvent::handle_of(event), handle());
+}
+
+void CommonStream::wait_for(GpuEvent& event) {
+  gpu_.call(gpu_.common.wait_for_event, handle(), CommonEvent::handle_of(event), 0);
 }
 
 void CommonStream::lend(const std::function<void(void*)>& use) {
   const CommonGpu::Current current(gpu_);
-  use(stream_);
+  use(handle());
 }
 
 }  // namespace tessera::detail

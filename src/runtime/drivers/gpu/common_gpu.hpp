@@ -9,7 +9,9 @@ namespace tessera::detail {
 
 class CommonGpu : public Gpu {
 public:
-  explicit CommonGpu(const CommonSymbols& symbols) : common(symbols) {}
+  explicit CommonGpu(const CommonSymbols& symbols) : common(symbols) {
+    checks_buffers = symbols.declare_buffers.function != nullptr;
+  }
 
   /// Makes it the thread's current GPU for a while. The thread may be the user's, so it puts back what was current.
   class Current {
@@ -25,7 +27,11 @@ public:
   };
 
   void check(int status, const char* function) const {
-    if (status != 0) throw DeviceError("{} failed on GPU {}: {} ({})", function, ordinal, error_text(status), status);
+    if (status == 0) return;
+    const std::string message =
+        formatted("{} failed on GPU {}: {} ({})", function, ordinal, error_text(status), status);
+    if (status == CommonSymbols::out_of_memory) throw GpuFull(message);
+    throw DeviceError(message);
   }
 
   /// Calls a function with this GPU current. Returns its status, which is 0 or `tolerated`.
@@ -48,10 +54,19 @@ public:
 
   void* allocate(std::size_t bytes, MemoryKind kind) override;
   void deallocate(void* data, MemoryKind kind) noexcept override;
-  std::unique_ptr<GpuModule> load(const std::string& code) override;
+  std::shared_ptr<std::byte> allocate_staging(std::size_t bytes) override;
+  std::unique_ptr<GpuEvent> make_event() override;
+  std::unique_ptr<GpuStream> make_stream() override;
+  std::unique_ptr<GpuStream> borrow_stream(void* given) override;
+
+  /// Each of the `images` has some of the kernels.
+  std::unique_ptr<GpuModule> load_images(const std::vector<std::string>& images) const;
+  /// Takes modules that are already loaded.
+  std::unique_ptr<GpuModule> adopt(std::vector<Handle> modules) const;
 
   virtual void copy(void* to, const void* from, std::size_t bytes, void* stream) const = 0;
   virtual void enable_peer(const CommonGpu& peer) const = 0;
+  virtual int64_t most_blocks_in_row(int64_t threads) const = 0;
 
   /// Sets `address`, from `device`.
   void find_address();
@@ -60,6 +75,7 @@ public:
   int device = 0;
 
 protected:
+  virtual std::unique_ptr<GpuStream> wrap_stream(Handle stream);
   /// Returns what `leave` needs.
   virtual int enter() const = 0;
   virtual void leave(int before) const noexcept = 0;
@@ -71,23 +87,27 @@ void enable_peers(const Gpus& gpus);
 
 class CommonStream : public GpuStream {
 public:
-  CommonStream(const CommonGpu& gpu, void* given);
+  CommonStream(CommonGpu& gpu, CommonGpu::Handle stream)
+      : GpuStream(gpu.make_event()), gpu_(gpu), stream_(std::move(stream)) {}
 
   void launch(const GpuLaunch& launch) override;
-  void copy(void* to, const void* from, int64_t bytes) override { gpu_.copy(to, from, bytes, stream_); }
-  void follow(GpuStream& other) override;
+  void copy(void* to, const void* from, int64_t bytes) override { gpu_.copy(to, from, bytes, handle()); }
+  void clear(void* to, int64_t bytes) override { gpu_.call(gpu_.common.set_bytes, to, 0, bytes, handle()); }
+  void record(GpuEvent& event) override;
+  void wait_for(GpuEvent& event) override;
+  void declare(std::span<const CheckedBuffer> buffers) override {
+    gpu_.call(gpu_.common.declare_buffers, handle(), buffers.data(), buffers.size());
+  }
   void lend(const std::function<void(void*)>& use) override;
-  bool is_idle() override { return gpu_.attempt(CommonSymbols::not_ready, gpu_.common.query_stream, stream_) == 0; }
-  void finish() override { gpu_.call(gpu_.common.finish_stream, stream_); }
+  bool is_idle() override { return gpu_.attempt(CommonSymbols::not_ready, gpu_.common.query_stream, handle()) == 0; }
+  void finish() override { gpu_.call(gpu_.common.finish_stream, handle()); }
 
 protected:
-  void* handle() const { return stream_; }
+  void* handle() const { return stream_.get(); }
 
 private:
   const CommonGpu& gpu_;
-  void* stream_;
-  CommonGpu::Handle owner_;
-  CommonGpu::Handle event_;
+  CommonGpu::Handle stream_;
   std::vector<void*> arguments_;
 };
 

@@ -3,6 +3,7 @@
 // The functions that the CUDA Driver API and HIP have in common, under their two names. Handles and addresses are
 // `void*` here. A test checks each row against the vendors' headers.
 
+#include "runtime/drivers/gpu/checker.hpp"
 #include "runtime/shared_library.hpp"
 
 // clang-format off
@@ -17,6 +18,7 @@
   X(allocate_managed, PICK(cuMemAllocManaged, hipMallocManaged),           int(void**, std::size_t, unsigned))         \
   X(free,             PICK(cuMemFree_v2, hipFree),                         int(void*))                                 \
   X(free_pinned,      PICK(cuMemFreeHost, hipHostFree),                    int(void*))                                 \
+  X(set_bytes,        PICK(cuMemsetD8Async, hipMemsetD8Async),             int(void*, unsigned char, std::size_t, void*)) \
   X(load_module,      PICK(cuModuleLoadData, hipModuleLoadData),           int(void**, const void*))                   \
   X(unload_module,    PICK(cuModuleUnload, hipModuleUnload),               int(void*))                                 \
   X(get_function,     PICK(cuModuleGetFunction, hipModuleGetFunction),     int(void**, void*, const char*))            \
@@ -29,6 +31,7 @@
   X(wait_for_event,   PICK(cuStreamWaitEvent, hipStreamWaitEvent),         int(void*, void*, unsigned))                \
   X(create_event,     PICK(cuEventCreate, hipEventCreateWithFlags),        int(void**, unsigned))                      \
   X(record_event,     PICK(cuEventRecord, hipEventRecord),                 int(void*, void*))                          \
+  X(finish_event,     PICK(cuEventSynchronize, hipEventSynchronize),       int(void*))                                 \
   X(destroy_event,    PICK(cuEventDestroy_v2, hipEventDestroy),            int(void*))
 // clang-format on
 
@@ -39,7 +42,8 @@ namespace tessera::detail {
 
 struct CommonSymbols {
   enum class Vendor : std::uint8_t { cuda, hip };
-  CommonSymbols(const SharedLibrary& library, Vendor vendor) {
+  CommonSymbols(const SharedLibrary& library, Vendor vendor)
+      : declare_buffers{library.find_optional<DeclareBuffers>(declare_buffers_symbol), declare_buffers_symbol} {
 #define TESSERA_LOAD_PICKED(...) TESSERA_LOAD_SYMBOL(__VA_ARGS__)
     if (vendor == Vendor::cuda) {
       TESSERA_COMMON_SYMBOLS(TESSERA_LOAD_PICKED, TESSERA_CUDA_NAME)
@@ -49,10 +53,12 @@ struct CommonSymbols {
 #undef TESSERA_LOAD_PICKED
   }
   TESSERA_COMMON_SYMBOLS(TESSERA_DECLARE_SYMBOL, TESSERA_CUDA_NAME)
+  Symbol<DeclareBuffers> declare_buffers;  ///< No vendor has it.
 
   // Constants that have the same values in both.
   static constexpr int out_of_memory = 2;
   static constexpr int not_ready = 600;
+  static constexpr int not_found = 500;
   static constexpr int peer_already_enabled = 704;
   static constexpr unsigned portable_and_mapped = 3;
   static constexpr unsigned attach_global = 1;

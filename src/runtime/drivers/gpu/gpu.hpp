@@ -4,32 +4,60 @@
 
 #include <tessera/runtime/client.hpp>
 
+#include "runtime/drivers/gpu/checker.hpp"
 #include "runtime/image.hpp"
 #include "runtime/shared_library.hpp"
 
 namespace tessera::detail {
 
+/// A vendor's function has found the GPU full.
+class GpuFull final : public DeviceError {
+public:
+  using DeviceError::DeviceError;
+};
+
 /// A kernel takes some addresses, and then one value.
 struct GpuLaunch {
   void* function = nullptr;
-  int64_t blocks = 1;
+  int64_t blocks = 1;  ///< In each row of the grid.
+  int64_t rows = 1;
   int64_t threads = 1;
   std::span<void* const> addresses;
   std::span<const std::byte> value;
 };
 
+/// A place in a stream. Several threads may wait for it at once.
+class GpuEvent {
+public:
+  GpuEvent() = default;
+  GpuEvent(const GpuEvent&) = delete;
+  GpuEvent& operator=(const GpuEvent&) = delete;
+  virtual ~GpuEvent() = default;
+
+  /// Returns when the work before it has ended, or throws why it failed.
+  virtual void wait() = 0;
+};
+
 /// Work that runs in order. One thread uses it at a time.
 class GpuStream {
 public:
-  GpuStream() = default;
+  explicit GpuStream(std::unique_ptr<GpuEvent> event) : end_(std::move(event)) {}
   GpuStream(const GpuStream&) = delete;
   GpuStream& operator=(const GpuStream&) = delete;
   virtual ~GpuStream() = default;
 
   virtual void launch(const GpuLaunch& launch) = 0;
   virtual void copy(void* to, const void* from, int64_t bytes) = 0;
-  /// Its later work waits for what is now on `other`, a stream of the same driver.
-  virtual void follow(GpuStream& other) = 0;
+  virtual void clear(void* to, int64_t bytes) = 0;
+  /// Moves an event of its GPU to its present end.
+  virtual void record(GpuEvent& event) = 0;
+  /// Its later work waits for an event of any GPU of the same driver.
+  virtual void wait_for(GpuEvent& event) = 0;
+  /// Its later work waits for what is now on `other`.
+  void follow(GpuStream& other) {
+    other.record(*other.end_);
+    wait_for(*other.end_);
+  }
   /// Calls `use` with the vendor's stream, and the GPU current on this thread.
   virtual void lend(const std::function<void(void* stream)>& use) = 0;
   virtual bool is_idle() = 0;
@@ -40,7 +68,15 @@ public:
     steps();
   }
   /// Returns false if the vendor's library is missing or declines.
-  virtual bool multiply(const MatrixProduct& /*product*/, std::span<void* const> /*arguments*/) { return false; }
+  virtual bool multiply(const MatrixProduct& /*product*/, std::span<void* const> /*arguments*/,
+                        std::span<std::byte> /*workspace*/) {
+    return false;
+  }
+  /// Only if its GPU `checks_buffers`.
+  virtual void declare(std::span<const CheckedBuffer> /*buffers*/) {}
+
+private:
+  std::unique_ptr<GpuEvent> end_;
 };
 
 class GpuModule {
@@ -64,15 +100,23 @@ public:
   int64_t ordinal = 0;
   TargetDescription target;
   std::string address;  ///< On its machine's bus, if known.
+  bool checks_buffers = false;
+
+  /// What code for `wanted`, of the same platform, needs and it lacks.
+  virtual std::vector<std::string> missing(const TargetDescription& wanted, std::string_view code) const = 0;
 
   /// Returns null if there is no memory.
   virtual void* allocate(std::size_t bytes, MemoryKind kind) = 0;
   virtual void deallocate(void* data, MemoryKind kind) noexcept = 0;
+  /// Host memory that it copies to and from at full speed.
+  virtual std::shared_ptr<std::byte> allocate_staging(std::size_t bytes) = 0;
   virtual std::unique_ptr<GpuModule> load(const std::string& code) = 0;
   /// The kernel of moves.cl.
   virtual std::unique_ptr<GpuModule> load_moves() = 0;
-  /// A new stream, or one that borrows the vendor's stream `given`.
-  virtual std::unique_ptr<GpuStream> make_stream(void* given) = 0;
+  virtual std::unique_ptr<GpuEvent> make_event() = 0;
+  virtual std::unique_ptr<GpuStream> make_stream() = 0;
+  /// One of the vendor's streams. Null is the default stream, and gives null if the vendor has no such thing.
+  virtual std::unique_ptr<GpuStream> borrow_stream(void* given) = 0;
 };
 using Gpus = std::vector<std::unique_ptr<Gpu>>;
 

@@ -7,7 +7,7 @@
 #elif defined(__AMDGCN__) && defined(TESSERA_PREBUILT)
 #define BLOCK_NUMBER __builtin_amdgcn_workgroup_id_x()
 #define THREAD_NUMBER __builtin_amdgcn_workitem_id_x()
-#elif !defined(BLOCK_NUMBER)
+#else
 #define BLOCK_NUMBER get_group_id(0)
 #define THREAD_NUMBER get_local_id(0)
 #endif
@@ -71,7 +71,7 @@ static Bits combine(Bits a, Bits b, int bytes, int action, int kind) {
     if (action == block_sum || action == block_product) return action == block_sum ? a + b : a * b;
     return ((a ^ flip) > (b ^ flip)) == (action == block_max) ? a : b;
   }
-#if defined(cl_khr_fp64) || !defined(__OPENCL_VERSION__)
+#ifdef cl_khr_fp64
   if (bytes == 8) {
     union {
       Bits bits;
@@ -90,7 +90,7 @@ static Bits combine(Bits a, Bits b, int bytes, int action, int kind) {
 
 // Blocks have 256 threads, and each thread moves one element.
 __kernel void move(__global char* to, __global const char* from, struct Block block) {
-  long rest = (long)BLOCK_NUMBER * 256 + THREAD_NUMBER;
+  long rest = block.first + (long)BLOCK_NUMBER * 256 + THREAD_NUMBER;
   if (rest >= block.total) return;
 #pragma unroll
   for (int level = 0; level < block_levels; ++level) {

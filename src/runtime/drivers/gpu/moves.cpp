@@ -33,7 +33,10 @@ void queue_block(GpuStream& stream, void* function, Block block, Levels levels, 
   widen(block, to, from);
   block.total = std::accumulate(std::begin(block.counts), std::end(block.counts), int64_t{1}, std::multiplies{});
   const std::array<void*, 2> addresses{to, from};
-  stream.launch({function, ceil_div(block.total, threads), threads, addresses, std::as_bytes(std::span(&block, 1))});
+  for (block.first = 0; block.first < block.total; block.first += most_threads_in_row) {
+    const int64_t blocks = ceil_div(std::min(block.total - block.first, most_threads_in_row), threads);
+    stream.launch({function, blocks, 1, threads, addresses, std::as_bytes(std::span(&block, 1))});
+  }
 }
 
 }  // namespace

@@ -21,7 +21,14 @@ public:
   }
 
   std::unique_ptr<GpuModule> load_moves() override { return load(embedded_moves(target.processor)); }
-  std::unique_ptr<GpuStream> make_stream(void* given) override { return std::make_unique<CommonStream>(*this, given); }
+  std::unique_ptr<GpuModule> load(const std::string& code) override { return load_images({code}); }
+  int64_t most_blocks_in_row(int64_t threads) const override { return UINT32_MAX / threads; }
+
+  std::vector<std::string> missing(const TargetDescription& wanted, std::string_view code) const override {
+    if (!code.empty() && !code.starts_with("\177ELF")) return {"an assembler; compile with gpu_code=binary"};
+    if (wanted.processor != target.processor) return {"that architecture: it is " + target.processor};
+    return {};
+  }
 
   void copy(void* to, const void* from, std::size_t bytes, void* stream) const override {
     call(hip_.copy, to, from, bytes, hip::any_direction, stream);

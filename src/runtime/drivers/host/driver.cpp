@@ -14,6 +14,14 @@ namespace {
 /// Sharing a shorter step costs more than it saves.
 bool runs_alone(int64_t flops, int64_t bytes) { return host_nanoseconds(flops, bytes) < 3000; }
 
+void copy_on(Workers& workers, std::byte* to, const std::byte* from, int64_t bytes) {
+  const int64_t parts = bytes < int64_t{128} << 10 ? 1 : workers.count();
+  workers.run(parts, false, [&](int64_t n, int64_t /*previous*/, int64_t /*worker*/) {
+    const int64_t first = bytes * n / parts;
+    std::copy_n(from + first, bytes * (n + 1) / parts - first, to + first);
+  });
+}
+
 class HostRunner final : public Runner {
 public:
   HostRunner(Workers& workers, const Script& script, const std::vector<KernelFunction>& functions, const Crew& crew,
@@ -80,6 +88,14 @@ public:
     if (failure) std::rethrow_exception(failure);
   }
 
+  void copy_shard(std::byte* to, const std::byte* from, int64_t bytes, int64_t /*device*/) override {
+    copy_on(workers_, to, from, bytes);
+  }
+
+  void copy_with_host(void* to, const void* from, int64_t bytes, int64_t /*device*/) override {
+    std::memcpy(to, from, bytes);
+  }
+
   void finish() override {}
 
 private:
@@ -134,13 +150,9 @@ public:
   std::shared_ptr<Allocator> make_allocator() override { return make_host_allocator(); }
 
   void copy(void* to, const void* from, int64_t bytes, int64_t /*device*/) override {
-    const int64_t parts = bytes < int64_t{128} << 10 ? 1 : workers_.count();
-    workers_.run(parts, false, [&](int64_t n, int64_t /*previous*/, int64_t /*worker*/) {
-      const int64_t first = bytes * n / parts;
-      std::copy_n(static_cast<const std::byte*>(from) + first, bytes * (n + 1) / parts - first,
-                  static_cast<std::byte*>(to) + first);
-    });
+    copy_on(workers_, static_cast<std::byte*>(to), static_cast<const std::byte*>(from), bytes);
   }
+  void clear(std::byte* to, int64_t bytes, int64_t /*device*/) override { std::fill_n(to, bytes, std::byte{}); }
 
   std::unique_ptr<Kernels> load(const Script& script) override {
     return std::make_unique<HostKernels>(workers_, script);

@@ -43,7 +43,7 @@ private:
 }  // namespace
 
 std::shared_ptr<Allocator> make_host_allocator() {
-  return pooled(std::make_unique<Pages>(), [](int64_t /*device*/, MemoryKind /*kind*/) { return 0; });
+  return pooled(std::make_unique<Pages>(), Keeping::little, [](int64_t /*device*/, MemoryKind /*kind*/) { return 0; });
 }
 
 }  // namespace tessera::detail

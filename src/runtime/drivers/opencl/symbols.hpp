@@ -24,6 +24,8 @@
   X(build_info,      clGetProgramBuildInfo,     int(void*, void*, unsigned, std::size_t, void*, std::size_t*))        \
   X(release_program, clReleaseProgram,          int(void*))                                                           \
   X(create_kernel,   clCreateKernel,            void*(void*, const char*, int*))                                      \
+  X(sub_group_info,  clGetKernelSubGroupInfo,                                                                         \
+    int(void*, void*, unsigned, std::size_t, const void*, std::size_t, void*, std::size_t*))                          \
   X(release_kernel,  clReleaseKernel,           int(void*))                                                           \
   X(set_value,       clSetKernelArg,            int(void*, unsigned, std::size_t, const void*))                       \
   X(set_address,     clSetKernelArgSVMPointer,  int(void*, unsigned, const void*))                                    \
@@ -32,6 +34,8 @@
         void**))                                                                                                      \
   X(copy,            clEnqueueSVMMemcpy,                                                                              \
     int(void*, unsigned, void*, const void*, std::size_t, unsigned, void* const*, void**))                            \
+  X(fill,            clEnqueueSVMMemFill,                                                                             \
+    int(void*, void*, const void*, std::size_t, std::size_t, unsigned, void* const*, void**))                         \
   X(mark,            clEnqueueMarkerWithWaitList,  int(void*, unsigned, void* const*, void**))                        \
   X(wait_for_event,  clEnqueueBarrierWithWaitList, int(void*, unsigned, void* const*, void**))                        \
   X(flush,           clFlush,                   int(void*))                                                           \
@@ -50,8 +54,13 @@ inline constexpr std::uint64_t gpu_devices = 4;
 inline constexpr std::uint64_t read_write = 1;
 inline constexpr unsigned svm_capabilities = 0x1053;
 inline constexpr unsigned il_version = 0x105B;
+inline constexpr unsigned device_name = 0x102B;
+inline constexpr unsigned most_threads = 0x1004;
+inline constexpr unsigned f64_capabilities = 0x1032;
+inline constexpr unsigned sub_group_sizes = 0x4108;  ///< Of the extension by which kernels ask for a size.
 inline constexpr unsigned context_devices = 0x1081;
 inline constexpr unsigned build_log = 0x1183;
+inline constexpr unsigned kernel_sub_group_size = 0x2033;
 
 }  // namespace opencl
 }  // namespace tessera::detail

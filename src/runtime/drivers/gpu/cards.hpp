@@ -1,0 +1,68 @@
+#pragma once
+
+#include "runtime/driver.hpp"
+#include "runtime/drivers/gpu/gpu.hpp"
+
+namespace tessera::detail {
+
+/// A GPU, with the kernel that all executables use on it.
+struct Card {
+  std::unique_ptr<Gpu> gpu;
+  std::unique_ptr<GpuModule> moves;
+  void* move_function = nullptr;
+};
+
+/// The GPUs of a client. Its devices take them in turn.
+struct Cards {
+  std::vector<Card> all;
+  GpuOptions options;
+  Interval devices;
+
+  std::size_t number_of(int64_t device) const { return floor_mod(device - devices.begin, std::ssize(all)); }
+  Gpu& gpu_of(int64_t device) const { return *all[number_of(device)].gpu; }
+};
+
+/// Orders work after that on the user's streams: the one in the options, or else each GPU's default stream.
+class UserStreams {
+public:
+  explicit UserStreams(const Cards& cards) : is_given_(cards.options.stream != nullptr) {
+    for (const Card& card : cards.all) {
+      streams_.push_back(card.gpu->borrow_stream(cards.options.stream));
+      if (is_given_) break;
+    }
+  }
+
+  void precede(GpuStream& stream, std::size_t card) const {
+    if (GpuStream* users = streams_[is_given_ ? 0 : card].get()) stream.follow(*users);
+  }
+
+private:
+  bool is_given_;
+  std::vector<std::unique_ptr<GpuStream>> streams_;
+};
+
+/// Memory may be freed after a failure, so every stream is waited for before the first failure is thrown.
+class FirstFailure {
+public:
+  template <class Action>
+  void attempt(const Action& action) {
+    try {
+      action();
+    } catch (...) {
+      if (!failure_) failure_ = std::current_exception();
+    }
+  }
+
+  void rethrow() const {
+    if (failure_) std::rethrow_exception(failure_);
+  }
+
+private:
+  std::exception_ptr failure_;
+};
+
+/// `cards` outlives the results.
+std::unique_ptr<Kernels> load_gpu_kernels(const Cards& cards, const Script& script);
+std::unique_ptr<Fence> make_gpu_fence(const Cards& cards);
+
+}  // namespace tessera::detail

@@ -1,0 +1,190 @@
+// Queues the steps of calls on GPUs of any vendor. The devices that share a GPU share a stream.
+
+#include "runtime/drivers/gpu/cards.hpp"
+#include "runtime/drivers/gpu/checked_buffers.hpp"
+#include "runtime/drivers/gpu/moves.hpp"
+
+namespace tessera::detail {
+namespace {
+
+struct GpuFence final : Fence {
+  explicit GpuFence(const Cards& owner)
+      : cards(owner), events(mapped(owner.all, [](const Card& card) { return card.gpu->make_event(); })) {}
+
+  void wait() override {
+    FirstFailure failure;
+    for (const std::unique_ptr<GpuEvent>& event : events) failure.attempt([&] { event->wait(); });
+    failure.rethrow();
+  }
+
+  const Cards& cards;
+  /// By card. The first comes after the work of all, but each tells only the failures of its own GPU.
+  std::vector<std::unique_ptr<GpuEvent>> events;
+};
+
+struct LoadedKernel {
+  std::vector<void*> functions;  ///< By card.
+  int64_t arguments = 0;
+  int64_t blocks = 1;  ///< In each row of the grid.
+  int64_t rows = 1;
+  int64_t threads = 1;
+};
+
+class GpuRunner final : public Runner {
+public:
+  GpuRunner(const Cards& cards, const Script& script, const std::vector<LoadedKernel>& kernels, const Crew& crew,
+            const BufferTables& tables)
+      : cards_(cards),
+        script_(script),
+        kernels_(kernels),
+        crew_(crew),
+        tables_(tables),
+        streams_(mapped(cards.all, [](const Card& card) { return card.gpu->make_stream(); })),
+        users_(cards) {}
+
+  void launch(const Launch& launch, const Dims& members) override {
+    const LoadedKernel& kernel = kernels_[launch.kernel];
+    for (const int64_t member : members) {
+      arguments_.clear();
+      for (int64_t n = 0; n < kernel.arguments; ++n) arguments_.push_back(tables_[member][launch.buffers[n]]);
+      GpuStream& stream = *streams_[card_of(member)];
+      if (launch.product && stream.multiply(*launch.product, arguments_, workspace_of(launch, member))) continue;
+      const auto partition = static_cast<std::int32_t>(crew_.partitions[member % std::ssize(crew_.partitions)]);
+      stream.launch({kernel.functions[card_of(member)], kernel.blocks, kernel.rows, kernel.threads, arguments_,
+                     std::as_bytes(std::span(&partition, 1))});
+    }
+  }
+
+  void copy(const Copy& copy, const Dims& members) override {
+    for (const int64_t member : members)
+      streams_[card_of(member)]->copy(tables_[member][copy.to], tables_[member][copy.from],
+                                      script_.buffers[copy.to].bytes);
+  }
+
+  /// Moves read the buffers of other GPUs, so all must have written them before, and none may overwrite them early.
+  void move(const Wave& wave, const std::vector<bool>& active, bool /*aside*/) override {
+    if (wave.moves.empty()) return;
+    align_streams();
+    for (const Move& move : wave.moves) {
+      const std::size_t card = card_of(move.receiver);
+      if (active[move.receiver]) queue_move(*streams_[card], cards_.all[card].move_function, move, tables_);
+    }
+    align_streams();
+  }
+
+  void call(const Dims& members, const std::function<void(int64_t, void*)>& kernel) override {
+    for (const int64_t member : members) streams_[card_of(member)]->lend([&](void* stream) { kernel(member, stream); });
+  }
+
+  void finish() override {
+    FirstFailure failure;
+    for (const std::unique_ptr<GpuStream>& stream : streams_) failure.attempt([&] { stream->finish(); });
+    failure.rethrow();
+  }
+
+  void copy_shard(std::byte* to, const std::byte* from, int64_t bytes, int64_t device) override {
+    const std::size_t card = cards_.number_of(device);
+    users_.precede(*streams_[card], card);
+    if (cards_.all[card].gpu->checks_buffers) streams_[card]->declare({});
+    streams_[card]->copy(to, from, bytes);
+  }
+
+  void copy_with_host(void* to, const void* from, int64_t bytes, int64_t device) override {
+    GpuStream& stream = *streams_[cards_.number_of(device)];
+    if (bytes > 0) stream.copy(to, from, bytes);
+    stream.finish();
+  }
+
+  void announce(const Step& step) override {
+    if (!cards_.all[0].gpu->checks_buffers) return;
+    const std::vector<CheckedBuffer> buffers = checked_buffers(step, script_, crew_, tables_);
+    for (const std::unique_ptr<GpuStream>& stream : streams_) stream->declare(buffers);
+  }
+
+  bool follow(Fence& fence) override {
+    const auto* theirs = dynamic_cast<const GpuFence*>(&fence);
+    if (theirs == nullptr || &theirs->cards != &cards_) return false;
+    for (const std::unique_ptr<GpuStream>& stream : streams_) stream->wait_for(*theirs->events[0]);
+    return true;
+  }
+
+  void signal(Fence& fence) override {
+    gather_streams();
+    for (std::size_t n = 0; n < streams_.size(); ++n) streams_[n]->record(*dynamic_cast<GpuFence&>(fence).events[n]);
+  }
+
+  void run(const std::function<void()>& steps, bool fixed) override {
+    for (std::size_t n = 0; n < streams_.size(); ++n) users_.precede(*streams_[n], n);
+    if (fixed && streams_.size() == 1 && cards_.options.graphs) streams_[0]->replay(tables_, steps);
+    else steps();
+  }
+
+  GpuStream* stream() override { return streams_[0].get(); }
+
+private:
+  std::size_t card_of(int64_t member) const { return cards_.number_of(crew_.devices[member]); }
+
+  std::span<std::byte> workspace_of(const Launch& launch, int64_t member) const {
+    if (std::ssize(launch.buffers) == kernels_[launch.kernel].arguments) return {};
+    const int64_t buffer = launch.buffers.back();
+    return {tables_[member][buffer], static_cast<std::size_t>(script_.buffers[buffer].bytes)};
+  }
+
+  /// The first stream waits for the others.
+  void gather_streams() {
+    for (std::size_t n = 1; n < streams_.size(); ++n) streams_[0]->follow(*streams_[n]);
+  }
+
+  /// Each stream waits for all.
+  void align_streams() {
+    gather_streams();
+    for (std::size_t n = 1; n < streams_.size(); ++n) streams_[n]->follow(*streams_[0]);
+  }
+
+  const Cards& cards_;
+  const Script& script_;
+  const std::vector<LoadedKernel>& kernels_;
+  const Crew& crew_;
+  const BufferTables& tables_;
+  std::vector<std::unique_ptr<GpuStream>> streams_;  ///< By card.
+  UserStreams users_;
+  std::vector<void*> arguments_;
+};
+
+class GpuKernels final : public Kernels {
+public:
+  GpuKernels(const Cards& cards, const Script& script) : cards_(cards), script_(script) {
+    if (script.kernels.empty()) return;
+    modules_ = mapped(cards.all, [&](const Card& card) { return card.gpu->load(script.code); });
+    for (const KernelInfo& info : script.kernels) {
+      const int64_t rows = info.properties.contains("grid_rows") ? info.properties.at("grid_rows") : 1;
+      kernels_.push_back(
+          {.functions = mapped(modules_, [&](const auto& module) { return module->function(info.name); }),
+           .arguments = info.properties.at("arguments"),
+           .blocks = ceil_div(info.tasks, rows),
+           .rows = rows,
+           .threads = info.properties.at("threads")});
+    }
+  }
+
+  std::unique_ptr<Runner> make_runner(const Crew& crew, const BufferTables& tables,
+                                      const std::shared_ptr<Allocator>& /*allocator*/) const override {
+    return std::make_unique<GpuRunner>(cards_, script_, kernels_, crew, tables);
+  }
+
+private:
+  const Cards& cards_;
+  const Script& script_;
+  std::vector<std::unique_ptr<GpuModule>> modules_;  ///< By card.
+  std::vector<LoadedKernel> kernels_;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernels> load_gpu_kernels(const Cards& cards, const Script& script) {
+  return std::make_unique<GpuKernels>(cards, script);
+}
+
+std::unique_ptr<Fence> make_gpu_fence(const Cards& cards) { return std::make_unique<GpuFence>(cards); }
+
+}  // namespace tessera::detail
