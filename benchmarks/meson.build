@@ -5,12 +5,20 @@ reshard_benchmark = executable(
 )
 test('reshard-benchmark', reshard_benchmark, args: ['--size', '4KiB', '--seconds', '0', '--json'], suite: 'benchmarks')
 
+executable('gpu-run', 'gpu/run.cpp', dependencies: [tessera_runtime_dep, json])
+
 if mpi.found()
   executable('mpi-benchmark', 'mpi.cpp', dependencies: [tessera_runtime_dep, mpi], override_options: ['optimization=2'])
 endif
 
 if get_option('compiler')
   executable('compile-benchmark', 'compile.cpp', dependencies: tessera_dep, override_options: ['optimization=0'])
+  executable(
+    'gpu-pack',
+    files('gpu/llama.cpp', 'gpu/pack.cpp', 'gpu/workloads.cpp'),
+    dependencies: [tessera_dep, json],
+    override_options: ['optimization=0'],
+  )
   # The loop that measures the peak must become fused multiply-adds in registers.
   executable(
     'kernel-benchmark',

@@ -1,0 +1,117 @@
+#include "gpu/workloads.hpp"
+
+namespace benchmark {
+namespace {
+
+using namespace tessera;
+
+constexpr double exact = 0;
+constexpr double in_f32 = 1e-4;
+constexpr double in_bf16 = 0.03;
+constexpr double in_layers_of_bf16 = 0.15;
+
+Values attention(Draft& draft) {
+  const TensorType type{bf16, {draft.pick(4, 2), draft.pick(4096, 80), draft.pick(32, 3), draft.pick(128, 32)}};
+  const Value q = draft.input("q", type, -2, 2);
+  const Value k = draft.input("k", type, -2, 2);
+  const Value v = draft.input("v", type);
+  return {attend(q, k, v, draft.builder.full(i32, 0))};
+}
+
+/// Adds `updates` to the rows of a table that random ids number.
+Values add_to_rows(Draft& draft, std::int64_t rows, const TensorType& updates) {
+  const Value ids = draft.input("ids", {i32, {updates.shape()[0], 1}}, 0, static_cast<double>(rows));
+  const Value added = draft.input("updates", updates);
+  Dims shape = updates.shape();
+  shape[0] = rows;
+  const Value table = draft.input("table", updates.with_shape(shape), 0, 1);
+  const IndexingDims by_row{
+      .window_dims = detail::sequence(updates.rank() - 1, 1), .collapsed_dims = {0}, .indexed_dims = {0}};
+  return {scatter(table, ids, added, by_row, Reduction::sum)};
+}
+
+Values histogram(Draft& draft) {
+  const std::int64_t bins = draft.pick(1024, 50);
+  const Value ids = draft.input("ids", {i32, {draft.pick(1 << 24, 3000), 1}}, 0, static_cast<double>(bins));
+  const Value counts = draft.input("table", {i32, {bins}}, 0, 1);
+  const Value ones = draft.builder.full({i32, {ids.extent(0)}}, 1);
+  return {scatter(counts, ids, ones, {.collapsed_dims = {0}, .indexed_dims = {0}}, Reduction::sum)};
+}
+
+Values segment_sum(Draft& draft) {
+  return add_to_rows(draft, draft.pick(4096, 20), {f32, {draft.pick(1 << 20, 300), 64}});
+}
+
+Values embedding_gradient(Draft& draft) {
+  return add_to_rows(draft, draft.pick(50304, 200), {f32, {draft.pick(8192, 70), draft.pick(768, 300)}});
+}
+
+Values long_sort(Draft& draft) { return {sort(draft.input("x", {f32, {draft.pick(1 << 24, 3000)}}))}; }
+
+Values row_sort(Draft& draft) { return {sort(draft.input("x", {f32, {draft.pick(32, 3), draft.pick(1 << 17, 700)}}))}; }
+
+/// The images' batch is what the convolution sums over, and their features are its batch.
+Values weight_gradient(Draft& draft) {
+  const TensorType images{bf16, {draft.pick(128, 4), draft.pick(56, 10), draft.pick(56, 10), draft.pick(64, 16)}};
+  const Value x = draft.input("x", images);
+  const Value gradient = draft.input("gradient", images);
+  return {convolution(x, gradient,
+                      {.window = {.low = {1, 1}, .high = {1, 1}},
+                       .dims = {.input = {3, 0, 1, 2}, .filter = {3, 0, 1, 2}, .output = {2, 3, 0, 1}},
+                       .dtype = f32})};
+}
+
+Values likeliest(Draft& draft) {
+  return {argmax(draft.input("x", {f32, {draft.pick(8192, 20), draft.pick(50304, 1500)}}), 1)};
+}
+
+Values square_product(Draft& draft, DType operand, double limit, DType result) {
+  const TensorType type{operand, Dims(2, draft.pick(8192, 136))};
+  const Value a = draft.input("a", type, -limit, limit);
+  return {matmul(a, draft.input("b", type, -limit, limit), result)};
+}
+
+Value square_input(Draft& draft, const char* name) { return draft.input(name, {f32, Dims(2, draft.pick(8192, 132))}); }
+
+Values add(Draft& draft) {
+  const Value x = square_input(draft, "x");
+  return {x + square_input(draft, "y")};
+}
+
+Values gather_rows(Draft& draft) {
+  const Value x = square_input(draft, "x");
+  return {take(x, draft.input("ids", {i32, {x.extent(0)}}, 0, static_cast<double>(x.extent(0))))};
+}
+
+}  // namespace
+
+std::vector<Workload> workloads() {
+  const auto llama = [](LlamaStep step) { return [step](Draft& draft) { return llama_8b(draft, step); }; };
+  return {
+      {"softmax", "Softmax of f32[8192,8192]", in_f32,
+       [](Draft& draft) { return Values{softmax(square_input(draft, "x"))}; }},
+      {"layer_norm", "Layer norm of f32[8192,8192]", in_f32,
+       [](Draft& draft) { return Values{layer_norm(square_input(draft, "x"))}; }},
+      {"add", "Add of f32[8192,8192]", exact, add},
+      {"gather", "Gather of the rows of f32[8192,8192]", exact, gather_rows},
+      {"transpose", "Transpose of f32[8192,8192]", exact,
+       [](Draft& draft) { return Values{transpose(square_input(draft, "x"))}; }},
+      {"argmax", "`argmax` of 8192 x 50304", exact, likeliest},
+      {"product_bf16", "bf16 product of 8192 cubed", in_bf16,
+       [](Draft& draft) { return square_product(draft, bf16, 1, bf16); }},
+      {"product_i8", "i8 product of 8192 cubed", exact,
+       [](Draft& draft) { return square_product(draft, i8, 128, i32); }},
+      {"weight_gradient", "Weight gradient of a 3x3 convolution, 128x56x56x64", 10 * in_f32, weight_gradient},
+      {"embedding_gradient", "Embedding gradient, 8192 x 768", in_f32, embedding_gradient},
+      {"segment_sum", "`segment_sum` of 1M x 64", in_f32, segment_sum},
+      {"histogram", "Histogram of 16M", exact, histogram},
+      {"sort_rows", "Sort of 32 x 128k", exact, row_sort},
+      {"sort", "Sort of 16M", exact, long_sort},
+      {"attention", "Causal attention, 4 x 4096 x 32 heads x 128", in_layers_of_bf16, attention},
+      {"decode_loop", "Llama-8B decode in a loop over the layers, batch 1", in_layers_of_bf16, llama({.loops = true})},
+      {"decode_1", "Llama-8B decode, batch 1", in_layers_of_bf16, llama({})},
+      {"decode_4", "Llama-8B decode, batch 4", in_layers_of_bf16, llama({.batch = 4})},
+      {"prefill", "Llama-8B prefill of 4096", in_layers_of_bf16, llama({.is_prefill = true})}};
+}
+
+}  // namespace benchmark

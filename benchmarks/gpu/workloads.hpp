@@ -1,0 +1,59 @@
+#pragma once
+
+// Programs that show how good a compiler's GPU code is. peer.py has each of them in JAX.
+
+#include <tessera/tessera.hpp>
+
+namespace benchmark {
+
+enum class Size : std::uint8_t {
+  small,    ///< For a simulator or a sanitizer.
+  checked,  ///< The full size, but with so few layers that a CPU can repeat it in seconds.
+  full
+};
+
+/// A program that is being built, with the range of each argument's random elements.
+class Draft {
+public:
+  explicit Draft(Size size) : size_(size) {}
+
+  /// The extent that fits its size.
+  std::int64_t pick(std::int64_t full, std::int64_t small) const { return size_ == Size::small ? small : full; }
+  std::int64_t layers(std::int64_t full) const { return size_ == Size::full ? full : 2; }
+
+  /// Its elements are from `least` up to, but without, `limit`.
+  tessera::Value input(std::string name, const tessera::TensorType& type, double least = -1, double limit = 1,
+                       tessera::Placement placement = {}) {
+    ranges.emplace_back(least, limit);
+    return builder.parameter(std::move(name), type, std::move(placement));
+  }
+
+  tessera::Builder builder;
+  std::vector<std::pair<double, double>> ranges;
+
+private:
+  Size size_;
+};
+
+struct Workload {
+  std::string name;
+  std::string title;  ///< At its full size.
+  /// How far an element may be from the CPU's, as a fraction of that or of the result's root mean square.
+  double tolerance;
+  std::function<tessera::Values(Draft&)> build;
+};
+
+std::vector<Workload> workloads();
+
+/// Causal attention of `q` [batch, queries, heads, width], whose first query is at the position `start`.
+tessera::Value attend(const tessera::Value& q, const tessera::Value& keys, const tessera::Value& values,
+                      const tessera::Value& start);
+
+struct LlamaStep {
+  std::int64_t batch = 1;
+  bool is_prefill = false;  ///< It fills the whole cache. Otherwise it adds one token.
+  bool loops = false;       ///< Over layers whose weights and caches are stacked.
+};
+tessera::Values llama_8b(Draft& draft, LlamaStep step);
+
+}  // namespace benchmark
