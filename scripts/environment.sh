@@ -3,6 +3,7 @@
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 
 pocl=${XDG_CACHE_HOME:-$HOME/.cache}/tessera/pocl
+export python_tools=${XDG_CACHE_HOME:-$HOME/.cache}/tessera/python
 if [[ -d $pocl && -z ${OCL_ICD_VENDORS-} ]]; then export OCL_ICD_VENDORS=$pocl/etc/OpenCL/vendors; fi
 
 # configure FOLDER [MESON OPTIONS]: with clang and lld, unless CXX names another compiler.
