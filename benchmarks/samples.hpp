@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <fstream>
 #include <functional>
 #include <vector>
 
@@ -49,6 +50,10 @@ inline void show_progress(std::string_view line) {
 inline std::string size_text(std::int64_t bytes) {
   const int shift = bytes >= 1 << 20 ? 20 : bytes >= 1 << 10 ? 10 : 0;
   return fmt::format("{:.4g} {}", std::ldexp(bytes, -shift), shift == 20 ? "MiB" : shift == 10 ? "KiB" : "B");
+}
+
+inline void save(const std::string& path, const std::string& bytes) {
+  if (!(std::ofstream(path) << bytes << std::flush)) throw std::runtime_error("cannot write " + path);
 }
 
 /// The exit status of `work`.

@@ -5,7 +5,6 @@
 #include <nlohmann/json.hpp>
 
 #include <filesystem>
-#include <fstream>
 
 #include "gpu/workloads.hpp"
 #include "samples.hpp"
@@ -15,10 +14,6 @@ namespace {
 
 using namespace tessera;
 namespace files = std::filesystem;
-
-void save(const files::path& path, const std::string& text) {
-  if (!(std::ofstream(path) << text << std::flush)) throw DeviceError("cannot write {}", path.string());
-}
 
 void pack(const Workload& workload, Size size, const files::path& folder, const Topology& gpu, const Topology& cpu) {
   Draft draft(size);

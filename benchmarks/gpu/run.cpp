@@ -48,8 +48,7 @@ void save_if_small(const std::vector<Array>& arrays, const std::string& prefix) 
   constexpr std::int64_t most_bytes = 1 << 20;
   if (std::any_of(arrays.begin(), arrays.end(), [](const Array& array) { return array.type().bytes() > most_bytes; }))
     return;
-  for (std::size_t n = 0; n < arrays.size(); ++n)
-    std::ofstream(fmt::format("{}{}.bin", prefix, n)) << bytes_of(arrays[n]);
+  for (std::size_t n = 0; n < arrays.size(); ++n) save(fmt::format("{}{}.bin", prefix, n), bytes_of(arrays[n]));
 }
 
 void compare(std::size_t number, const Array& result, const Array& reference, double tolerance) {

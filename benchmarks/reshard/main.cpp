@@ -28,10 +28,6 @@ struct Flags {
   bool json = false;
 };
 
-void save(const std::string& path, const std::string& text) {
-  if (!(std::ofstream(path) << text << std::flush)) throw DeviceError("cannot write {}", path);
-}
-
 std::vector<std::pair<std::string, ReshardProblem>> problems_of(const Flags& flags) {
   if (!flags.mesh.empty()) {
     const Mesh mesh = Mesh::parse(flags.mesh);

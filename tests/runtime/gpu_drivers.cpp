@@ -67,7 +67,7 @@ TEST_SUITE("drivers") {
           const Client client = open(platform.c_str(), {.gpus = gpus});
           CHECK(client.topology().target().processor == (platform == "hip" ? "gfx942" : "sm_90"));
           CHECK(client.gpu_of(4) == 4 % gpus);
-          for (std::uint64_t seed = 0; seed < 25; ++seed) {
+          for (std::uint64_t seed = 0; seed < 100; ++seed) {
             Random random(seed);
             CHECK_NO_FAULT(reshard_fault(client, plan_reshard(random_problem(random))));
           }

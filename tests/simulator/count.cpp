@@ -74,10 +74,10 @@ struct Total {
 };
 
 std::string text_of(simulator::Traffic traffic) {
-  constexpr double sector_bytes = 32;
   if (traffic.sectors == 0) return "0";
-  return fmt::format("{} {:3.0f}%", traffic.sectors,
-                     100 * static_cast<double>(traffic.bytes) / sector_bytes / static_cast<double>(traffic.sectors));
+  return fmt::format(
+      "{} {:3.0f}%", traffic.sectors,
+      100 * static_cast<double>(traffic.bytes) / simulator::sector_bytes / static_cast<double>(traffic.sectors));
 }
 
 void print(const simulator::Record& record) {

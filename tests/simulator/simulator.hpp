@@ -32,9 +32,11 @@ struct Settings {
   int status = 719;
 };
 
+inline constexpr int sector_bytes = 32;
+
 /// Loads or stores of global memory.
 struct Traffic {
-  std::int64_t sectors = 0;  ///< Of 32 bytes, that each warp instruction touches.
+  std::int64_t sectors = 0;  ///< That each warp instruction touches.
   std::int64_t bytes = 0;    ///< Those of them that it uses.
 };
 

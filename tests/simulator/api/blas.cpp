@@ -79,9 +79,7 @@ struct Matrices {
     for_each_run(task, n, [&](Address start, int64_t length, int64_t place, int64_t step) {
       const std::byte* data = task.read(start, length * type.bytes(), Task::Unwritten::is_fault);
       for (int64_t element = 0; element < length; ++element) {
-        Bits bits = 0;
-        std::memcpy(&bits, data + element * type.bytes(), type.bytes());
-        values[place + element * step] = type.to_double(bits);
+        values[place + element * step] = type.to_double(type.load(data + element * type.bytes()));
       }
     });
     return values;
@@ -125,7 +123,6 @@ void multiply(const Task& task, const Matrices& a, const Matrices& b, const Matr
 
 /// Those of an ideal kernel, which reads and writes each element once.
 Counts counts_of(int gpu, const Matrices& a, const Matrices& b, const Matrices& d) {
-  constexpr int64_t sector_bytes = 32;
   Counts counts{.kernel = "cuBLASLt", .gpu = gpu};
   (a.type.bits == 16 ? counts.tensor_flops : counts.other_flops) = 2 * d.batch * d.rows * d.columns * a.columns;
   counts.loads = {ceil_div(a.bytes() + b.bytes(), sector_bytes), a.bytes() + b.bytes()};
@@ -138,13 +135,6 @@ Type type_of(int code) {
       {blas::real_16f, ptx::f16}, {blas::real_16bf, ptx::bf16}, {blas::real_32f, ptx::f32}, {blas::real_64f, ptx::f64}};
   require(types.contains(code), "the data type {} is not simulated", code);
   return types.at(code);
-}
-
-int gpu() { return machine().current_gpu(Vendor::cuda); }
-
-template <class T>
-T& find(void* handle) {
-  return machine().find<T>(handle, Vendor::cuda);
 }
 
 template <class T>
@@ -168,6 +158,8 @@ double scale_at(const void* value, Type type) {
 }
 
 }  // namespace
+
+const Vendor vendor = Vendor::cuda;
 
 extern "C" {
 
@@ -265,7 +257,7 @@ int blas_multiply(void* handle, void* description, const void* alpha, const void
                 static_cast<int64_t>(workspace_bytes) >= algorithm.workspace_bytes,
             "the workspace is misaligned or too small");
 
-    machine().stream(stream, Vendor::cuda).queue("cuBLASLt", [=](const Task& task) {
+    stream_of(stream).queue("cuBLASLt", [=](const Task& task) {
       machine().count_launch(counts_of(task.gpu, a, b, d));
       if (machine().is_sampling()) return;
       if (workspace_bytes > 0)

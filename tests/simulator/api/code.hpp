@@ -17,9 +17,20 @@ struct LoadedModule final : Object {
   std::map<std::string, void*> kernels;  ///< The handles that have been asked for.
 };
 
+/// Of the library that this is built into, which defines it.
+extern const Vendor vendor;
+
+inline int gpu() { return machine().current_gpu(vendor); }
+inline Stream& stream_of(void* handle) { return machine().stream(handle, vendor); }
+
+/// What a handle of the current GPU stands for.
+template <class T>
+T& find(void* handle) {
+  return machine().find<T>(handle, vendor);
+}
+
 /// What differs between the vendors in the functions that they have in common. Each library defines its own.
 struct Personality {
-  Vendor vendor;
   int64_t shared_bytes;         ///< That a block may have without asking.
   int64_t most_threads_in_row;  ///< Along one side of a grid.
   std::array<int64_t, 3> most_blocks;

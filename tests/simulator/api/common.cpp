@@ -18,14 +18,6 @@ struct Event final : Object {
   std::optional<Stream::Mark> mark;
 };
 
-int gpu() { return machine().current_gpu(personality.vendor); }
-Stream& stream_of(void* handle) { return machine().stream(handle, personality.vendor); }
-
-template <class T>
-T& find(void* handle) {
-  return machine().find<T>(handle, personality.vendor);
-}
-
 bool is_skipped(std::size_t bytes) { return machine().is_sampling() && bytes > most_sampled_bytes; }
 
 int allocate(const char* name, void** data, std::size_t size, Kind kind) {

@@ -22,13 +22,6 @@ int gpu_of(void* context) {
   return static_cast<int>(number);
 }
 
-int gpu() { return machine().current_gpu(Vendor::cuda); }
-
-template <class T>
-T& find(void* handle) {
-  return machine().find<T>(handle, Vendor::cuda);
-}
-
 /// The driver is the oldest that Tessera supports on the processor: CUDA 12.0, or for later ones 12.9.
 int newest_ptx() { return machine().settings.cuda_processor <= 90 ? 80 : 88; }
 
@@ -47,8 +40,8 @@ std::shared_ptr<const ptx::Module> load(const void* image) {
 
 }  // namespace
 
-const Personality personality{.vendor = Vendor::cuda,
-                              .shared_bytes = 48 << 10,
+const Vendor vendor = Vendor::cuda;
+const Personality personality{.shared_bytes = 48 << 10,
                               .most_threads_in_row = INT64_MAX,
                               .most_blocks = {INT32_MAX, UINT16_MAX, UINT16_MAX},
                               .load = load};
@@ -170,8 +163,7 @@ int cuda_update_instance(void* handle, void* graph, void* /*result*/) {
 
 int cuda_launch_instance(void* instance, void* stream) {
   return machine().serve("launch_instance", [&] {
-    for (const Stream::Work& work : find<GraphInstance>(instance).work)
-      machine().stream(stream, Vendor::cuda).queue(work);
+    for (const Stream::Work& work : find<GraphInstance>(instance).work) stream_of(stream).queue(work);
   });
 }
 

@@ -31,8 +31,8 @@ std::shared_ptr<const ptx::Module> load(const void* image) {
 
 }  // namespace
 
-const Personality personality{.vendor = Vendor::hip,
-                              .shared_bytes = 64 << 10,
+const Vendor vendor = Vendor::hip;
+const Personality personality{.shared_bytes = 64 << 10,
                               .most_threads_in_row = UINT32_MAX,
                               .most_blocks = {INT32_MAX, INT32_MAX, INT32_MAX},
                               .load = load};

@@ -148,8 +148,8 @@ int nccl_join(void** communicator, int size, Id id, int rank) {
   return machine().serve("join", [&] {
     const std::string name(id.bytes.data(), ::strnlen(id.bytes.data(), id.bytes.size()));
     require(name.starts_with("simulated-nccl-"), "this is no id");
-    const Vendor vendor = current_gpus(Vendor::cuda).empty() ? Vendor::hip : Vendor::cuda;
-    make_communicator(communicator, machine().current_gpu(vendor), name, size, rank);
+    const Vendor callers = current_gpus(Vendor::cuda).empty() ? Vendor::hip : Vendor::cuda;
+    make_communicator(communicator, machine().current_gpu(callers), name, size, rank);
   });
 }
 

@@ -3,7 +3,6 @@
 namespace simulator::ptx {
 namespace {
 
-constexpr int sector_bytes = 32;
 constexpr int banks = 32;
 constexpr int bank_bytes = 4;
 

@@ -18,6 +18,12 @@ struct Type {
   bool is_float() const { return kind == Kind::ieee || kind == Kind::bfloat || kind == Kind::tf32; }
   Bits mask() const { return ~Bits{0} >> (64 - bits); }
 
+  Bits load(const std::byte* data) const {
+    Bits value = 0;
+    std::memcpy(&value, data, bytes());
+    return value;
+  }
+
   /// Applies `function` to each part of the operands.
   template <class Function, class... Operands>
   Bits by_parts(const Function& function, Operands... operands) const {

@@ -34,7 +34,6 @@ private:
   CommonGpu& gpu_;
   const BlasSymbols& symbols_;
   CommonGpu::Handle handle_;
-
   std::map<const MatrixProduct*, Descriptors> described_;
 };
 

@@ -20,25 +20,11 @@ struct Cards {
 
   std::size_t number_of(int64_t device) const { return floor_mod(device - devices.begin, std::ssize(all)); }
   Gpu& gpu_of(int64_t device) const { return *all[number_of(device)].gpu; }
-};
 
-/// Orders work after that on the user's streams: the one in the options, or else each GPU's default stream.
-class UserStreams {
-public:
-  explicit UserStreams(const Cards& cards) : is_given_(cards.options.stream != nullptr) {
-    for (const Card& card : cards.all) {
-      streams_.push_back(card.gpu->borrow_stream(cards.options.stream));
-      if (is_given_) break;
-    }
+  /// What a card's work starts after: the stream in the options, or else its default stream. Null if it has neither.
+  std::unique_ptr<GpuStream> users_stream(std::size_t card) const {
+    return all[options.stream != nullptr ? 0 : card].gpu->borrow_stream(options.stream);
   }
-
-  void precede(GpuStream& stream, std::size_t card) const {
-    if (GpuStream* users = streams_[is_given_ ? 0 : card].get()) stream.follow(*users);
-  }
-
-private:
-  bool is_given_;
-  std::vector<std::unique_ptr<GpuStream>> streams_;
 };
 
 /// Memory may be freed after a failure, so every stream is waited for before the first failure is thrown.

@@ -2,7 +2,7 @@
 
 namespace tessera::detail {
 
-Copier::Copier(const Cards& cards, std::size_t card) : gpu_(*cards.all[card].gpu), card_(card), users_(cards) {
+Copier::Copier(const Cards& cards, std::size_t card) : gpu_(*cards.all[card].gpu), users_(cards.users_stream(card)) {
   for (Lane& lane : lanes_) lane.stream = gpu_.make_stream();
 }
 
@@ -11,7 +11,9 @@ void Copier::run(std::size_t lanes, const std::function<void()>& work) {
   const std::span used = std::span(lanes_).first(std::min(lanes, lanes_.size()));
   FirstFailure failure;
   failure.attempt([&] {
-    for (const Lane& lane : used) users_.precede(*lane.stream, card_);
+    for (const Lane& lane : used) {
+      if (users_) lane.stream->follow(*users_);
+    }
     work();
   });
   for (const Lane& lane : used) failure.attempt([&] { lane.stream->finish(); });

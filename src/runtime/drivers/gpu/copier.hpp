@@ -30,8 +30,7 @@ private:
   Lane& lane_of(std::size_t part) { return lanes_.at(part % lanes_.size()); }
 
   Gpu& gpu_;
-  std::size_t card_;
-  UserStreams users_;
+  std::unique_ptr<GpuStream> users_;
   std::mutex mutex_;
   std::array<Lane, 2> lanes_;
 };

@@ -40,7 +40,7 @@ public:
         crew_(crew),
         tables_(tables),
         streams_(mapped(cards.all, [](const Card& card) { return card.gpu->make_stream(); })),
-        users_(cards) {}
+        users_(mapped(sequence(std::ssize(cards.all)), [&](int64_t card) { return cards.users_stream(card); })) {}
 
   void launch(const Launch& launch, const Dims& members) override {
     const LoadedKernel& kernel = kernels_[launch.kernel];
@@ -84,7 +84,7 @@ public:
 
   void copy_shard(std::byte* to, const std::byte* from, int64_t bytes, int64_t device) override {
     const std::size_t card = cards_.number_of(device);
-    users_.precede(*streams_[card], card);
+    follow_user(card);
     if (cards_.all[card].gpu->checks_buffers) streams_[card]->declare({});
     streams_[card]->copy(to, from, bytes);
   }
@@ -114,7 +114,7 @@ public:
   }
 
   void run(const std::function<void()>& steps, bool fixed) override {
-    for (std::size_t n = 0; n < streams_.size(); ++n) users_.precede(*streams_[n], n);
+    for (std::size_t n = 0; n < streams_.size(); ++n) follow_user(n);
     if (fixed && streams_.size() == 1 && cards_.options.graphs) streams_[0]->replay(tables_, steps);
     else steps();
   }
@@ -128,6 +128,10 @@ private:
     if (std::ssize(launch.buffers) == kernels_[launch.kernel].arguments) return {};
     const int64_t buffer = launch.buffers.back();
     return {tables_[member][buffer], static_cast<std::size_t>(script_.buffers[buffer].bytes)};
+  }
+
+  void follow_user(std::size_t card) {
+    if (users_[card]) streams_[card]->follow(*users_[card]);
   }
 
   /// The first stream waits for the others.
@@ -147,7 +151,7 @@ private:
   const Crew& crew_;
   const BufferTables& tables_;
   std::vector<std::unique_ptr<GpuStream>> streams_;  ///< By card.
-  UserStreams users_;
+  std::vector<std::unique_ptr<GpuStream>> users_;    ///< Likewise.
   std::vector<void*> arguments_;
 };
 

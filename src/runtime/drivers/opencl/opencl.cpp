@@ -196,13 +196,13 @@ std::string unfitness(const OpenclSymbols& cl, void* device) {
 class OpenclGpu final : public Gpu {
 public:
   OpenclGpu(std::shared_ptr<Context> context, void* device, int64_t number)
-      : context_(std::move(context)), cl_(context_->cl), device_(device) {
+      : context_(std::move(context)), cl_(context_->cl), device_(device), abilities_(abilities_of(cl_, device)) {
     ordinal = number;
     target = Topology::opencl().target();
   }
 
   std::vector<std::string> missing(const TargetDescription& /*wanted*/, std::string_view code) const override {
-    return abilities_of(cl_, device_).missing(code);
+    return abilities_.missing(code);
   }
 
   /// The host cannot use shared virtual memory without mapping it, so this is ordinary memory.
@@ -221,7 +221,7 @@ public:
   std::unique_ptr<GpuModule> load(const std::string& code) override {
     return std::make_unique<OpenclModule>(
         cl_, create(cl_.from_spirv, cl_.release_program, context_->handle.get(), code.data(), code.size()), device_,
-        abilities_of(cl_, device_).sub_group_sizes.empty());
+        abilities_.sub_group_sizes.empty());
   }
 
   std::unique_ptr<GpuModule> load_moves() override {
@@ -248,6 +248,7 @@ private:
   std::shared_ptr<Context> context_;
   const OpenclSymbols& cl_;
   void* device_;
+  OpenclAbilities abilities_;
 };
 
 /// Drivers bring an LLVM of their own. In a process that has another, theirs must keep to its own symbols.

@@ -49,8 +49,7 @@ Instruction atomic(Line& line) {
   return {[=, bytes = access.type.bytes()](Warp& warp, Mask lanes) {
     access.run(warp, lanes, Use::update, [&](int lane, std::byte* data) {
       for (std::size_t n = 0; n < results.size(); ++n, data += bytes) {
-        Bits old = 0;
-        std::memcpy(&old, data, bytes);
+        const Bits old = access.type.load(data);
         const Bits updated = update(old, warp[access.regs[n]][lane], warp[third][lane]);
         std::memcpy(data, &updated, bytes);
         warp[results[n]][lane] = old;

@@ -77,7 +77,6 @@ Instruction to_integer(Line& line, Type to, Type from) {
 
 Instruction between_floats(Line& line, Type to, Type from, bool to_whole) {
   const Adjustments adjust(line, f32);
-
   const auto one = [=](Bits bits) {
     const double x = adjust.operand(from.to_double(bits));
     return to.from_double(adjust.result(to_whole ? std::nearbyint(x) : x));

@@ -61,9 +61,7 @@ public:
       }
       const std::byte* data = spaces.access(address, chunk_bytes, Use::read, stamp_of(warp));
       for (int n = 0; n < chunk_bytes / type_.bytes(); ++n, data += type_.bytes()) {
-        Bits bits = 0;
-        std::memcpy(&bits, data, type_.bytes());
-        (transposed_ ? matrix.at(row + n, k) : matrix.at(row, k + n)) = type_.to_double(bits);
+        (transposed_ ? matrix.at(row + n, k) : matrix.at(row, k + n)) = type_.to_double(type_.load(data));
       }
     });
     return matrix;
