@@ -37,7 +37,7 @@ subdir('src')
 tessera_command = executable(
   'tessera',
   cli_sources,
-  cpp_pch: 'src/cli/pch/cli.hpp',
+  cpp_pch: 'src/pch/cli.hpp',
   cpp_args: version_define,
   include_directories: sources,
   dependencies: [get_option('compiler') ? tessera_dep : tessera_runtime_dep, json, xxhash, dependency('libzip')],

@@ -1,28 +1,74 @@
 #!/usr/bin/env bash
-# Each layer includes only those above it in docs/architecture.md, and only some know LLVM or a vendor.
+# The layers of docs/architecture.md: what each may include, and that shared code does not know whom it serves.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 status=0
 
-# forbid PATTERN PATHS...: no file under the paths includes a header that starts so.
-forbid() {
-  if grep -r -n -E "^#include [<\"]($1)" "${@:2}"; then
-    echo "^ these may not include $1"
-    status=1
-  fi
+fail() {
+  echo "^ $1"
+  status=1
 }
 
-private='support/|runtime/|passes/|import/|emit/|targets/|compiler/|cli/'
-forbid 'tessera/(reshard|ir|runtime|compiler|tessera)' include/tessera/core
-forbid 'tessera/(ir|runtime|compiler|tessera)' include/tessera/reshard
-forbid 'tessera/(runtime|compiler|tessera)' include/tessera/ir
-forbid 'tessera/(ir|compiler|tessera)|passes/|import/|emit/|targets/|compiler/|cli/' include/tessera/runtime src/runtime src/support
-forbid 'import/|emit/|targets/|compiler/|cli/' src/passes
-forbid 'compiler/|cli/' src/import src/emit src/targets
-forbid 'runtime/|passes/|import/|emit/|targets/|compiler/' src/cli
-forbid "$private" include
-forbid 'llvm|mlir|lld' include src/runtime src/passes src/support src/cli
+# Of the project's headers, those of a folder include only its own and those of these.
+core=tessera/core
+reshard="$core tessera/reshard"
+ir="$reshard tessera/ir"
+runtime="$reshard tessera/runtime"
+passes="$ir tessera/runtime tessera/compiler"
+kernel="$passes image graph kernel"
+declare -A allowed=(
+  [include/tessera/core]=$core
+  [include/tessera/reshard]=$reshard
+  [include/tessera/ir]=$ir
+  [include/tessera/runtime]=$runtime
+  [include/tessera/compiler]=$passes
+  [src/support]=$core
+  [src/image]="$runtime support"
+  [src/runtime]="$runtime support image"
+  [src/import]="$passes support graph"
+  [src/graph]=$ir
+  [src/spmd]="$passes graph"
+  [src/kernel]=$kernel
+  [src/schedule]=$kernel
+  [src/codegen]="$kernel support"
+  [src/cpu]="$kernel support codegen"
+  [src/gpu]="$kernel support codegen"
+  [src/compiler]="$kernel support codegen spmd schedule"
+  [src/cli]="$passes tessera/tessera support"
+)
+own=$(find src -mindepth 1 -maxdepth 1 -type d -printf '%f|')tessera
+for folder in include/tessera/*/ src/*/; do
+  folder=${folder%/}
+  [[ $folder != src/pch ]] || continue
+  layers="${allowed[$folder]:?is no layer: $folder} ${folder#*/}"
+  if grep -r -n -E "^#include [<\"]($own)/" "$folder" --exclude=backends.cpp | grep -v -E "[<\"](${layers// /|})[/.]"; then
+    fail "$folder may include only: $layers"
+  fi
+done
+
+# forbid PATTERN PATHS...: no file under the paths includes a header that starts so.
+forbid() {
+  if grep -r -n -E "^#include [<\"]($1)" "${@:2}"; then fail "these may not include $1"; fi
+}
+forbid 'llvm|mlir|lld' include src/{support,image,runtime,graph,spmd,kernel,schedule,cli}
 forbid 'cuda|cublas|hip/|nccl|CL/' include src
 forbid 'mpi' include src --exclude=mpi_session.hpp
-forbid 'range/' include/tessera/core include/tessera/ir include/tessera/runtime include/tessera/compiler
+forbid 'flatbuffers|image/executable_generated' include src --exclude-dir=image
+forbid 'range/' include/tessera/{core,ir,runtime,compiler}
+
+# Comments may give examples, and LLVM needs a list of its targets.
+shared=(src/{graph,spmd,kernel,schedule,codegen} src/compiler/{pipeline,pass_runner,generate_code}.cpp)
+if grep -r -n '' "${shared[@]}" | sed 's|//.*||; s|options\.gpu||; /TESSERA_INITIALIZE/d' |
+  grep -i -E ':[0-9]+:.*(gpu|family|warp|nvvm|rocdl|spirv|cuda|platform|vector_bytes|vector_registers)'; then
+  fail 'shared code asks which processor it serves; give Backend or Code a function instead'
+fi
+
+if grep -r -n -E 'v1::|read_format1' src --exclude-dir=image; then fail 'only src/image knows format 1'; fi
+
+# A deferred function that no library instantiates would link only for those who include its definition.
+for pair in core:src/runtime/values.cpp ir:src/compiler/builder.cpp; do
+  defined=$(cat "include/tessera/${pair%:*}"/definitions/*.hpp | grep -c '^template <int>')
+  instantiated=$(grep -c '^template ' "${pair#*:}")
+  ((defined == instantiated)) || fail "${pair#*:} instantiates $instantiated of $defined deferred functions"
+done
 exit "$status"

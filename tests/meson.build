@@ -15,39 +15,47 @@ quick = {'override_options': ['optimization=0']}
 support = static_library(
   'test-support',
   files(
-    '../src/passes/evaluate.cpp',
-    '../src/passes/interpret.cpp',
-    '../src/passes/interpret_op.cpp',
     'support/generator.cpp',
     'support/harness.cpp',
+    'support/interpret.cpp',
+    'support/interpret_op.cpp',
   ),
   cpp_pch: 'pch/support.hpp',
   include_directories: [sources, tests],
-  dependencies: tessera_dep,
+  dependencies: tessera_headers_dep,
 )
-support_dep = declare_dependency(link_with: support, include_directories: [sources, tests], dependencies: [tessera_dep, threads])
+# Tests call passes, which the shared library hides, so they link its parts.
+support_dep = declare_dependency(
+  link_with: [support, compiler_parts],
+  include_directories: [sources, tests],
+  dependencies: [tessera_runtime_dep, llvm, threads],
+)
 
 executable('generate', 'generate.cpp', dependencies: support_dep, kwargs: quick)
 
 test_main = static_library('test-main', 'main.cpp', dependencies: doctest, kwargs: quick)
 subdir('simulator')
 
-
 unit = executable(
   'unit',
   files(
     'compiler/compiler.cpp',
-    'compiler/gpu_targets.cpp',
+    'compiler/numerics.cpp',
     'core/values.cpp',
+    'cpu/passes.cpp',
+    'gpu/passes.cpp',
+    'gpu/targets.cpp',
+    'graph/passes.cpp',
+    'image/formats.cpp',
     'import/attributes.cpp',
+    'import/kept.cpp',
     'import/manual.cpp',
     'import/ops.cpp',
     'import/stablehlo.cpp',
     'ir/builder.cpp',
     'ir/mistakes.cpp',
-    'passes/numerics.cpp',
-    'passes/partition.cpp',
-    'passes/windows.cpp',
+    'kernel/ir.cpp',
+    'kernel/passes.cpp',
     'reshard/planner.cpp',
     'runtime/borrowed.cpp',
     'runtime/client.cpp',
@@ -55,18 +63,22 @@ unit = executable(
     'runtime/gpu_calls.cpp',
     'runtime/gpu_drivers.cpp',
     'runtime/lifetimes.cpp',
+    'schedule/passes.cpp',
     'simulator/tests/faults.cpp',
     'simulator/tests/instructions.cpp',
     'simulator/tests/waves.cpp',
+    'spmd/partition.cpp',
+    'spmd/passes.cpp',
+    'spmd/windows.cpp',
   ),
   cpp_pch: 'pch/unit.hpp',
-  
+  cpp_args: '-DTESSERA_SOURCE="@0@"'.format(meson.project_source_root()),
   objects: runtime.extract_objects(runtime_transfers),
   link_with: [test_main, block_move],
-  dependencies: [support_dep, simulator_dep, doctest],
+  dependencies: [support_dep, simulator_dep, doctest, flatbuffers, xxhash],
   kwargs: quick,
 )
-foreach suite : ['core', 'reshard', 'ir', 'import', 'passes', 'runtime', 'compiler', 'threads', 'gpu', 'simulator', 'drivers', 'simulated']
+foreach suite : ['core', 'reshard', 'ir', 'import', 'passes', 'image', 'runtime', 'compiler', 'threads', 'gpu', 'simulator', 'drivers', 'simulated']
   test(suite, unit, args: '--test-suite=' + suite, depends: simulated_libraries, suite: suite, timeout: 900)
 endforeach
 test('command', files('cli/command.sh'), args: tessera_command, suite: 'cli', timeout: 300)
@@ -79,7 +91,6 @@ if has_open_mpi
   cluster = executable(
     'cluster',
     'runtime/cluster.cpp',
-    
     objects: runtime.extract_objects(runtime_transfers),
     link_with: [test_main, block_move],
     dependencies: [support_dep, simulator_dep, doctest, mpi],

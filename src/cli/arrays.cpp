@@ -95,11 +95,14 @@ void check_results(const Request& request, const Client& client, const Executabl
 void write_results(const Request& request, const Client& client, const std::vector<Array>& results,
                    const Profile& profile) {
   std::deque<detail::PendingFile> files;
-  if (!request.trace.empty() && request.is_first()) files.emplace_back(request.trace).write({profile.trace()});
+  if (!request.trace.empty() && request.is_first())
+    files.emplace_back(request.trace).write(std::array<std::string_view, 1>{profile.trace()});
   std::set<std::string> names;
   const auto add = [&](const std::string& stem, const TensorType& type, const std::string& bytes) {
     const std::string& name = *names.insert(stem + ".npy").first;
-    if (request.is_first()) files.emplace_back(request.output_dir + "/" + name).write({npy_header(type), bytes});
+    if (request.is_first())
+      files.emplace_back(request.output_dir + "/" + name)
+          .write(std::array<std::string_view, 2>{npy_header(type), bytes});
   };
   if (!request.output_dir.empty() && request.is_first()) detail::make_folder(request.output_dir);
   for (std::size_t n = 0; !request.output_dir.empty() && n < results.size(); ++n) {

@@ -4,8 +4,6 @@ namespace tessera::cli {
 namespace {
 
 constexpr std::string_view magic = "\x93NUMPY";
-constexpr std::array<std::string_view, 13> codes{"b1", "i1", "i2", "i4", "i8", "u1", "u2",
-                                                 "u4", "u8", "f2", "V2", "f4", "f8"};
 
 std::string read_string(detail::Scanner& in) {
   const char quote = in.peek();
@@ -39,10 +37,11 @@ HostArray parse_npy(Contents file) {
     else if (key == "shape") shape = in.numbers("(", ")");
     else in.fail("unknown key");
   });
+  const auto codes = detail::mapped(detail::all_types, &detail::TypeTraits::numpy_code);
   const std::int64_t which = code.empty() ? -1 : detail::index_of(codes, code.substr(1));
   if (!shape || which < 0)
     throw Unsupported("it has no shape, or its element type '{}' is not a number or bool that Tessera has", code);
-  const TensorType type(static_cast<DType>(which), *shape);
+  const TensorType type(detail::all_types.at(which).dtype, *shape);
   bytes.remove_prefix(start + length);
   if (std::ssize(bytes) != type.bytes())
     throw ProgramError("{} needs {} bytes of data, but it has {}", type, type.bytes(), bytes.size());
@@ -60,9 +59,9 @@ HostArray parse_npy(Contents file) {
 
 std::string npy_header(const TensorType& type) {
   const char order = bit_width(type.dtype()) <= 8 || type.dtype() == bf16 ? '|' : '<';
-  std::string text =
-      fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}", order,
-                  codes[static_cast<int>(type.dtype())], fmt::join(type.shape(), ", "), type.rank() == 1 ? "," : "");
+  std::string text = fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}", order,
+                                 detail::traits_of(type.dtype()).numpy_code, fmt::join(type.shape(), ", "),
+                                 type.rank() == 1 ? "," : "");
   text.resize(detail::round_up(std::ssize(text) + 11, 64) - 11, ' ');
   const std::size_t length = text.size() + 1;
   return std::string(magic) + '\1' + '\0' + static_cast<char>(length % 256) + static_cast<char>(length / 256) + text +

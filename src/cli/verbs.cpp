@@ -13,19 +13,28 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-Compiled read_program(const Request& request, const std::string& bytes, const TopologyFor& topology_for) {
+/// A regular file is mapped, so that only what is used is read.
+struct ProgramFile {
+  explicit ProgramFile(const std::string& path) : bytes(detail::open_to_read(path).view(owner)) {}
+
+  std::shared_ptr<const void> owner;
+  std::string_view bytes;
+};
+
+Compiled read_program(const Request& request, std::string_view bytes, const TopologyFor& topology_for) {
   if (has_extension(request.program, ".npy") || has_extension(request.program, ".npz"))
     throw UsageError("{} holds arrays, not a program; pass it with --input", request.program);
   if (!Executable::is_serialized(bytes)) return compile_text(bytes, request, topology_for);
   if (!request.options.empty() || request.target != "host")
     throw UsageError("{} is already compiled, so options and targets cannot change it", request.program);
+  if (std::filesystem::is_regular_file(request.program)) return {Executable::load(request.program)};
   return {detail::at({std::make_shared<const std::string>(request.program), 1, 1},
                      [&] { return Executable::deserialize(bytes); })};
 }
 
 /// For the request's target: `host`, a processor, a topology as it prints, or a JSON file with one.
 Compiled read_program(const Request& request) {
-  return read_program(request, detail::read_file(request.program), [&](std::int64_t devices) {
+  return read_program(request, ProgramFile(request.program).bytes, [&](std::int64_t devices) {
     const std::string& target = request.target;
     const TopologySize size{.devices_per_host = devices};
     if (target == "host") return Client::host({.devices = devices}).topology();
@@ -41,7 +50,7 @@ Compiled read_program(const Request& request) {
 
 /// A program that is loaded on as many devices as it needs, which the processes share evenly.
 struct Session {
-  static Session open(const Request& request, const std::string& bytes) {
+  static Session open(const Request& request, std::string_view bytes) {
     std::optional<Client> client;
     const auto connect = [&](std::int64_t devices) -> const Client& {
       const std::int64_t each = detail::ceil_div(devices, request.cluster ? request.cluster->size() : 1);
@@ -150,7 +159,7 @@ void answer(const Request& request, const Json& report, const std::string& text)
 }
 
 void run(const Request& request) {
-  Session session = Session::open(request, detail::read_file(request.program));
+  Session session = Session::open(request, ProgramFile(request.program).bytes);
   std::vector<Array> arguments = make_arguments(request, session.client, session.executable, request.random_inputs);
   show_progress("running");
   const auto profile = std::make_shared<Profile>(Profile{.time_steps = request.profile || !request.trace.empty()});
@@ -166,9 +175,9 @@ void run(const Request& request) {
 }
 
 void bench(const Request& request) {
-  const std::string bytes = detail::read_file(request.program);
+  const ProgramFile file(request.program);
   const detail::Stopwatch compiling;
-  Session session = Session::open(request, bytes);
+  Session session = Session::open(request, file.bytes);
   const double compile_seconds = compiling.seconds();
   std::vector<Array> arguments = make_arguments(request, session.client, session.executable, true);
   show_progress("timing");

@@ -10,7 +10,7 @@ namespace tessera {
 namespace detail {
 
 /// The targets of one Compiler, each made when it is first needed.
-class Backends {
+class Targets {
 public:
   void add(const std::string& platform, TargetFactory factory) {
     const std::scoped_lock lock(mutex_);
@@ -57,18 +57,18 @@ void check_platform(const Program& program, const std::string& platform) {
 }  // namespace
 }  // namespace detail
 
-Compiler::~Compiler() { delete backends_.load(); }
+Compiler::~Compiler() { delete targets_.load(); }
 
-detail::Backends& Compiler::backends() const {
-  if (detail::Backends* known = backends_; known == nullptr) {
-    auto* made = new detail::Backends;
-    if (!backends_.compare_exchange_strong(known, made)) delete made;
+detail::Targets& Compiler::targets() const {
+  if (detail::Targets* known = targets_; known == nullptr) {
+    auto* made = new detail::Targets;
+    if (!targets_.compare_exchange_strong(known, made)) delete made;
   }
-  return *backends_;
+  return *targets_;
 }
 
 void Compiler::register_target(const std::string& platform, TargetFactory factory) {
-  backends().add(platform, std::move(factory));
+  targets().add(platform, std::move(factory));
 }
 
 Executable Compiler::compile(const Computation& computation, const Topology& topology,
@@ -76,12 +76,12 @@ Executable Compiler::compile(const Computation& computation, const Topology& top
   detail::check_platform(computation.program(), topology.target().platform);
   const std::string fingerprint = detail::fingerprint(computation.program(), topology, options);
   const bool has_users_code = options.reshard_strategy || options.before_optimization || options.after_optimization ||
-                              backends().is_custom(topology.target().platform);
+                              targets().is_custom(topology.target().platform);
   const bool cached = !options.cache.empty() && options.dump.empty() && (!has_users_code || !options.cache_key.empty());
   if (std::optional<Executable> found = cached ? detail::find_cached(options.cache, fingerprint) : std::nullopt)
     return *std::move(found);
   detail::Image image = detail::run_pipeline(computation.program(), topology, options, [&]() -> const Target& {
-    return backends().get(topology.target(), options.gpu);
+    return targets().get(topology.target(), options.gpu);
   });
   image.fingerprint = fingerprint;
   Executable executable(std::make_shared<const detail::Image>(std::move(image)));

@@ -2,7 +2,7 @@
 
 #include <sys/stat.h>
 
-#include <tessera/ir/print.hpp>
+#include <algorithm>
 
 #include "support/pending_file.hpp"
 
@@ -22,12 +22,6 @@ Dump::Dump(const std::string& parent, const std::string& program) {
 
 void Dump::write(const std::string& name, std::string_view text) const {
   if (*this) write_file(folder_ + "/" + name, text);
-}
-
-void Dump::write_pass(std::string_view pass, const Program& program, const std::function<std::string(Id)>& comment) {
-  constexpr int64_t largest_constant = 65536;
-  if (*this)
-    write(fmt::format("{:02}-{}.mlir", passes_++, pass), Printer(program, {largest_constant, true, comment}).text());
 }
 
 }  // namespace tessera::detail

@@ -1,6 +1,7 @@
 #pragma once
 
-#include <tessera/ir/program.hpp>
+#include <string>
+#include <string_view>
 
 namespace tessera::detail {
 
@@ -12,12 +13,9 @@ public:
 
   explicit operator bool() const { return !folder_.empty(); }
   void write(const std::string& name, std::string_view text) const;
-  /// Numbers the files in the order of the calls.
-  void write_pass(std::string_view pass, const Program& program, const std::function<std::string(Id)>& comment = {});
 
 private:
   std::string folder_;
-  int passes_ = 0;
 };
 
 }  // namespace tessera::detail

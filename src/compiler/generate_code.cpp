@@ -8,33 +8,39 @@
 #include <atomic>
 #include <future>
 
-#include "emit/stages.hpp"
+#include "codegen/code.hpp"
 #include "support/machine.hpp"
 
 namespace tessera::detail {
 namespace {
 
-/// Roughly the instructions of a kernel.
+// Sizes of code are roughly in instructions.
+constexpr int64_t loops_size = 20;     ///< Of a kernel's entry, and of a stage's loops.
+constexpr int64_t product_size = 200;  ///< Of a block of multiply-adds.
+constexpr int64_t most_size_of_expr = 4;
+constexpr int64_t lanes_in_instruction = 16;
+constexpr double shard_size = 100;  ///< The code that takes as long as a shard's fixed cost.
+constexpr int64_t most_shards = 16;
+
 int64_t size_of(const Kernel& kernel) {
-  int64_t size = 20;
-  for (const Stage& stage : kernel.stages)
-    size += stage.kind == Stage::Kind::product
-                ? 200
-                : 20 + std::min<int64_t>(stage.cost(), 4 * std::ssize(stage.exprs)) * ceil_div(stage.mapping.lanes, 16);
+  int64_t size = loops_size;
+  for_each_stage(kernel.body, [&](const Stage& stage) {
+    const int64_t step = std::min(stage.cost(), most_size_of_expr * std::ssize(stage.exprs));
+    const int64_t vectors = ceil_div(stage.mapping.lanes, lanes_in_instruction);
+    size += stage.kind == Stage::Kind::product ? product_size : loops_size + step * vectors;
+  });
   return size;
 }
 
 /// Deals the kernels out, the largest first. Each shard has a fixed cost, so small programs get few.
 std::vector<Dims> make_shards(const std::vector<Kernel>& kernels, bool can_link) {
-  constexpr int64_t most_shards = 16;
   const Dims sizes = mapped(kernels, size_of);
   const auto total = static_cast<double>(std::accumulate(sizes.begin(), sizes.end(), int64_t{0}));
-  const auto wanted = static_cast<int64_t>(std::bit_floor(static_cast<std::uint64_t>(std::sqrt(total / 100) + 1)));
+  const auto wanted =
+      static_cast<int64_t>(std::bit_floor(static_cast<std::uint64_t>(std::sqrt(total / shard_size) + 1)));
   std::vector<Dims> shards(can_link ? std::min({wanted, most_shards, std::ssize(kernels)}) : 1);
   Dims loads(shards.size());
-  Dims order = sequence(std::ssize(kernels));
-  std::stable_sort(order.begin(), order.end(), [&](int64_t a, int64_t b) { return sizes[a] > sizes[b]; });
-  for (const int64_t kernel : order) {
+  for (const int64_t kernel : sorted_by(sequence(std::ssize(kernels)), [&](int64_t n) { return -sizes[n]; })) {
     const auto lightest = std::min_element(loads.begin(), loads.end());
     *lightest += sizes[kernel];
     shards[lightest - loads.begin()].push_back(kernel);
@@ -42,14 +48,14 @@ std::vector<Dims> make_shards(const std::vector<Kernel>& kernels, bool can_link)
   return shards;
 }
 
-std::string compile_shard(const Lowered& lowered, const Dims& kernels, const Target& target,
-                          const CompileOptions& options, const Dump& dump, const std::string& name) {
-  Code code(target.traits());
-  const auto emit = code.traits().is_gpu() ? emit_gpu_kernel : emit_kernel;
-  for (const int64_t kernel : kernels) emit(code, lowered.script.kernels[kernel].name, lowered.kernels[kernel]);
-  if (dump) dump.write(name + ".mlir", code.text());
+std::string compile_shard(const ScriptWithKernels& lowered, const Dims& kernels, const Backend& backend,
+                          const Target& target, const CompileOptions& options, const Dump& dump,
+                          const std::string& name) {
+  const std::unique_ptr<Code> code = backend.make_code();
+  for (const int64_t kernel : kernels) code->add_kernel(lowered.script.kernels[kernel].name, lowered.kernels[kernel]);
+  if (dump) dump.write(name + ".mlir", code->text());
   llvm::LLVMContext context;
-  const std::unique_ptr<llvm::Module> module = code.finish(context, options.verify);
+  const std::unique_ptr<llvm::Module> module = code->finish(context, options.verify);
   target.configure(*module);
   const auto inspect = [&](const ModuleHook& hook, const char* suffix, bool verify) {
     if (hook) hook(*module);
@@ -79,15 +85,15 @@ void run_on_threads(int64_t threads, int64_t count, const std::function<void(int
 
 }  // namespace
 
-std::string generate_code(const Lowered& lowered, const Target& target, const CompileOptions& options,
-                          const Dump& dump) {
-  if (lowered.kernels.empty()) return {};
+void generate_code(ScriptWithKernels& lowered, const Backend& backend, const Target& target,
+                   const CompileOptions& options, const Dump& dump) {
+  if (lowered.kernels.empty()) return;
   const std::vector<Dims> shards = make_shards(lowered.kernels, target.can_link());
   std::vector<std::string> objects(shards.size());
   std::vector<std::exception_ptr> failures(shards.size());
   const auto task = [&](int64_t n) {
     try {
-      objects[n] = compile_shard(lowered, shards[n], target, options, dump, fmt::format("shard{}", n));
+      objects[n] = compile_shard(lowered, shards[n], backend, target, options, dump, fmt::format("shard{}", n));
     } catch (...) {
       failures[n] = std::current_exception();
     }
@@ -97,7 +103,10 @@ std::string generate_code(const Lowered& lowered, const Target& target, const Co
   for (const std::exception_ptr& failure : failures) {
     if (failure) std::rethrow_exception(failure);
   }
-  return target.can_link() ? target.link(objects) : objects[0];
+  Script& script = lowered.script;
+  script.code = target.can_link() ? target.link(objects) : std::move(objects[0]);
+  target.describe(script.code, script.kernels);
+  dump.write("code", script.code);
 }
 
 }  // namespace tessera::detail

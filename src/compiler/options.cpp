@@ -88,6 +88,11 @@ constexpr std::array keys{
           o.gpu.code = detail::parse_enum<GpuTargetOptions::Code>(value, code_names, "value for gpu_code");
         },
         [](const Options& o) { return std::string(code_names.at(static_cast<std::size_t>(o.gpu.code))); }},
+    Key{"gpu_blas",
+        [](Options& o, Text /*key*/, Text value) {
+          o.gpu.blas = detail::parse_enum<bool>(value, truth_names, "value for gpu_blas");
+        },
+        [](const Options& o) { return std::string(truth_names.at(o.gpu.blas ? 1 : 0)); }},
     Key{"cuda_toolkit", [](Options& o, Text /*key*/, Text value) { o.gpu.cuda_toolkit = value; },
         [](const Options& o) { return o.gpu.cuda_toolkit; }},
     Key{"rocm_device_libs", [](Options& o, Text /*key*/, Text value) { o.gpu.rocm_device_libs = value; },

@@ -4,9 +4,12 @@
 #include <tessera/compiler/target.hpp>
 #include <tessera/ir/program.hpp>
 
-#include "runtime/image.hpp"
+#include "image/image.hpp"
 
 namespace tessera::detail {
+
+class Backend;
+std::unique_ptr<Backend> make_backend(const ProcessorTraits& traits, const GpuTargetOptions& options);
 
 /// The per-device form of a program, with layouts.
 Program run_front_end(const Program& program, const Topology& topology, const CompileOptions& options);
@@ -18,7 +21,7 @@ Image run_pipeline(const Program& program, const Topology& topology, const Compi
 /// Applies the layouts and memory kinds of `options` to the ports.
 void override_placements(Program& program, const CompileOptions& options);
 
-/// Fills in the ports and the crew, for the replicas and devices that `options` ask for.
+/// Fills in the ports and the assignment, for the replicas and devices that `options` ask for.
 void assign_devices(Image& image, const Program& program, const CompileOptions& options);
 
 std::string fingerprint(const Program& program, const Topology& topology, const CompileOptions& options);

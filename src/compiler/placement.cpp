@@ -1,7 +1,6 @@
 // What the options say about ports and devices.
 
 #include "compiler/pipeline.hpp"
-#include "passes/passes.hpp"
 
 namespace tessera::detail {
 namespace {
@@ -21,24 +20,26 @@ Port& find_port(Program& program, const std::string& name) {
 }
 
 /// The spec on the client's devices. With several replicas it has a first dimension for them.
-ArraySpec assigned(const ArraySpec& spec, const Crew& crew, const std::unordered_map<int64_t, int64_t>& members) {
+ArraySpec assigned(const ArraySpec& spec, const Assignment& assignment,
+                   const std::unordered_map<int64_t, int64_t>& members) {
   const Sharding& sharding = spec.sharding();
   const Mesh& mesh = sharding.mesh();
   Dims devices;
-  for (int64_t replica = 0; replica < crew.replicas; ++replica) {
+  for (int64_t replica = 0; replica < assignment.replicas; ++replica) {
     for (const int64_t partition : mesh.devices())
-      devices.push_back(crew.devices[replica * std::ssize(crew.partitions) + members.at(partition)]);
+      devices.push_back(assignment.devices[replica * std::ssize(assignment.partitions) + members.at(partition)]);
   }
   const auto on = [&](const std::vector<MeshAxis>& axes, const std::vector<DimSharding>& dims) {
     return Sharding({axes, devices}, dims, sharding.unreduced(), sharding.reduction(), sharding.fill());
   };
-  if (crew.replicas == 1) return {spec.type(), on(mesh.axes(), sharding.dims()), spec.layout(), spec.memory_kind()};
+  if (assignment.replicas == 1)
+    return {spec.type(), on(mesh.axes(), sharding.dims()), spec.layout(), spec.memory_kind()};
   std::string name = "replica";
   while (contains(mapped(mesh.axes(), &MeshAxis::name), name)) name += '_';
   const Layout layout(joined(mapped(spec.layout().minor_to_major(), [](int64_t dim) { return dim + 1; }), {0}));
-  return {spec.type().with_shape(joined({crew.replicas}, spec.type().shape())),
-          on(joined({{name, crew.replicas}}, mesh.axes()),
-             joined({DimSharding{{{mesh.size(), crew.replicas}}}}, sharding.dims())),
+  return {spec.type().with_shape(joined({assignment.replicas}, spec.type().shape())),
+          on(joined({{name, assignment.replicas}}, mesh.axes()),
+             joined({DimSharding{{{mesh.size(), assignment.replicas}}}}, sharding.dims())),
           layout, spec.memory_kind()};
 }
 
@@ -55,27 +56,28 @@ void override_placements(Program& program, const CompileOptions& options) {
 }
 
 void assign_devices(Image& image, const Program& program, const CompileOptions& options) {
-  Crew& crew = image.crew = {program.mesh.devices(), options.replicas, options.device_assignment};
-  std::sort(crew.partitions.begin(), crew.partitions.end());
-  require(crew.replicas >= 1 && crew.replicas <= limits::devices / program.mesh.size(),
-          "{} replicas of {} devices are not 1 to {} devices", crew.replicas, program.mesh.size(), limits::devices);
-  const int64_t count = crew.replicas * program.mesh.size();
+  Assignment& assignment = image.assignment = {program.mesh.devices(), options.replicas, options.device_assignment};
+  std::sort(assignment.partitions.begin(), assignment.partitions.end());
+  require(assignment.replicas >= 1 && assignment.replicas <= limits::devices / program.mesh.size(),
+          "{} replicas of {} devices are not 1 to {} devices", assignment.replicas, program.mesh.size(),
+          limits::devices);
+  const int64_t count = assignment.replicas * program.mesh.size();
   for (int64_t n = 0; options.device_assignment.empty() && n < count; ++n)
-    crew.devices.push_back(n / program.mesh.size() * (crew.partitions.back() + 1) +
-                           crew.partitions[n % program.mesh.size()]);
-  require(std::ssize(crew.devices) == count,
-          "device_assignment lists {} devices, but {} replicas of {} partitions need {}", crew.devices.size(),
-          crew.replicas, program.mesh.size(), count);
-  static_cast<void>(Mesh({{"devices", count}}, crew.devices));  // Refuses a device that is listed twice.
-  const int64_t needed = *std::max_element(crew.devices.begin(), crew.devices.end()) + 1;
+    assignment.devices.push_back(n / program.mesh.size() * (assignment.partitions.back() + 1) +
+                                 assignment.partitions[n % program.mesh.size()]);
+  require(std::ssize(assignment.devices) == count,
+          "device_assignment lists {} devices, but {} replicas of {} partitions need {}", assignment.devices.size(),
+          assignment.replicas, program.mesh.size(), count);
+  static_cast<void>(Mesh({{"devices", count}}, assignment.devices));  // Refuses a device that is listed twice.
+  const int64_t needed = *std::max_element(assignment.devices.begin(), assignment.devices.end()) + 1;
   require(needed <= image.topology.devices(), "'{}' needs {} devices, but the topology {} has {}", program.name, needed,
           image.topology, image.topology.devices());
 
   std::unordered_map<int64_t, int64_t> members;
-  for (const int64_t partition : crew.partitions) members.emplace(partition, members.size());
-  const bool as_written = crew.devices == crew.partitions;
+  for (const int64_t partition : assignment.partitions) members.emplace(partition, members.size());
+  const bool as_written = assignment.devices == assignment.partitions;
   const auto named = [&](const Port& port) {
-    return NamedSpec{port.name, as_written ? spec_of(port) : assigned(spec_of(port), crew, members),
+    return NamedSpec{port.name, as_written ? spec_of(port) : assigned(spec_of(port), assignment, members),
                      port.placement.donated, port.placement.aliases};
   };
   image.parameters = mapped(program.parameters, named);

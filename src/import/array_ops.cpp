@@ -2,8 +2,8 @@
 
 #include <tessera/ir/spelling.hpp>
 
+#include "graph/rewriter.hpp"
 #include "import/importer.hpp"
-#include "passes/rewriter.hpp"
 
 namespace tessera::detail {
 namespace {
@@ -184,8 +184,10 @@ Window window_of(const Attributes& given) {
 }
 
 IndexingDims indexing_of(const Attributes& given, const std::array<std::string_view, 5>& keys) {
-  return {given.integers({keys[0]}), given.integers({keys[1]}), given.integers({keys[2]}),
-          given.integers({keys[3]}), given.integers({keys[4]}), given.integer({"index_vector_dim"}, 0)};
+  const auto promises = [&](std::string_view key) { return given.integer({key}, 0) == 1; };
+  return {given.integers({keys[0]}),      given.integers({keys[1]}), given.integers({keys[2]}),
+          given.integers({keys[3]}),      given.integers({keys[4]}), given.integer({"index_vector_dim"}, 0),
+          promises("indices_are_sorted"), promises("unique_indices")};
 }
 
 const Converters& array_converters() {

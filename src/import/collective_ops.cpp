@@ -1,7 +1,7 @@
 // From StableHLO's collectives to Tessera's.
 
+#include "graph/rewriter.hpp"
 #include "import/importer.hpp"
-#include "passes/rewriter.hpp"
 
 namespace tessera::detail {
 namespace {

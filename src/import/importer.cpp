@@ -172,6 +172,7 @@ std::optional<Values> Importer::converted_on_tiles(mlir::Operation* op) {
 
 void Importer::convert(mlir::Operation* op) {
   const Location outer = std::exchange(location_, text_.locate(op));
+  if (!location_.origin) location_.origin = outer.origin;  // The ops of JAX's own functions have only names.
   builder_.locate(location_);
   const std::optional<Values> stacks = converted_on_tiles(op);
   bind(op->getResults(), stacks ? *stacks : converted(op));

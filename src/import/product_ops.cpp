@@ -1,9 +1,28 @@
 // From dots and convolutions to the builder's functions.
 
+#include <tessera/ir/spelling.hpp>
+
 #include "import/importer.hpp"
 
 namespace tessera::detail {
 namespace {
+
+/// The higher of those that the operands ask for.
+Precision precision_of(const Attributes& given) {
+  Precision precision = Precision::unspecified;
+  const auto raise_to = [&](Scanner& in) {
+    in.accept("precision");
+    precision = std::max(precision, parse_enum<Precision>(in.word(), precision_names, "precision"));
+  };
+  if (std::optional<Scanner> in = given.after({"precision"})) in->each("[", "]", [&] { raise_to(*in); });
+  for (const mlir::Attribute entry : elements_of(given.raw("precision_config"))) {
+    const auto opaque = mlir::dyn_cast<mlir::OpaqueAttr>(entry);
+    require(static_cast<bool>(opaque), "precision_config must be a list of precisions");
+    Scanner in(opaque.getAttrData(), "precision_config");
+    raise_to(in);
+  }
+  return precision;
+}
 
 DotDims dot_dims_of(const Attributes& given) {
   const auto pair = [&](std::string_view custom, std::string_view lhs, std::string_view rhs) {
@@ -16,7 +35,7 @@ DotDims dot_dims_of(const Attributes& given) {
   const auto [lhs_summed, rhs_summed] =
       pair("contracting_dims", "lhs_contracting_dimensions", "rhs_contracting_dimensions");
   const auto [lhs_batch, rhs_batch] = pair("batching_dims", "lhs_batching_dimensions", "rhs_batching_dimensions");
-  return {lhs_summed, rhs_summed, lhs_batch, rhs_batch};
+  return {lhs_summed, rhs_summed, lhs_batch, rhs_batch, precision_of(given)};
 }
 
 /// `x`, rounded to the type that an algorithm gives under `key`.
@@ -44,6 +63,13 @@ Value dot_by_algorithm(const Use& use, const DotDims& dims) {
   if (is_emulated || sum == f64 || lhs.dtype() != rhs.dtype())
     std::tie(lhs, rhs) = std::pair(convert(lhs, sum), convert(rhs, sum));
   return convert(rounded_as(use, "accumulation_type", dot_general(lhs, rhs, dims, sum)), use.result().dtype());
+}
+
+Values dot_op(const Use& use) {
+  require(use[0].rank() > 0 && use[1].rank() > 0, "dot of {} and {}: a scalar is not a matrix", use[0].type(),
+          use[1].type());
+  const DotDims dims{{use[0].rank() - 1}, {0}, {}, {}, precision_of(use.attributes)};
+  return {dot_general(use[0], use[1], dims, use.result().dtype())};
 }
 
 Values dot_general_op(const Use& use) {
@@ -146,7 +172,8 @@ ConvolutionOptions convolution_options(const Use& use) {
                              {},
                              given.integer({"feature_group_count"}, 1),
                              given.integer({"batch_group_count"}, 1),
-                             use.result().dtype()};
+                             use.result().dtype(),
+                             precision_of(given)};
   options.dims.input = read_roles(in, "bf");
   in.expect("x");
   options.dims.filter = read_roles(in, "oi");
@@ -206,7 +233,7 @@ const Converters& product_converters() {
   using U = const Use&;
   static const Converters converters{
       {"stablehlo.dot_general", dot_general_op},
-      {"stablehlo.dot", [](U use) -> Values { return {matmul(use[0], use[1], use.result().dtype())}; }},
+      {"stablehlo.dot", dot_op},
       {"stablehlo.einsum", einsum_op},
       {"stablehlo.unary_einsum", einsum_op},
       {"chlo.ragged_dot", [](U use) -> Values { return {RaggedDot(use).run()}; }},

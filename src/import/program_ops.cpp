@@ -1,5 +1,7 @@
 // From control flow, calls and annotations to the builder's functions.
 
+#include <tessera/ir/loops.hpp>
+
 #include "import/importer.hpp"
 
 namespace tessera::detail {
@@ -10,7 +12,7 @@ Values while_op(const Use& use) {
   std::vector<Region> regions;
   for (const unsigned n : {0, 1})
     regions.push_back(draft.region(types_of(use.operands), use.region(n), Draft::Scope::open));
-  return draft.add(While{}, use.operands, std::move(regions));
+  return add_loop(draft, use.operands, std::move(regions));
 }
 
 std::vector<Branch> branches(const Use& use, unsigned count) {

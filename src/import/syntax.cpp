@@ -87,8 +87,36 @@ Location ParsedText::at_offset(std::size_t offset) const {
   return {file_, static_cast<int>(line - line_starts_.begin()), static_cast<int>(offset - line[-1] + 1)};
 }
 
+/// JAX writes the op's name around a stack of calls, whose innermost frame is the user's line.
+std::shared_ptr<const Origin> ParsedText::origin_of(mlir::Location location) const {
+  const auto [known, added] = origins_.try_emplace(location);
+  if (!added) return known->second;
+  std::string name;
+  // It is a loop, since aliases can nest locations more deeply than the stack allows.
+  for (mlir::LocationAttr at = location;;) {
+    if (const auto named = mlir::dyn_cast<mlir::NameLoc>(at)) {
+      if (name.empty()) name = named.getName().str();
+      at = named.getChildLoc();
+    } else if (const auto call = mlir::dyn_cast<mlir::CallSiteLoc>(at)) {
+      at = call.getCallee();
+    } else if (const auto fused = mlir::dyn_cast<mlir::FusedLoc>(at); fused && !fused.getLocations().empty()) {
+      at = fused.getLocations().front();
+    } else if (const auto place = mlir::dyn_cast<mlir::FileLineColRange>(at); place && place.getFilename() != *file_) {
+      return known->second = std::make_shared<const Origin>(
+                 Origin{place.getFilename().str(), static_cast<int>(place.getStartLine()),
+                        static_cast<int>(place.getStartColumn()), std::move(name)});
+    } else {
+      return nullptr;
+    }
+  }
+}
+
 Location ParsedText::locate(mlir::Operation* op) const {
-  if (const auto* definition = state_.getOpDef(op)) return at_offset(definition->loc.Start.getPointer() - text_.data());
+  if (const auto* definition = state_.getOpDef(op)) {
+    Location location = at_offset(definition->loc.Start.getPointer() - text_.data());
+    location.origin = origin_of(op->getLoc());
+    return location;
+  }
   const auto place = mlir::dyn_cast<mlir::FileLineColLoc>(op->getLoc());
   return place ? Location{file_, static_cast<int>(place.getLine()), static_cast<int>(place.getColumn())} : start();
 }

@@ -18,12 +18,13 @@ public:
   ParsedText(std::string_view text, const std::string& file);
 
   mlir::Block& top() { return top_; }
-  /// Where `op` stands in the text, whatever its `loc(...)` says.
+  /// Where `op` stands in the text. What its `loc(...)` says is the origin.
   Location locate(mlir::Operation* op) const;
   Location start() const { return {file_, 1, 1}; }
 
 private:
   Location at_offset(std::size_t offset) const;
+  std::shared_ptr<const Origin> origin_of(mlir::Location location) const;
   void check_nesting() const;
 
   std::shared_ptr<const std::string> file_;
@@ -32,6 +33,7 @@ private:
   mlir::MLIRContext context_{mlir::MLIRContext::Threading::DISABLED};
   mlir::AsmParserState state_;
   mlir::Block top_;
+  mutable llvm::DenseMap<mlir::Location, std::shared_ptr<const Origin>> origins_;
 };
 
 }  // namespace tessera::detail

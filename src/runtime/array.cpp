@@ -2,22 +2,22 @@
 
 #include <tessera/reshard/planner.hpp>
 
+#include "runtime/comm/shard_copies.hpp"
 #include "runtime/memory.hpp"
-#include "runtime/shard_copies.hpp"
 
 namespace tessera {
 namespace detail {
 namespace {
 
 /// The devices of the spec's mesh that belong to this process.
-Dims local_devices(const Fleet& fleet, const ArraySpec& spec) {
+Dims local_devices(const ClientState& client, const ArraySpec& spec) {
   Dims devices = spec.sharding().mesh().devices();
   for (const int64_t device : devices) {
-    if (device >= fleet.topology.devices())
+    if (device >= client.topology.devices())
       throw ProgramError("the array {} needs device {}, but the client has {} devices", spec, device,
-                         fleet.topology.devices());
+                         client.topology.devices());
   }
-  std::erase_if(devices, [&](int64_t device) { return !fleet.local.contains(device); });
+  std::erase_if(devices, [&](int64_t device) { return !client.local.contains(device); });
   return devices;
 }
 
@@ -55,16 +55,17 @@ Storage& usable(const std::shared_ptr<Storage>& storage) {
 
 }  // namespace
 
-std::shared_ptr<Storage> make_storage(std::shared_ptr<const Fleet> fleet, std::shared_ptr<const ArraySpec> spec) {
+std::shared_ptr<Storage> make_storage(std::shared_ptr<const ClientState> client,
+                                      std::shared_ptr<const ArraySpec> spec) {
   auto storage = std::make_shared<Storage>();
   const int64_t bytes = spec->tile_type().bytes();
   const Mesh& mesh = spec->sharding().mesh();
   storage->shards.resize(mesh.size());
   for (int64_t position = 0; position < mesh.size(); ++position) {
-    if (fleet->local.contains(mesh.device(position)))
-      storage->shards[position] = allocate(fleet->allocator, bytes, mesh.device(position), spec->memory_kind());
+    if (client->local.contains(mesh.device(position)))
+      storage->shards[position] = allocate(client->allocator, bytes, mesh.device(position), spec->memory_kind());
   }
-  storage->fleet = std::move(fleet);
+  storage->client = std::move(client);
   storage->spec = std::move(spec);
   return storage;
 }
@@ -83,7 +84,7 @@ Event Array::ready() const {
 void Array::copy_to(const MutableHostView& to) const {
   const Dims strides = detail::strides_of(to, type());
   ready().wait();
-  const Interval local = storage_->fleet->local;
+  const Interval local = storage_->client->local;
   const Sharding here = Sharding::replicated({{{"here", 1}}, {local.begin}}, type().rank());
   const detail::Exchange exchange = detail::one_exchange(type(), spec().sharding(), here, {.refresh_halos = true});
   for (const detail::Piece& piece : expand(exchange, local.begin, {local.size()})) {
@@ -117,7 +118,7 @@ void Array::copy_shard_to(std::int64_t device, const MutableHostView& to) const 
 }
 
 Array Client::put(const HostView& data, const ArraySpec& spec) const {
-  const Dims devices = detail::local_devices(*fleet_, spec);
+  const Dims devices = detail::local_devices(*state_, spec);
   const TensorType& type = spec.type();
   auto* bytes = const_cast<std::byte*>(static_cast<const std::byte*>(data.data));  // It is only read.
   const Dims strides = detail::strides_of(data, type);
@@ -128,7 +129,7 @@ Array Client::put(const HostView& data, const ArraySpec& spec) const {
           bytes + detail::inner_product(detail::starts(piece.from), strides) * detail::element_bytes(type.dtype());
     return block;
   };
-  const auto storage = make_storage(fleet_, std::make_shared<const ArraySpec>(spec));
+  const auto storage = make_storage(state_, std::make_shared<const ArraySpec>(spec));
   const detail::Exchange exchange =
       detail::one_exchange(type, Sharding::replicated({}, type.rank()), spec.sharding(), {});
   for (const std::int64_t device : devices)
@@ -137,10 +138,10 @@ Array Client::put(const HostView& data, const ArraySpec& spec) const {
 }
 
 Array Client::make(const ArraySpec& spec, const FillShard& fill) const {
-  const Dims devices = detail::local_devices(*fleet_, spec);
-  const auto storage = make_storage(fleet_, std::make_shared<const ArraySpec>(spec));
+  const Dims devices = detail::local_devices(*state_, spec);
+  const auto storage = make_storage(state_, std::make_shared<const ArraySpec>(spec));
   // `fill` writes a whole shard at once, so for a GPU it gets a copy.
-  std::vector<std::byte> copy(fleet_->driver->gpu_of(fleet_->local.begin) ? spec.tile_type().bytes() : 0);
+  std::vector<std::byte> copy(state_->driver->gpu_of(state_->local.begin) ? spec.tile_type().bytes() : 0);
   for (const std::int64_t device : devices) {
     const ShardSpec shard = spec.shard(device);
     const TensorType type = spec.type().with_shape(shard.box.shape());
@@ -154,15 +155,15 @@ Array Client::make(const ArraySpec& spec, const FillShard& fill) const {
 }
 
 Array Client::zeros(const ArraySpec& spec) const {
-  const Dims devices = detail::local_devices(*fleet_, spec);
-  const auto storage = make_storage(fleet_, std::make_shared<const ArraySpec>(spec));
+  const Dims devices = detail::local_devices(*state_, spec);
+  const auto storage = make_storage(state_, std::make_shared<const ArraySpec>(spec));
   for (const std::int64_t device : devices)
-    fleet_->driver->clear(shard_of(*storage, device), spec.tile_type().bytes(), device);
+    state_->driver->clear(shard_of(*storage, device), spec.tile_type().bytes(), device);
   return detail::with_fresh_halos(*this, Array(storage));
 }
 
 Array Client::wrap(const ArraySpec& spec, std::span<void* const> shards, std::function<void()> release) const {
-  const Dims devices = detail::local_devices(*fleet_, spec);
+  const Dims devices = detail::local_devices(*state_, spec);
   if (shards.size() != devices.size())
     throw ProgramError("the array {} needs {} buffers, not {}", spec, devices.size(), shards.size());
   constexpr std::int64_t widest_gpu_load = 16;
@@ -174,7 +175,7 @@ Array Client::wrap(const ArraySpec& spec, std::span<void* const> shards, std::fu
   }
   const Mesh& mesh = spec.sharding().mesh();
   const auto storage = std::make_shared<detail::Storage>();
-  storage->fleet = fleet_;
+  storage->client = state_;
   storage->spec = std::make_shared<const ArraySpec>(spec);
   storage->is_wrapped = true;
   storage->shards.resize(mesh.size());

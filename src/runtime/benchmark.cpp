@@ -1,6 +1,6 @@
 #include <tessera/runtime/benchmark.hpp>
 
-#include "runtime/fleet.hpp"
+#include "runtime/client_state.hpp"
 #include "runtime/memory.hpp"
 #include "support/machine.hpp"
 
@@ -58,7 +58,7 @@ private:
     for_each_index(rows, [&](const Dims& row) {
       const int64_t first = origin + inner_product(row, strides);
       for (int64_t n = first; n < first + length; ++n, next += size)
-        store_bits(u64, next, values_[(static_cast<std::uint32_t>(n) * 2654435761U * Bits{values_.size()}) >> 32]);
+        store_bits(u64, next, values_[(static_cast<std::uint32_t>(n) * 2654435761U * values_.size()) >> 32]);
     });
     bytes.resize(box.volume() * size);
     return bytes;
@@ -118,7 +118,7 @@ std::optional<ReshardSamples> benchmark_reshard(const Client& client, const Resh
   const Array source = client.zeros({{u8, {bytes}}, Mesh({{"one", 1}}, {device}).shard()});
   const Array destination = client.zeros(source.spec());
   const auto copy = [&, to_data = destination.shard_data(device), from_data = source.shard_data(device)] {
-    client.fleet().driver->copy(to_data, from_data, bytes, device);
+    client.state().driver->copy(to_data, from_data, bytes, device);
   };
 
   // Asking all processes whether to go on also lines them up for the next run.

@@ -1,6 +1,7 @@
+#include <tessera/core/codec.hpp>
 #include <tessera/reshard/planner.hpp>
 
-#include "runtime/loaded_image.hpp"
+#include "runtime/exec/loaded_image.hpp"
 #include "runtime/memory.hpp"
 #include "support/digest.hpp"
 #include "support/machine.hpp"
@@ -15,7 +16,7 @@ Executable executable_of(const ReshardPlan& plan, const Topology& topology) {
   const ArraySpec& from = plan.problem().from();
   const ArraySpec& to = plan.problem().to();
   const auto stored = [](std::int64_t buffer, const ArraySpec& spec) {
-    return detail::Stored{buffer, spec.tile_type(), spec.layout().strides(spec.tile_type().shape())};
+    return detail::StoredArray{buffer, spec.tile_type(), spec.layout().strides(spec.tile_type().shape())};
   };
   detail::Script script{.buffers = {{Buffer::Kind::argument, 0, from.tile_type().bytes()},
                                     {Buffer::Kind::result, 0, to.tile_type().bytes()}}};
@@ -37,7 +38,7 @@ Executable executable_of(const ReshardPlan& plan, const Topology& topology) {
                                                                         .topology = topology,
                                                                         .parameters = {{"source", from}},
                                                                         .results = {{"target", to}},
-                                                                        .crew = {devices, 1, devices},
+                                                                        .assignment = {devices, 1, devices},
                                                                         .script = std::move(script)}));
 }
 
@@ -85,45 +86,46 @@ Client Client::on(std::string_view platform, ClientOptions options) {
     throw ProgramError("a client has 1 to {} threads, not {}", most_threads, options.threads);
   const std::int64_t devices = Topology({}, {.devices_per_host = options.devices}).devices();
 
-  const auto fleet = std::make_shared<detail::Fleet>();
+  const auto state = std::make_shared<detail::ClientState>();
   const std::optional<Cluster>& cluster = options.cluster;
   const std::int64_t rank = cluster ? cluster->rank() : 0;
-  if (cluster && cluster->size() > 1) fleet->network = cluster->network_;
+  if (cluster && cluster->size() > 1) state->network = cluster->network_;
   const auto from_all = [&](const std::string& mine) {
     return cluster ? cluster->all_gather(mine) : std::vector{mine};
   };
-  const std::vector<std::string> machines = from_all(fleet->network ? fleet->network->machine() : "");
+  const std::vector<std::string> machines = from_all(state->network ? state->network->machine() : "");
   const std::int64_t neighbours = std::count(machines.begin(), machines.end(), machines[rank]);
 
-  fleet->local = {rank * devices, (rank + 1) * devices};
+  state->local = {rank * devices, (rank + 1) * devices};
   // Processes that a launcher has not bound to cores of their own share the machine's.
   const std::int64_t cores = detail::available_cores();
   const bool shares_cores = cores >= std::thread::hardware_concurrency();
-  fleet->threads = options.threads > 0 ? options.threads : shares_cores ? detail::ceil_div(cores, neighbours) : cores;
-  fleet->driver = detail::sharing_faults(fleet->network.get(), [&] {
+  state->threads = options.threads > 0 ? options.threads : shares_cores ? detail::ceil_div(cores, neighbours) : cores;
+  state->driver = detail::sharing_faults(state->network.get(), [&] {
     const std::int64_t before = std::count(machines.begin(), machines.begin() + rank, machines[rank]);
-    return platform == "host" ? detail::make_host_driver(fleet->threads, std::move(options.executor))
-                              : detail::make_gpu_driver(platform, options.gpu, {fleet->local, before * devices});
+    return platform == "host" ? detail::make_host_driver(state->threads, std::move(options.executor))
+                              : detail::make_gpu_driver(platform, options.gpu, {state->local, before * devices});
   });
-  fleet->allocator = options.allocator ? options.allocator : fleet->driver->make_allocator();
+  state->allocator = options.allocator ? options.allocator : state->driver->make_allocator();
 
-  const std::vector<Topology> each = detail::mapped(
-      from_all(Topology(fleet->driver->target(), {.devices_per_host = devices}).to_string()), Topology::parse);
+  const std::vector<Topology> each =
+      detail::mapped(from_all(Topology(state->driver->target(), {.devices_per_host = devices}).to_string()),
+                     [](const std::string& text) { return Topology::parse(text); });
   const std::int64_t hosts = count_hosts(machines);
-  fleet->topology = {common_target(each), {hosts, std::ssize(each) / hosts * devices}};
-  if (fleet->network)
-    fleet->between =
-        detail::sharing_faults(fleet->network.get(), [&] { return fleet->driver->connect(fleet->network); });
-  return {fleet, cluster};
+  state->topology = {common_target(each), {hosts, std::ssize(each) / hosts * devices}};
+  if (state->network)
+    state->between =
+        detail::sharing_faults(state->network.get(), [&] { return state->driver->connect(state->network); });
+  return {state, cluster};
 }
 
-const Topology& Client::topology() const { return fleet_->topology; }
-std::int64_t Client::threads() const { return fleet_->threads; }
-Interval Client::local_devices() const { return fleet_->local; }
-void Client::release_memory() const { detail::release_kept(*fleet_->allocator); }
+const Topology& Client::topology() const { return state_->topology; }
+std::int64_t Client::threads() const { return state_->threads; }
+Interval Client::local_devices() const { return state_->local; }
+void Client::release_memory() const { detail::release_kept(*state_->allocator); }
 
 std::optional<std::int64_t> Client::gpu_of(std::int64_t device) const {
-  return fleet_->local.contains(device) ? fleet_->driver->gpu_of(device) : std::nullopt;
+  return state_->local.contains(device) ? state_->driver->gpu_of(device) : std::nullopt;
 }
 
 LoadedExecutable Client::load(const Executable& executable, const LoadOptions& options) const {
@@ -140,11 +142,11 @@ LoadedExecutable Client::load(const Executable& executable, const LoadOptions& o
                        topology().devices(),
                        cluster_ ? fmt::format(": {} processes of {}", cluster_->size(), local_devices().size()) : "");
 
-  return detail::sharing_faults(fleet_->network.get(), [&]() -> LoadedExecutable {
-    if (const auto missing = fleet_->driver->missing(target, script->code); !missing.empty())
+  return detail::sharing_faults(state_->network.get(), [&]() -> LoadedExecutable {
+    if (const auto missing = state_->driver->missing(target, script->code); !missing.empty())
       throw Unsupported("'{}' was compiled for {}, and this {} lacks {}", executable.name(), target.processor,
                         target.platform == "host" ? "CPU" : "GPU", fmt::join(missing, ", "));
-    return {std::make_shared<detail::LoadedImage>(fleet_, executable, options), stream_};
+    return {std::make_shared<detail::LoadedImage>(state_, executable, options), stream_};
   });
 }
 

@@ -1,9 +1,9 @@
 #include <cstdlib>
 #include <filesystem>
 
+#include "runtime/drivers/shared_library.hpp"
 #include "runtime/queue.hpp"
-#include "runtime/shared_library.hpp"
-#include "runtime/transport.hpp"
+#include "runtime/transports/transport.hpp"
 
 namespace tessera {
 namespace detail {

@@ -51,7 +51,7 @@ std::string Profile::trace() const {
                       {"tid", 0},
                       {"ts", step.start * 1e6},
                       {"dur", step.seconds * 1e6},
-                      {"args", {{"flops", step.flops}, {"bytes", step.bytes}}}});
+                      {"args", {{"flops", step.flops}, {"bytes", step.bytes}, {"locations", step.locations}}}});
   }
   return json{{"traceEvents", events}}.dump(-1, ' ', false, json::error_handler_t::replace);
 }

@@ -1,6 +1,6 @@
 #include "runtime/memory.hpp"
 
-#include "runtime/image.hpp"
+#include "image/image.hpp"
 
 namespace tessera::detail {
 namespace {

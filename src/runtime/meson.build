@@ -1,15 +1,12 @@
 # The loops that copy and combine rely on the vectoriser.
 block_move = static_library(
   'block-move',
-  'block_move.cpp',
+  'drivers/block_move.cpp',
   include_directories: sources,
   gnu_symbol_visibility: 'inlineshidden',
   override_options: ['optimization=3'],
   dependencies: tessera_headers_dep,
 )
-
-# Without the precompiled header, which would decide that the definitions are inline.
-values = static_library('values', 'values.cpp', gnu_symbol_visibility: 'inlineshidden', dependencies: tessera_headers_dep)
 
 # moves.cl is embedded as text for OpenCL, and prebuilt for CUDA and HIP. The header only makes the build notice changes.
 moves_sources = files('drivers/gpu/block.h', 'drivers/gpu/moves.cl')
@@ -41,7 +38,7 @@ moves_digest = custom_target(
   capture: true,
 )
 
-runtime_transfers = files('transfers.cpp')
+runtime_transfers = files('comm/transfers.cpp')
 runtime = shared_library(
   'tessera-runtime',
   files(
@@ -49,7 +46,8 @@ runtime = shared_library(
     'benchmark.cpp',
     'client.cpp',
     'cluster.cpp',
-    'courier.cpp',
+    'comm/shard_copies.cpp',
+    'comm/transfer_runner.cpp',
     'drivers/cuda/blas.cpp',
     'drivers/cuda/cuda.cpp',
     'drivers/gpu/checked_buffers.cpp',
@@ -65,28 +63,24 @@ runtime = shared_library(
     'drivers/host/processor.cpp',
     'drivers/host/workers.cpp',
     'drivers/opencl/opencl.cpp',
-    'executable.cpp',
-    'file_format.cpp',
-    'frame.cpp',
-    'invocation.cpp',
+    'exec/frame.cpp',
+    'exec/invocation.cpp',
+    'exec/loaded_image.cpp',
     'json.cpp',
-    'loaded_image.cpp',
     'memory.cpp',
-    'overlap.cpp',
     'profile.cpp',
     'queue.cpp',
-    'shard_copies.cpp',
     'transports/nccl.cpp',
-    'validate.cpp',
+    'values.cpp',
   ),
+  image_sources,
   runtime_transfers,
   moves_digest,
-  cpp_pch: 'pch/runtime.hpp',
+  cpp_pch: '../pch/runtime.hpp',
   cpp_args: moves_defines,
   link_args: exports,
   link_with: block_move,
-  link_whole: values,
-  dependencies: [tessera_headers_dep, json, xxhash, threads, dl],
+  dependencies: [tessera_headers_dep, flatbuffers_headers, json, xxhash, threads, dl],
   kwargs: library_options,
 )
 tessera_runtime_dep = declare_dependency(link_with: runtime, dependencies: tessera_headers_dep)

@@ -4,6 +4,7 @@
 
 #include <optional>
 #include <random>
+#include <span>
 
 #include "support/files.hpp"
 
@@ -27,7 +28,7 @@ public:
   PendingFile& operator=(const PendingFile&) = delete;
   ~PendingFile() { ::unlink(draft_.c_str()); }
 
-  void write(std::initializer_list<std::string_view> pieces) const {
+  void write(std::span<const std::string_view> pieces) const {
     const mode_t mode = replaced_ || readers_ == Readers::owner ? 0600 : 0666;
     const int number = draft_.empty() ? ::open(path_.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC)
                                       : ::open(draft_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
@@ -74,7 +75,7 @@ private:
 /// Replaces `path` at once, or leaves it as it was.
 inline void write_file(const std::string& path, std::string_view bytes, Readers readers = Readers::usual) {
   const PendingFile file(path, readers);
-  file.write({bytes});
+  file.write({&bytes, 1});
   file.commit();
 }
 

@@ -32,13 +32,8 @@ says 2 'has 3 arguments, but the files given for them hold 0' run "$attention"
 says 2 'valid: reshard' inspect "$attention" --option colour=red
 says 1 'it holds f32[64], but argument 0 is f32[130,64]' run one.tsr --input text/1.npy --input text/1.npy --input text/1.npy --output-dir none
 head -c 900 one.tsr >cut.tsr
-says 1 'cut.tsr:1:1: the executable is cut short' run cut.tsr --random-inputs --output-dir none
+says 1 'cut.tsr: the executable is cut short' run cut.tsr --random-inputs --output-dir none
 sed 's/exponential/exponentiate/' "$attention" >typo.mlir
 says 1 'typo.mlir:10:16: stablehlo.exponentiate' compile typo.mlir -o none
 test ! -e none
 says 2 'reads typo.mlir, so -o cannot overwrite it' compile typo.mlir -o ./typo.mlir
-
-# A file of format 1 opens, and gives what its program gives.
-if [[ $(uname -m) == x86_64 ]]; then
-  says 0 'bytes moved' run "$tests/compiler/format1.tsr" --random-inputs "${expect[@]}"
-fi

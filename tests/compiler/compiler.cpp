@@ -142,7 +142,7 @@ TEST_SUITE("compiler") {
     CHECK(Executable::deserialize(bytes).options() == std::vector<std::string>{"reshard=direct"});
     CHECK_REFUSED("cut short", Executable::deserialize(bytes.substr(0, bytes.size() - 1)));
     CHECK_REFUSED("corrupt", Executable::deserialize(std::string(bytes).replace(bytes.size() / 2, 4, "oops")));
-    CHECK_REFUSED("has format 2", Executable::deserialize(std::string(bytes).replace(bytes.find('1'), 1, "2")));
+    CHECK_REFUSED("has format 3", Executable::deserialize(std::string(bytes).replace(bytes.find('2'), 1, "3")));
 
     // A limit on the size of files stands in for a full disk.
     rlimit before{};

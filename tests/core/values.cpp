@@ -101,6 +101,17 @@ TEST_SUITE("core") {
     CHECK(detail::from_double(f16, 65520) == 0x7C00);
   }
 
+  TEST_CASE("the table of types is in the order of their codes, and sizes need not be whole bytes") {
+    for (int code = 0; const detail::TypeTraits& row : detail::all_types) {
+      CHECK(static_cast<int>(row.dtype) == code++);
+      CHECK(parse_dtype(std::string(row.name)) == row.dtype);
+      CHECK(is_float(row.dtype) == (row.mantissa_bits > 0));
+    }
+    CHECK(detail::bytes_of(i1, 3) == 3);
+    CHECK(detail::bytes_of(bf16, 3) == 6);
+    CHECK(detail::TypeTraits{.bits = 4, .stored_bits = 4}.bytes_of(5) == 3);
+  }
+
   TEST_CASE("bad values are refused with the cause") {
     const Mesh mesh{{"x", 4}};
     CHECK_REFUSED("no axis \"y\"", mesh.shard("y"));

@@ -55,9 +55,12 @@ void topology(std::string_view text) {
 /// The input is also tried as the body of a file with the right checksum.
 void executable(std::string_view bytes) {
   attempt([&] { return Executable::deserialize(bytes); });
-  const std::string file = fmt::format("tessera-executable 1 {} {}\n{}", bytes.size(), detail::digest(bytes), bytes);
-  if (const auto found = attempt([&] { return Executable::deserialize(file); }))
-    Executable::deserialize(found->serialize()).to_string();
+  for (const int format : {1, 2}) {
+    const std::string file =
+        fmt::format("tessera-executable {} {} {}\n{}", format, bytes.size(), detail::digest(bytes), bytes);
+    if (const auto found = attempt([&] { return Executable::deserialize(file); }))
+      Executable::deserialize(found->serialize()).to_string();
+  }
 }
 
 void (*chosen)(std::string_view) = program;

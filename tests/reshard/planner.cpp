@@ -69,6 +69,19 @@ TEST_SUITE("reshard") {
     }
   }
 
+  TEST_CASE("a reshard that is large enough to bypass the cache has the right values, with rows at any alignment") {
+    const Mesh mesh{{"x", 3}};
+    const Client client = Client::host({.devices = mesh.size()});
+    const ReshardProblem problem({i32, {2051, 4099}}, mesh.shard("x"), mesh.shard(whole, "x"));
+    std::vector<int> counting(problem.type().elements());
+    std::iota(counting.begin(), counting.end(), 1);
+    Array moved;
+    client.prepare(plan_reshard(problem, {.strategy = "direct"}))
+        .execute(client.put(counting, problem.from()), moved)
+        .wait();
+    CHECK((moved.to_vector<int>() == counting));
+  }
+
   TEST_CASE("collectives are named for what they are") {
     const Mesh mesh{{"x", 2}, {"y", 4}};
     const auto steps = [&](const Sharding& from, const Sharding& to) {

@@ -10,7 +10,7 @@
 
 #include <tessera/reshard.hpp>
 
-#include "runtime/loaded_image.hpp"
+#include "runtime/exec/loaded_image.hpp"
 #include "runtime/on_simulator.hpp"
 #include "support/generator.hpp"
 
@@ -79,9 +79,9 @@ TEST_CASE("plans") {
   REQUIRE(script.blocks[0].size() == 2);
 
   // Both devices of a process need the other processes' rows, which cross once, through little memory.
-  const auto& gather = std::get<detail::Communication>(script.blocks[0][1].action);
+  const auto& gather = std::get<detail::Communication>(script.blocks[0][0].action);
   const detail::Transfers transfers =
-      detail::expand_transfers(gather, script, executable.image()->crew, client.fleet());
+      detail::expand_transfers(gather, script, executable.image()->assignment, client.state());
   std::int64_t received = 0;
   for (const detail::Transfers::Batch& batch : transfers.phases[0].batches) {
     CHECK(batch.post.pattern == detail::Post::Pattern::all_gather);
@@ -92,14 +92,14 @@ TEST_CASE("plans") {
   CHECK(transfers.phases.at(1).batches.empty());
   CHECK(transfers.box_bytes <= 4 << 20);
 
-  // The gather comes second, but starts first and ends last.
+  // The gather comes second in the program, but starts first and ends last.
   const auto profile = std::make_shared<Profile>();
   std::array<Array, 2> results;
   client.load(executable)
       .execute(std::array{client.zeros(executable.parameter("x")), client.zeros(executable.parameter("other"))},
                results, {.profile = profile})
       .wait();
-  CHECK((profile->steps.at(1).step == 1 && profile->steps[1].start <= profile->steps[0].start));
+  CHECK((profile->steps.at(1).step == 0 && profile->steps[1].start <= profile->steps[0].start));
 }
 
 TEST_CASE("communicator") {

@@ -3,8 +3,8 @@
 #include <future>
 #include <thread>
 
+#include "runtime/drivers/staging.hpp"
 #include "runtime/on_simulator.hpp"
-#include "runtime/staging.hpp"
 
 namespace tessera::test {
 namespace {

@@ -1,7 +1,7 @@
 // The CUDA and HIP drivers on the simulator.
 
+#include "image/image.hpp"
 #include "runtime/drivers/opencl/abilities.hpp"
-#include "runtime/image.hpp"
 #include "runtime/on_simulator.hpp"
 #include "simulator/tests/device.hpp"
 

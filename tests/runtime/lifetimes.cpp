@@ -2,7 +2,7 @@
 
 #include <future>
 
-#include "runtime/loaded_image.hpp"
+#include "runtime/exec/loaded_image.hpp"
 #include "support/check.hpp"
 
 namespace tessera::test {
@@ -65,11 +65,11 @@ TEST_SUITE("runtime") {
     for (const Sharding& to : {mesh.shard(), mesh.shard(whole, "x")}) {
       const ReshardPlan plan = plan_reshard({{f32, {devices, devices}}, mesh.shard("x"), to}, {.strategy = "direct"});
       CHECK_NO_FAULT(reshard_fault(client, plan));
-      const detail::Stored source{0, plan.problem().from().tile_type(), plan.problem().from().shard(0).strides};
-      const detail::Stored target{1, plan.problem().to().tile_type(), plan.problem().to().shard(0).strides};
+      const detail::StoredArray source{0, plan.problem().from().tile_type(), plan.problem().from().shard(0).strides};
+      const detail::StoredArray target{1, plan.problem().to().tile_type(), plan.problem().to().shard(0).strides};
       const detail::Communication step{std::make_shared<const detail::Schedule>(plan.schedule()), {source}, target};
       const detail::Transfers transfers =
-          expand_transfers(step, {}, {mesh.devices(), 1, mesh.devices()}, client.fleet());
+          expand_transfers(step, {}, {mesh.devices(), 1, mesh.devices()}, client.state());
       CHECK(transfers.phases.at(0).local.moves.size() == devices);
     }
   }

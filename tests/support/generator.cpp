@@ -366,7 +366,7 @@ std::string check(std::uint64_t seed, int ops, Machine& machine) {
     text = program.to_string();
     Random random(seed);
     ProcessorTraits tiny = make_target(machine.with(1).topology().target())->traits();
-    if (!tiny.is_gpu()) {
+    if (tiny.family == ProcessorTraits::Family::cpu) {
       const int64_t widest = std::exchange(tiny.vector_bytes, random.among({16, 32, 64}));
       tiny.i16_dot = tiny.i16_dot && tiny.vector_bytes <= widest;
       tiny.bf16_dot = tiny.bf16_dot && tiny.vector_bytes == 64;

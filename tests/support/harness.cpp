@@ -2,8 +2,8 @@
 
 #include <tessera/reshard/tiling.hpp>
 
-#include "passes/evaluate.hpp"
-#include "runtime/fleet.hpp"
+#include "graph/evaluate.hpp"
+#include "runtime/client_state.hpp"
 #include "support/fenced.hpp"
 
 namespace tessera::test {
@@ -27,7 +27,7 @@ Box held_box(const ArraySpec& spec, int64_t device) {
 
 std::vector<std::byte> buffer_of(const Client& client, const Array& array, int64_t device) {
   std::vector<std::byte> bytes(array.spec().tile_type().bytes());
-  client.fleet().driver->copy(bytes.data(), array.shard_data(device), std::ssize(bytes), device);
+  client.state().driver->copy(bytes.data(), array.shard_data(device), std::ssize(bytes), device);
   return bytes;
 }
 
@@ -73,8 +73,8 @@ Sharding random_sharding(const Mesh& mesh, const Dims& shape, Random& random, bo
 
 Array put(const Client& client, const Tensor& tensor, const ArraySpec& spec) {
   const int64_t size = element_bytes(tensor.type.dtype());
-  const Dims strides =
-      mapped(row_major_strides(tensor.type.shape()), [&](int64_t stride) { return stride * 8 / size; });
+  const Dims strides = mapped(row_major_strides(tensor.type.shape()),
+                              [&](int64_t stride) { return stride * std::int64_t{sizeof(Bits)} / size; });
   Array array = client.put({tensor.elements.data(), tensor.type, strides}, spec);
   // Padding holds arbitrary bits, so give it some that would show.
   for (const int64_t device : local_devices(client, spec)) {
@@ -84,7 +84,7 @@ Array put(const Client& client, const Tensor& tensor, const ArraySpec& spec) {
     for_each_index(held_box(spec, device).shape(), [&](const Dims& index) {
       std::copy_n(&clean[inner_product(index, apart) * size], size, &dirty[inner_product(index, apart) * size]);
     });
-    client.fleet().driver->copy(array.shard_data(device), dirty.data(), std::ssize(dirty), device);
+    client.state().driver->copy(array.shard_data(device), dirty.data(), std::ssize(dirty), device);
   }
   return array;
 }
@@ -93,7 +93,7 @@ Tensor read(const Array& array) {
   const TensorType& type = array.type();
   Tensor tensor{type, std::vector<Bits>(type.elements())};
   array.copy_to({tensor.elements.data(), type, mapped(row_major_strides(type.shape()), [&](int64_t stride) {
-                   return stride * 8 / element_bytes(type.dtype());
+                   return stride * std::int64_t{sizeof(Bits)} / element_bytes(type.dtype());
                  })});
   return tensor;
 }

@@ -6,7 +6,7 @@
 #include <tessera/reshard/plan.hpp>
 #include <tessera/tessera.hpp>
 
-#include "passes/interpret.hpp"
+#include "support/interpret.hpp"
 
 namespace tessera::test {
 

@@ -10,7 +10,7 @@ namespace tessera {
 
 class Target;
 namespace detail {
-class Backends;
+class Targets;
 }
 
 using TargetFactory = std::function<std::unique_ptr<Target>(const TargetDescription&)>;
@@ -21,7 +21,7 @@ TESSERA_API Computation import_stablehlo(std::string_view text, const std::strin
 /// Many threads may use one Compiler at once.
 class TESSERA_API Compiler {
 public:
-  /// Does no work. A backend is made on its first use; if that fails, the next use tries again.
+  /// Does no work. A target is made on its first use; if that fails, the next use tries again.
   constexpr Compiler() noexcept = default;
   Compiler(const Compiler&) = delete;
   Compiler& operator=(const Compiler&) = delete;
@@ -39,9 +39,9 @@ public:
                                const CompileOptions& options = {});
 
 private:
-  detail::Backends& backends() const;
+  detail::Targets& targets() const;
 
-  mutable std::atomic<detail::Backends*> backends_ = nullptr;
+  mutable std::atomic<detail::Targets*> targets_ = nullptr;
 };
 
 }  // namespace tessera

@@ -27,6 +27,7 @@ struct GpuTargetOptions {
   /// `cuda_toolkit`: the folder with `bin/ptxas` and `nvvm/libdevice`. By default the usual ones are searched.
   std::string cuda_toolkit;
   std::string rocm_device_libs;  ///< `rocm_device_libs`: the folder with `ocml.bc`. Likewise.
+  bool blas = true;  ///< `gpu_blas`: large plain products go to the vendor's library, where the GPU's machine has it.
 };
 
 /// The comment of each field gives its key for `set`.
@@ -58,7 +59,7 @@ struct TESSERA_API CompileOptions {
   Executor executor;         ///< Runs the code generation instead.
 
   std::string dump;     ///< `dump`: a folder for the program after each pass.
-  bool verify = false;  ///< `verify`: check the MLIR as well as the LLVM IR of each shard.
+  bool verify = false;  ///< `verify`: check the kernel IR after each pass, and the MLIR of each shard.
   ModuleHook before_optimization;
   ModuleHook after_optimization;
   std::function<void(const PassTime&)> on_pass;  ///< Called as each pass ends.

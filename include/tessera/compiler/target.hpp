@@ -24,8 +24,6 @@ struct ProcessorTraits {
   std::int64_t warp_lanes = 32;
   bool bf16_dot = false;  ///< AVX-512's `vdpbf16ps`, with vectors of 64 bytes.
   bool i16_dot = false;   ///< x86's `pmaddwd`.
-
-  bool is_gpu() const { return family != Family::cpu; }
 };
 
 /// Turns LLVM modules into the code of an executable. Its functions are called from several threads at once.

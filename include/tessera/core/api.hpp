@@ -6,11 +6,13 @@
 /// Marks what the shared libraries export.
 #define TESSERA_API __attribute__((visibility("default")))
 
-/// Marks what is in the `definitions/` folders. <tessera/core.hpp>, <tessera/ir.hpp> and <tessera/reshard.hpp> include
-/// that inline, and so need no library. The other headers leave it to the libraries, which saves each includer seconds.
-#ifndef TESSERA_INLINE
-#define TESSERA_INLINE inline
-#endif
+/// Marks a function that is defined in a `definitions/` folder. It is a template in name only, since templates alone
+/// may be both defined in a header and left to a library. <tessera/core.hpp>, <tessera/ir.hpp> and
+/// <tessera/reshard.hpp> include the definitions, and so need no library. The other headers save each includer seconds
+/// by leaving them to the explicit instantiations in the libraries.
+#define TESSERA_DEFERRED \
+  template <int = 0>     \
+  TESSERA_API
 
 namespace tessera {
 

@@ -22,10 +22,10 @@ public:
   ArraySpec() = default;
 
   /// The layout is row-major unless given.
-  ArraySpec(TensorType type, const Sharding& sharding, const std::optional<Layout>& layout = {},
-            MemoryKind memory_kind = MemoryKind::device);
+  TESSERA_DEFERRED ArraySpec(TensorType type, const Sharding& sharding, const std::optional<Layout>& layout = {},
+                             MemoryKind memory_kind = MemoryKind::device);
 
-  static ArraySpec parse(std::string_view text);
+  TESSERA_DEFERRED static ArraySpec parse(std::string_view text);
 
   const TensorType& type() const { return type_; }
   const Sharding& sharding() const { return sharding_; }
@@ -33,14 +33,14 @@ public:
   MemoryKind memory_kind() const { return memory_kind_; }
 
   /// The type of each device's buffer.
-  TensorType tile_type() const;
+  TESSERA_DEFERRED TensorType tile_type() const;
 
-  ShardSpec shard(std::int64_t device) const;
+  TESSERA_DEFERRED ShardSpec shard(std::int64_t device) const;
 
   /// Whether an array of one spec can stand for the other.
-  bool equivalent(const ArraySpec& other) const;
+  TESSERA_DEFERRED bool equivalent(const ArraySpec& other) const;
 
-  std::string to_string() const;
+  TESSERA_DEFERRED std::string to_string() const;
   bool operator==(const ArraySpec&) const = default;
 
 private:
@@ -54,7 +54,7 @@ namespace detail {
 
 /// For errors: the first part in which two specs that are not equivalent differ, as in `its layout is {0,1}, not
 /// {1,0}`.
-TESSERA_API std::string difference(const ArraySpec& given, const ArraySpec& needed);
+TESSERA_DEFERRED std::string difference(const ArraySpec& given, const ArraySpec& needed);
 
 }  // namespace detail
 

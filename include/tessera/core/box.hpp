@@ -24,14 +24,14 @@ struct TESSERA_API Box {
   using tessera_value = void;
   std::vector<Interval> dims;
 
-  static Box at(const Dims& origin, const Dims& shape);
+  TESSERA_DEFERRED static Box at(const Dims& origin, const Dims& shape);
   static Box of(const Dims& shape) { return at(Dims(shape.size(), 0), shape); }
 
-  Dims origin() const;
-  Dims shape() const;
-  std::int64_t volume() const;
+  TESSERA_DEFERRED Dims origin() const;
+  TESSERA_DEFERRED Dims shape() const;
+  TESSERA_DEFERRED std::int64_t volume() const;
 
-  std::string to_string() const;
+  TESSERA_DEFERRED std::string to_string() const;
   bool operator==(const Box&) const = default;
 };
 

@@ -1,13 +1,13 @@
 #pragma once
 
-// One textual encoding for plain data: saved executables, the attributes of per-device ops, and keys of caches.
-// An aggregate is its members in order, so a change to a saved one is a change of the file format.
+// One textual encoding for plain data: the attributes of per-device ops, messages, and the keys of tables.
+// An aggregate is its members in order. Those that a text lacks at the end keep their defaults, so new ones go last.
 
 #include <map>
 #include <tuple>
 #include <variant>
 
-#include <tessera/core/text.hpp>
+#include <tessera/core/scalar.hpp>
 
 namespace tessera::detail {
 
@@ -66,7 +66,7 @@ void encode(std::string& out, const T& value) {
   };
   if constexpr (std::is_enum_v<T> || std::is_same_v<T, bool>) {
     out += fmt::format_int(static_cast<int>(value)).c_str();
-  } else if constexpr (std::is_arithmetic_v<T>) {
+  } else if constexpr (std::is_arithmetic_v<T> || std::is_same_v<T, Bits>) {
     out += fmt::to_string(value);
   } else if constexpr (std::is_same_v<T, std::string>) {
     (out += formatted("{}:", value.size())) += value;
@@ -107,11 +107,14 @@ template <class T>
 void decode(Scanner& in, T& value) {
   const auto items = [&in](auto&... elements) {
     in.expect("(");
-    ((decode(in, elements), in.accept(",")), ...);
+    static_cast<void>(((in.peek() != ')' && (decode(in, elements), in.accept(","))) && ...));
     in.expect(")");
   };
   if constexpr (std::is_enum_v<T> || std::is_same_v<T, bool>) {
     value = static_cast<T>(in.number<std::uint8_t>());
+  } else if constexpr (std::is_same_v<T, Bits>) {
+    if (!in.at_digit()) in.fail("expected a number");
+    for (value = 0; in.at_digit();) value = 10 * value + (in.take(1)[0] - '0');
   } else if constexpr (std::is_arithmetic_v<T>) {
     value = in.number<T>();
   } else if constexpr (std::is_same_v<T, std::string>) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <functional>
 #include <numeric>
@@ -20,6 +21,11 @@ constexpr int64_t floor_div(int64_t a, int64_t b) { return a / b - (a % b < 0 ? 
 constexpr int64_t floor_mod(int64_t a, int64_t b) { return a - floor_div(a, b) * b; }
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return -floor_div(-a, b); }
 constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
+
+/// The least that is at least `a`.
+constexpr int64_t next_power_of_two(int64_t a) {
+  return static_cast<int64_t>(std::bit_ceil(static_cast<std::uint64_t>(a)));
+}
 
 inline int64_t product(const Dims& dims) {
   if (std::find(dims.begin(), dims.end(), 0) != dims.end()) return 0;

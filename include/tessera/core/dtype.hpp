@@ -8,28 +8,92 @@
 
 namespace tessera {
 
-/// The type of an array's elements. `i1` is stored as one byte, 0 or 1.
-enum class DType : std::uint8_t { i1, i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16, f32, f64 };
+/// The type of an array's elements. Saved executables hold these numbers, so none ever changes.
+enum class DType : std::uint8_t {
+  i1 = 0,  ///< Stored as one byte, 0 or 1.
+  i8 = 1,
+  i16 = 2,
+  i32 = 3,
+  i64 = 4,
+  u8 = 5,
+  u16 = 6,
+  u32 = 7,
+  u64 = 8,
+  f16 = 9,
+  bf16 = 10,
+  f32 = 11,
+  f64 = 12,
+};
 using enum DType;
 
 namespace detail {
-inline constexpr std::array<std::string_view, 13> dtype_names{"i1",  "i8",  "i16", "i32",  "i64", "u8", "u16",
-                                                              "u32", "u64", "f16", "bf16", "f32", "f64"};
-inline constexpr std::array<int, 13> dtype_bits{1, 8, 16, 32, 64, 8, 16, 32, 64, 16, 16, 32, 64};
+
+enum class NumberKind : std::uint8_t { boolean, signed_integer, unsigned_integer, real };
+
+/// All that is true of an element type.
+struct TypeTraits {
+  DType dtype;
+  std::string_view name;
+  NumberKind kind;
+  int bits;
+  int stored_bits;    ///< In an array. Elements of fewer than 8 share a byte.
+  int mantissa_bits;  ///< Of a real type, without the leading one.
+  DType computed_in;  ///< Functions convert to this type, and round their result back.
+  std::string_view numpy_code;
+
+  constexpr int exponent_bits() const { return bits - 1 - mantissa_bits; }
+  constexpr int64_t bytes_of(int64_t elements) const {
+    return stored_bits >= 8 ? elements * (stored_bits / 8) : ceil_div(elements, 8 / stored_bits);
+  }
+};
+
+// clang-format off
+/// In the order of their numbers.
+inline constexpr std::array all_types{
+    TypeTraits{i1,   "i1",   NumberKind::boolean,           1,  8,  0, i1,  "b1"},
+    TypeTraits{i8,   "i8",   NumberKind::signed_integer,    8,  8,  0, i8,  "i1"},
+    TypeTraits{i16,  "i16",  NumberKind::signed_integer,   16, 16,  0, i16, "i2"},
+    TypeTraits{i32,  "i32",  NumberKind::signed_integer,   32, 32,  0, i32, "i4"},
+    TypeTraits{i64,  "i64",  NumberKind::signed_integer,   64, 64,  0, i64, "i8"},
+    TypeTraits{u8,   "u8",   NumberKind::unsigned_integer,  8,  8,  0, u8,  "u1"},
+    TypeTraits{u16,  "u16",  NumberKind::unsigned_integer, 16, 16,  0, u16, "u2"},
+    TypeTraits{u32,  "u32",  NumberKind::unsigned_integer, 32, 32,  0, u32, "u4"},
+    TypeTraits{u64,  "u64",  NumberKind::unsigned_integer, 64, 64,  0, u64, "u8"},
+    TypeTraits{f16,  "f16",  NumberKind::real,             16, 16, 10, f32, "f2"},
+    TypeTraits{bf16, "bf16", NumberKind::real,             16, 16,  7, f32, "V2"},
+    TypeTraits{f32,  "f32",  NumberKind::real,             32, 32, 23, f32, "f4"},
+    TypeTraits{f64,  "f64",  NumberKind::real,             64, 64, 52, f64, "f8"},
+};
+// clang-format on
+
+/// Whether a number that comes from a file is that of a type.
+constexpr bool is_known(DType type) { return static_cast<std::size_t>(type) < all_types.size(); }
+constexpr const TypeTraits& traits_of(DType type) { return all_types[static_cast<std::size_t>(type)]; }
+
+/// The narrowest type of `kind` with at least so many bits.
+constexpr DType type_with(NumberKind kind, int bits) {
+  const TypeTraits* best = nullptr;
+  for (const TypeTraits& row : all_types) {
+    if (row.kind == kind && row.bits >= bits && (best == nullptr || row.bits < best->bits)) best = &row;
+  }
+  if (best == nullptr) throw InternalError("no type has {} bits", bits);
+  return best->dtype;
+}
+
 }  // namespace detail
 
-constexpr int bit_width(DType type) { return detail::dtype_bits[static_cast<int>(type)]; }
-constexpr bool is_float(DType type) { return type >= f16; }
-constexpr bool is_signed(DType type) { return type >= i8 && type <= i64; }
-constexpr bool is_unsigned(DType type) { return type >= u8 && type <= u64; }
+constexpr int bit_width(DType type) { return detail::traits_of(type).bits; }
+constexpr bool is_float(DType type) { return detail::traits_of(type).kind == detail::NumberKind::real; }
+constexpr bool is_signed(DType type) { return detail::traits_of(type).kind == detail::NumberKind::signed_integer; }
+constexpr bool is_unsigned(DType type) { return detail::traits_of(type).kind == detail::NumberKind::unsigned_integer; }
 constexpr bool is_integer(DType type) { return is_signed(type) || is_unsigned(type); }
-constexpr std::string_view to_string(DType type) { return detail::dtype_names[static_cast<int>(type)]; }
+constexpr std::string_view to_string(DType type) { return detail::traits_of(type).name; }
 
 /// Accepts MLIR's `ui32` and `si32` beside `u32` and `i32`.
 inline DType parse_dtype(std::string name) {
   if (name.starts_with("ui")) name.erase(1, 1);
   if (name.starts_with("si")) name.erase(0, 1);
-  return detail::parse_enum<DType>(name, detail::dtype_names, "element type");
+  return detail::parse_enum<DType>(name, detail::mapped(detail::all_types, &detail::TypeTraits::name), "element type");
 }
 
 /// C++ types that have a DType.
@@ -38,19 +102,26 @@ concept Element = std::integral<T> || std::same_as<T, float> || std::same_as<T, 
 
 template <Element T>
 inline constexpr DType dtype_of = [] {
-  constexpr int rank = sizeof(T) == 1 ? 0 : sizeof(T) == 2 ? 1 : sizeof(T) == 4 ? 2 : 3;
-  if constexpr (std::same_as<T, bool>) return i1;
-  else if constexpr (std::floating_point<T>) return sizeof(T) == 4 ? f32 : f64;
-  else return static_cast<DType>(static_cast<int>(std::is_signed_v<T> ? i8 : u8) + rank);
+  using enum detail::NumberKind;
+  constexpr auto kind = std::floating_point<T> ? real : std::is_signed_v<T> ? signed_integer : unsigned_integer;
+  return std::same_as<T, bool> ? i1 : detail::type_with(kind, 8 * sizeof(T));
 }();
 
 namespace detail {
 
-constexpr int64_t element_bytes(DType type) { return (bit_width(type) + 7) / 8; }
-constexpr bool is_half(DType type) { return type == f16 || type == bf16; }
-constexpr DType unsigned_of_width(int bits) { return bits <= 8 ? u8 : bits == 16 ? u16 : bits == 32 ? u32 : u64; }
-constexpr DType signed_of_width(int bits) { return bits <= 8 ? i8 : bits == 16 ? i16 : bits == 32 ? i32 : i64; }
-constexpr int mantissa_bits(DType type) { return type == f16 ? 10 : type == bf16 ? 7 : type == f32 ? 23 : 52; }
+/// The size of an array.
+constexpr int64_t bytes_of(DType type, int64_t elements) { return traits_of(type).bytes_of(elements); }
+constexpr int64_t elements_in(DType type, int64_t bytes) {
+  const int bits = traits_of(type).stored_bits;
+  return bits >= 8 ? bytes / (bits / 8) : bytes * (8 / bits);
+}
+/// The least memory that holds one element, for addressing. Use `bytes_of` for sizes.
+constexpr int64_t element_bytes(DType type) { return bytes_of(type, 1); }
+
+constexpr bool is_narrow_float(DType type) { return is_float(type) && traits_of(type).computed_in != type; }
+constexpr DType unsigned_of_width(int bits) { return type_with(NumberKind::unsigned_integer, bits); }
+constexpr DType signed_of_width(int bits) { return type_with(NumberKind::signed_integer, bits); }
+constexpr int mantissa_bits(DType type) { return traits_of(type).mantissa_bits; }
 
 }  // namespace detail
 }  // namespace tessera

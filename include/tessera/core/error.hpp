@@ -10,16 +10,31 @@
 
 namespace tessera {
 
-/// A place in a program's source. `file` is null where none is known.
-struct Location {
-  std::shared_ptr<const std::string> file;
+/// Where an imported op was written before it was exported, such as a line of Python.
+struct Origin {
+  std::string file{};
   int line = 0;
   int column = 0;
+  std::string name{};  ///< What the exporter calls the op, such as `jit(step)/dot_general`.
+
+  std::string to_string() const { return detail::formatted("{}:{}:{}", file, line, column); }
+};
+
+/// A place in a program's source. `file` is null where none is known.
+struct Location {
+  std::shared_ptr<const std::string> file{};
+  int line = 0;
+  int column = 0;
+  std::shared_ptr<const Origin> origin{};
 
   std::string to_string() const { return file ? detail::formatted("{}:{}:{}", *file, line, column) : std::string{}; }
+  /// The place that the user wrote: the origin, if there is one.
+  std::string as_written() const { return origin ? origin->to_string() : to_string(); }
 
-  /// `FILE:LINE:COLUMN: message`, or the message alone.
-  std::string describe(const std::string& message) const { return file ? to_string() + ": " + message : message; }
+  /// `FILE:LINE:COLUMN: message (from ORIGIN)`, or as much of it as is known.
+  std::string describe(const std::string& message) const {
+    return (file ? to_string() + ": " : "") + message + (origin ? " (from " + origin->to_string() + ")" : "");
+  }
 };
 
 /// The base of everything that Tessera throws.

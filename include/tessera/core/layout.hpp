@@ -12,19 +12,19 @@ public:
   using tessera_value = void;
 
   Layout() = default;
-  explicit Layout(Dims minor_to_major);
+  TESSERA_DEFERRED explicit Layout(Dims minor_to_major);
 
-  static Layout column_major(std::int64_t rank);
-  static Layout row_major(std::int64_t rank);
-  static Layout parse(std::string_view text);
+  TESSERA_DEFERRED static Layout column_major(std::int64_t rank);
+  TESSERA_DEFERRED static Layout row_major(std::int64_t rank);
+  TESSERA_DEFERRED static Layout parse(std::string_view text);
 
   std::int64_t rank() const { return std::ssize(order_); }
   const Dims& minor_to_major() const { return order_; }
 
   /// The distance in elements between neighbours along each dimension of a dense array.
-  Dims strides(const Dims& shape) const;
+  TESSERA_DEFERRED Dims strides(const Dims& shape) const;
 
-  std::string to_string() const;
+  TESSERA_DEFERRED std::string to_string() const;
   bool operator==(const Layout&) const = default;
 
 private:

@@ -22,14 +22,16 @@ namespace detail {
 
 static_assert(std::endian::native == std::endian::little, "elements are read as the low bytes of a word");
 
-/// One element as it is stored, zero-extended.
-using Bits = std::uint64_t;
+/// One element as it is stored, zero-extended. It has room for a pair of f64.
+using Bits = __uint128_t;
 
-constexpr Bits all_ones(DType type) { return ~Bits{0} >> (64 - bit_width(type)); }
+constexpr Bits all_ones(DType type) { return ~Bits{0} >> (8 * sizeof(Bits) - bit_width(type)); }
 constexpr Bits sign_bit(DType type) { return Bits{1} << (bit_width(type) - 1); }
 constexpr int64_t sign_extended(DType type, Bits bits) {
   return static_cast<int64_t>((bits ^ sign_bit(type)) - sign_bit(type));
 }
+/// All of an element that has at most 64 bits.
+constexpr std::uint64_t low_word(Bits bits) { return static_cast<std::uint64_t>(bits); }
 
 inline Bits load_bits(DType type, const void* from) {
   Bits bits = 0;
@@ -39,47 +41,61 @@ inline Bits load_bits(DType type, const void* from) {
 
 inline void store_bits(DType type, void* to, Bits bits) { std::memcpy(to, &bits, element_bytes(type)); }
 
-inline double from_f16(Bits bits) {
-  const int exponent = static_cast<int>(bits >> 10 & 31);
-  const auto fraction = static_cast<double>(bits & 1023);
-  const double special = fraction == 0 ? HUGE_VAL : std::numeric_limits<double>::quiet_NaN();
-  const double magnitude =
-      exponent == 31 ? special : std::ldexp(fraction + (exponent != 0 ? 1024 : 0), std::max(exponent, 1) - 25);
-  return (bits & 0x8000) != 0 ? -magnitude : magnitude;
+/// The bits of a float type that has fewer than f32, in IEEE 754's layout.
+struct NarrowFloat {
+  explicit constexpr NarrowFloat(DType type)
+      : mantissa(mantissa_bits(type)),
+        bias((1 << (traits_of(type).exponent_bits() - 1)) - 1),
+        sign(1U << (bit_width(type) - 1)),
+        infinity((sign - 1) >> mantissa << mantissa) {}
+
+  int mantissa;
+  int bias;
+  unsigned sign;
+  unsigned infinity;
+};
+
+inline double from_narrow_float(DType type, Bits bits) {
+  const NarrowFloat format(type);
+  const unsigned magnitude = static_cast<unsigned>(bits) & (format.sign - 1);
+  const double sign = (bits & format.sign) != 0 ? -1 : 1;
+  if (magnitude > format.infinity) return std::copysign(std::numeric_limits<double>::quiet_NaN(), sign);
+  if (magnitude == format.infinity) return sign * HUGE_VAL;
+  const int exponent = std::max(static_cast<int>(magnitude >> format.mantissa), 1);
+  const unsigned units = magnitude - ((exponent - 1) << format.mantissa);
+  return sign * std::ldexp(units, exponent - format.bias - format.mantissa);
 }
 
-/// Rounds to the nearest f16 or bf16, ties to even.
-inline Bits to_half(DType type, double value) {
-  const int mantissa = mantissa_bits(type);
-  const int bias = (1 << (14 - mantissa)) - 1;
-  const Bits sign = std::signbit(value) ? 0x8000 : 0;
-  const Bits infinity = Bits{0x7FFF} >> mantissa << mantissa;
-  if (std::isnan(value)) return sign | infinity | Bits{1} << (mantissa - 1);
-  if (std::isinf(value)) return sign | infinity;
-  const int exponent = value == 0 ? 1 - bias : std::max(std::ilogb(value), 1 - bias);
-  const auto units = static_cast<Bits>(std::nearbyint(std::ldexp(std::abs(value), mantissa - exponent)));
-  return sign | std::min(infinity, (static_cast<Bits>(exponent + bias - 1) << mantissa) + units);
+/// Rounds to the nearest, ties to even.
+inline Bits to_narrow_float(DType type, double value) {
+  const NarrowFloat format(type);
+  const unsigned sign = std::signbit(value) ? format.sign : 0;
+  if (std::isnan(value)) return sign | format.infinity | 1U << (format.mantissa - 1);
+  if (std::isinf(value)) return sign | format.infinity;
+  const int least_exponent = 1 - format.bias;
+  const int exponent = value == 0 ? least_exponent : std::max(std::ilogb(value), least_exponent);
+  const auto units = static_cast<unsigned>(std::nearbyint(std::ldexp(std::abs(value), format.mantissa - exponent)));
+  const unsigned magnitude = ((exponent - least_exponent) << format.mantissa) + units;
+  return sign | std::min(format.infinity, magnitude);
 }
 
 inline double to_double(DType type, Bits bits) {
-  switch (type) {
-    case f16: return from_f16(bits);
-    case bf16: return std::bit_cast<float>(static_cast<std::uint32_t>(bits << 16));
-    case f32: return std::bit_cast<float>(static_cast<std::uint32_t>(bits));
-    case f64: return std::bit_cast<double>(bits);
-    default: return is_signed(type) ? static_cast<double>(sign_extended(type, bits)) : static_cast<double>(bits);
-  }
+  if (type == bf16) return std::bit_cast<float>(static_cast<std::uint32_t>(bits << 16));
+  if (is_narrow_float(type)) return from_narrow_float(type, bits);
+  if (type == f32) return std::bit_cast<float>(static_cast<std::uint32_t>(bits));
+  if (type == f64) return std::bit_cast<double>(low_word(bits));
+  return is_signed(type) ? static_cast<double>(sign_extended(type, bits)) : static_cast<double>(low_word(bits));
 }
 
 /// Rounds to a float type; truncates and saturates to an integer type.
 inline Bits from_double(DType type, double value) {
-  if (is_half(type)) return to_half(type, value);
+  if (is_narrow_float(type)) return to_narrow_float(type, value);
   if (type == f32) return std::bit_cast<std::uint32_t>(static_cast<float>(value));
-  if (type == f64) return std::bit_cast<Bits>(value);
+  if (type == f64) return std::bit_cast<std::uint64_t>(value);
   if (type == i1) return value != 0 ? 1 : 0;
   if (std::isnan(value)) return 0;
   const double limit = std::ldexp(1.0, bit_width(type) - (is_signed(type) ? 1 : 0));
-  if (is_unsigned(type)) return value <= 0 ? 0 : value >= limit ? all_ones(type) : static_cast<Bits>(value);
+  if (is_unsigned(type)) return value <= 0 ? 0 : value >= limit ? all_ones(type) : static_cast<std::uint64_t>(value);
   if (value >= limit) return sign_bit(type) - 1;
   return value <= -limit ? sign_bit(type) : static_cast<Bits>(static_cast<int64_t>(value)) & all_ones(type);
 }
@@ -110,7 +126,7 @@ inline bool is_value_of(DType type, Number number) {
 inline Bits checked_bits(DType type, Number number) {
   if (is_float(type)) return from_double(type, static_cast<double>(number));
   if (!is_value_of(type, number)) throw ProgramError("{} is not a value of {}", number_text(number), to_string(type));
-  return number < 0 ? from_number(type, static_cast<int64_t>(number)) : static_cast<Bits>(number);
+  return number < 0 ? from_number(type, static_cast<int64_t>(number)) : static_cast<std::uint64_t>(number);
 }
 
 inline Bits identity(Reduction kind, DType type) {

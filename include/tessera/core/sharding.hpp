@@ -31,7 +31,7 @@ struct TESSERA_API DimSharding {
   }
 
   /// The room that every device keeps: the longest tile and its halos.
-  std::int64_t capacity(std::int64_t extent) const;
+  TESSERA_DEFERRED std::int64_t capacity(std::int64_t extent) const;
 
   bool operator==(const DimSharding&) const = default;
 };
@@ -43,9 +43,9 @@ struct TESSERA_API Split {
   Split() = default;
   Split(const char* name) : names{name} {}
   Split(std::string name) : names{std::move(name)} {}
-  Split(std::initializer_list<std::string> axes) : names(axes) {}
+  TESSERA_DEFERRED Split(std::initializer_list<std::string> axes) : names(axes) {}
 
-  Axes on(const Mesh& mesh) const;
+  TESSERA_DEFERRED Axes on(const Mesh& mesh) const;
 };
 
 /// A dimension that is not split.
@@ -62,15 +62,15 @@ public:
   Sharding() = default;
 
   /// The array is the `reduction` of what the devices along `unreduced` hold. Halos past its edges hold `fill`.
-  Sharding(Mesh mesh, std::vector<DimSharding> dims, Axes unreduced = {}, Reduction reduction = Reduction::sum,
-           double fill = 0);
+  TESSERA_DEFERRED Sharding(Mesh mesh, std::vector<DimSharding> dims, Axes unreduced = {},
+                            Reduction reduction = Reduction::sum, double fill = 0);
 
   static Sharding replicated(Mesh mesh, std::int64_t rank) { return {std::move(mesh), std::vector<DimSharding>(rank)}; }
 
   /// Reads what `to_string` prints.
-  static Sharding parse(std::string_view text);
+  TESSERA_DEFERRED static Sharding parse(std::string_view text);
   /// Reads what `spec` prints, or the shell's `x,_,y+z`.
-  static Sharding parse(std::string_view text, const Mesh& mesh);
+  TESSERA_DEFERRED static Sharding parse(std::string_view text, const Mesh& mesh);
 
   const Mesh& mesh() const { return mesh_; }
   std::int64_t rank() const { return std::ssize(dims_); }
@@ -81,47 +81,47 @@ public:
   double fill() const { return std::bit_cast<double>(fill_); }
 
   /// The axes that split a dimension or are unreduced. The array is replicated over the others.
-  Axes used_axes() const;
-  bool has_halos() const;
-  bool has_offsets() const;
+  TESSERA_DEFERRED Axes used_axes() const;
+  TESSERA_DEFERRED bool has_halos() const;
+  TESSERA_DEFERRED bool has_offsets() const;
 
   /// The array is the `reduction` of what the devices along `axes` hold.
-  Sharding with_unreduced(const Split& axes, Reduction reduction = Reduction::sum) const;
+  TESSERA_DEFERRED Sharding with_unreduced(const Split& axes, Reduction reduction = Reduction::sum) const;
   /// The tiles along `dim` start at `offsets`, one for each.
-  Sharding with_offsets(std::int64_t dim, Dims offsets) const;
-  Sharding with_halo(std::int64_t dim, Halo halo) const;
+  TESSERA_DEFERRED Sharding with_offsets(std::int64_t dim, Dims offsets) const;
+  TESSERA_DEFERRED Sharding with_halo(std::int64_t dim, Halo halo) const;
   /// What halos hold past the array's edges. Call it after `with_halo`.
-  Sharding with_fill(double fill) const;
+  TESSERA_DEFERRED Sharding with_fill(double fill) const;
 
   /// This sharding for an array of `type`, with missing last dimensions whole. Throws if it does not fit.
-  Sharding fitted(const TensorType& type) const;
+  TESSERA_DEFERRED Sharding fitted(const TensorType& type) const;
 
   /// What `device` owns of an array of `shape`, without halos. It is empty for a device outside the mesh.
-  Box box(const Dims& shape, std::int64_t device) const;
+  TESSERA_DEFERRED Box box(const Dims& shape, std::int64_t device) const;
 
   /// The shape of every device's buffer: the largest tile, with halos.
-  Dims tile_shape(const Dims& shape) const;
+  TESSERA_DEFERRED Dims tile_shape(const Dims& shape) const;
 
   /// Whether both put the same data on the same devices, whatever their meshes call the axes.
-  bool equivalent(const Sharding& other) const;
+  TESSERA_DEFERRED bool equivalent(const Sharding& other) const;
 
   /// Shardy's notation without the mesh: `[{"x"}, {}], unreduced={"y"}`.
-  std::string spec() const;
+  TESSERA_DEFERRED std::string spec() const;
   /// The mesh and the spec: `mesh<["x"=2]>, [{"x"}, {}]`.
-  std::string to_string() const;
+  TESSERA_DEFERRED std::string to_string() const;
   bool operator==(const Sharding&) const = default;
 
 private:
   template <class Edit>
   Sharding edited(std::int64_t dim, Edit edit) const;
-  void check_axes() const;
-  static void check_tiles(const DimSharding& dim);
+  TESSERA_DEFERRED void check_axes() const;
+  TESSERA_DEFERRED static void check_tiles(const DimSharding& dim);
 
   Mesh mesh_;
   std::vector<DimSharding> dims_;
   Axes unreduced_;
   Reduction reduction_ = Reduction::sum;
-  detail::Bits fill_ = 0;
+  std::uint64_t fill_ = 0;
 };
 
 template <class... Splits>
@@ -145,21 +145,22 @@ public:
   ShardingConstraint() = default;
 
   /// Dimensions that `freedom` leaves out are closed. Propagation never adds the axes in `replicated`.
-  ShardingConstraint(Sharding sharding, std::vector<DimFreedom> freedom = {}, const Axes& replicated = {});
+  TESSERA_DEFERRED ShardingConstraint(Sharding sharding, std::vector<DimFreedom> freedom = {},
+                                      const Axes& replicated = {});
 
   /// Reads Shardy's notation: `[{"x", ?}p1, {}], replicated={"y"}`, or the shell's `x,_,y+z`.
-  static ShardingConstraint parse(std::string_view text, const Mesh& mesh);
+  TESSERA_DEFERRED static ShardingConstraint parse(std::string_view text, const Mesh& mesh);
   /// Reads what `to_string` prints.
-  static ShardingConstraint parse(std::string_view text);
+  TESSERA_DEFERRED static ShardingConstraint parse(std::string_view text);
 
   const Sharding& sharding() const { return sharding_; }
   const std::vector<DimFreedom>& freedom() const { return freedom_; }
   const Axes& replicated() const { return replicated_; }
-  bool is_closed() const;
-  ShardingConstraint fitted(const TensorType& type) const;
+  TESSERA_DEFERRED bool is_closed() const;
+  TESSERA_DEFERRED ShardingConstraint fitted(const TensorType& type) const;
 
-  std::string spec() const;
-  std::string to_string() const;
+  TESSERA_DEFERRED std::string spec() const;
+  TESSERA_DEFERRED std::string to_string() const;
   bool operator==(const ShardingConstraint&) const = default;
 
 private:

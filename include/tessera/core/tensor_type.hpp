@@ -12,22 +12,22 @@ class TESSERA_API TensorType {
 public:
   using tessera_value = void;
 
-  TensorType(DType dtype = f32, Dims shape = {});
+  TESSERA_DEFERRED TensorType(DType dtype = f32, Dims shape = {});
 
   /// Reads `f32[4,6]` or `4x6xf32`.
-  static TensorType parse(std::string_view text);
+  TESSERA_DEFERRED static TensorType parse(std::string_view text);
 
   DType dtype() const { return dtype_; }
   const Dims& shape() const { return shape_ ? *shape_ : scalar_shape; }
   std::int64_t rank() const { return std::ssize(shape()); }
   std::int64_t extent(std::int64_t dim) const { return shape().at(dim); }
   std::int64_t elements() const { return detail::product(shape()); }
-  std::int64_t bytes() const { return elements() * detail::element_bytes(dtype_); }
+  std::int64_t bytes() const { return detail::bytes_of(dtype_, elements()); }
 
   TensorType with_dtype(DType dtype) const { return {dtype, shape()}; }
   TensorType with_shape(Dims shape) const { return {dtype_, std::move(shape)}; }
 
-  std::string to_string() const;
+  TESSERA_DEFERRED std::string to_string() const;
   bool operator==(const TensorType& other) const { return dtype_ == other.dtype_ && shape() == other.shape(); }
 
 private:

@@ -29,22 +29,22 @@ public:
   /// One device and no target: enough to plan with, but not to compile for.
   Topology() = default;
 
-  Topology(TargetDescription target, TopologySize size);
+  TESSERA_DEFERRED Topology(TargetDescription target, TopologySize size);
 
-  static Topology host(std::string processor, TopologySize size = {});
-  static Topology cuda(std::string processor, TopologySize size = {});
+  TESSERA_DEFERRED static Topology host(std::string processor, TopologySize size = {});
+  TESSERA_DEFERRED static Topology cuda(std::string processor, TopologySize size = {});
 
-  static Topology hip(std::string processor, TopologySize size = {});
-  static Topology opencl(TopologySize size = {});
+  TESSERA_DEFERRED static Topology hip(std::string processor, TopologySize size = {});
+  TESSERA_DEFERRED static Topology opencl(TopologySize size = {});
 
-  static Topology parse(std::string_view text);
+  TESSERA_DEFERRED static Topology parse(std::string_view text);
 
   const TargetDescription& target() const { return target_; }
   std::int64_t hosts() const { return size_.hosts; }
   std::int64_t devices_per_host() const { return size_.devices_per_host; }
   std::int64_t devices() const { return size_.hosts * size_.devices_per_host; }
 
-  std::string to_string() const;
+  TESSERA_DEFERRED std::string to_string() const;
   bool operator==(const Topology&) const = default;
 
 private:

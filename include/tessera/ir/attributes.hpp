@@ -8,6 +8,14 @@
 
 namespace tessera {
 
+/// How exact a product of f32 must be, as StableHLO's `precision_config` says it. Today all are computed in f32.
+enum class Precision : std::uint8_t {
+  unspecified,  ///< As its types say.
+  fastest,      ///< StableHLO's DEFAULT, which allows narrower operands.
+  high,
+  highest,
+};
+
 /// A window that slides over some dimensions. Each list has one entry per dimension, or is empty for the default.
 struct Window {
   Dims strides;

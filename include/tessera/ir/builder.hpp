@@ -12,14 +12,14 @@ class TESSERA_API Value {
 public:
   Value() = default;
 
-  TensorType type() const;
-  DType dtype() const;
-  Dims shape() const { return type().shape(); }
-  std::int64_t rank() const;
+  TensorType type() const { return stored_type(); }
+  DType dtype() const { return stored_type().dtype(); }
+  Dims shape() const { return stored_type().shape(); }
+  std::int64_t rank() const { return stored_type().rank(); }
   /// A negative `dim` counts from the end.
-  std::int64_t extent(std::int64_t dim, Caller caller = {}) const;
+  TESSERA_DEFERRED std::int64_t extent(std::int64_t dim, Caller caller = {}) const;
   /// The builder that it belongs to.
-  Builder builder() const;
+  TESSERA_DEFERRED Builder builder() const;
 
   /// For the library; not part of the stable interface.
   Value(std::shared_ptr<detail::Draft> draft, std::int32_t id) : draft_(std::move(draft)), id_(id) {}
@@ -30,6 +30,8 @@ public:
   }
 
 private:
+  TESSERA_DEFERRED const TensorType& stored_type() const;
+
   std::shared_ptr<detail::Draft> draft_;
   std::int32_t id_ = -1;
 };
@@ -64,13 +66,15 @@ struct Result {
 /// are the same builder; different builders share nothing.
 class TESSERA_API Builder {
 public:
-  explicit Builder(std::string name = "main");
+  TESSERA_DEFERRED explicit Builder(std::string name = "main");
 
   /// Adds the next parameter. `type` is that of the whole array. No two have the same name, unless it is empty.
-  Value parameter(std::string name, const TensorType& type, Placement placement = {}, Caller caller = {}) const;
-  Value parameter(std::string name, const TensorType& type, const Sharding& sharding, Caller caller = {}) const;
+  TESSERA_DEFERRED Value parameter(std::string name, const TensorType& type, Placement placement = {},
+                                   Caller caller = {}) const;
+  TESSERA_DEFERRED Value parameter(std::string name, const TensorType& type, const Sharding& sharding,
+                                   Caller caller = {}) const;
   /// Takes the arrays of `spec`, which may come from another executable.
-  Value parameter(std::string name, const ArraySpec& spec, Caller caller = {}) const;
+  TESSERA_DEFERRED Value parameter(std::string name, const ArraySpec& spec, Caller caller = {}) const;
 
   /// An array of `type` with `value` everywhere. A float type rounds it, and any other must have that value.
   template <Element T>
@@ -80,7 +84,7 @@ public:
   }
 
   /// An array of `type` from its row-major bytes, which are copied.
-  Value constant(const TensorType& type, std::span<const std::byte> bytes, Caller caller = {}) const;
+  TESSERA_DEFERRED Value constant(const TensorType& type, std::span<const std::byte> bytes, Caller caller = {}) const;
   template <Element T>
   Value constant(const std::vector<T>& elements, const std::optional<Dims>& shape = {}, Caller caller = {}) const {
     return constant({dtype_of<T>, shape.value_or(Dims{std::ssize(elements)})},
@@ -88,18 +92,18 @@ public:
   }
 
   /// An array of `type` that holds its own index along `dim`.
-  Value iota(const TensorType& type, std::int64_t dim = 0, Caller caller = {}) const;
+  TESSERA_DEFERRED Value iota(const TensorType& type, std::int64_t dim = 0, Caller caller = {}) const;
 
   /// Later ops count as written at `location` in errors and reports, instead of at the line of C++ that makes them.
-  void locate(Location location) const;
+  TESSERA_DEFERRED void locate(Location location) const;
 
   /// The computation that returns `results`. The builder can go on, and build others.
-  Computation build(const std::vector<Result>& results, Caller caller = {}) const;
+  TESSERA_DEFERRED Computation build(const std::vector<Result>& results, Caller caller = {}) const;
 
   /// For the library; not part of the stable interface.
-  explicit Builder(detail::Draft& draft);
+  TESSERA_DEFERRED explicit Builder(detail::Draft& draft);
   detail::Draft& draft() const { return *draft_; }
-  Value full_of_bits(const TensorType& type, detail::Bits bits) const;
+  TESSERA_DEFERRED Value full_of_bits(const TensorType& type, detail::Bits bits) const;
 
 private:
   std::shared_ptr<detail::Draft> draft_;

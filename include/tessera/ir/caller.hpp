@@ -24,17 +24,18 @@ class Draft;
 /// While it lives, new ops count as written by its caller. Only the outermost one has an effect.
 class TESSERA_API Attribution {
 public:
-  Attribution(Caller caller, const Builder& builder);
-  Attribution(Caller caller, const Value& operand);
-  Attribution(Caller caller, const std::vector<Value>& operands);
+  TESSERA_DEFERRED Attribution(Caller caller, const Builder& builder);
+  TESSERA_DEFERRED Attribution(Caller caller, const Value& operand);
+  TESSERA_DEFERRED Attribution(Caller caller, const std::vector<Value>& operands);
   Attribution(const Attribution&) = delete;
   Attribution& operator=(const Attribution&) = delete;
-  ~Attribution();
+  ~Attribution() { end(); }
 
-  const Location& location() const;
+  TESSERA_DEFERRED const Location& location() const;
 
 private:
-  Attribution(Caller caller, Draft* draft);
+  TESSERA_DEFERRED Attribution(Caller caller, Draft* draft);
+  TESSERA_DEFERRED void end();
 
   Draft* draft_;  ///< Null if there is no operand to name one.
   bool outermost_ = false;

@@ -35,17 +35,17 @@ class TESSERA_API Computation {
 public:
   using tessera_value = void;
 
-  const std::string& name() const;
-  const std::vector<Port>& parameters() const;
-  const std::vector<Port>& results() const;
+  TESSERA_DEFERRED const std::string& name() const;
+  TESSERA_DEFERRED const std::vector<Port>& parameters() const;
+  TESSERA_DEFERRED const std::vector<Port>& results() const;
   /// How many devices it needs: one more than the highest that it names.
-  std::int64_t devices() const;
+  TESSERA_DEFERRED std::int64_t devices() const;
 
-  std::string to_string() const;
+  TESSERA_DEFERRED std::string to_string() const;
   bool operator==(const Computation& other) const { return to_string() == other.to_string(); }
 
   /// For the library; not part of the stable interface.
-  explicit Computation(detail::Program program);
+  TESSERA_DEFERRED explicit Computation(detail::Program program);
   const detail::Program& program() const { return *program_; }
 
 private:

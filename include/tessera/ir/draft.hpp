@@ -48,6 +48,7 @@ public:
     const Ids results = mapped(types, [&](const TensorType& type) { return define(type, current_); });
     if (const auto* constant = op.as<Constant>(); constant != nullptr && constant->type.rank() == 0)
       scalars_.emplace(results[0], constant->element(0));
+    for (const Id id : results) homes_[id].node = std::ssize(open_[current_].region.nodes);
     open_[current_].region.nodes.push_back({op, ids, results, std::move(regions), location});
     return values(results);
   }
@@ -93,6 +94,20 @@ public:
   /// Whether new nodes go to a closed region.
   bool in_combiner() const { return open_[current_].scope == Scope::closed; }
 
+  /// The node that makes a value, until the next one is added; null for a parameter. Requires: it is in scope.
+  const Node* producer(Id id) const {
+    const Home& home = homes_[id];
+    return home.node < 0 ? nullptr : &open_[home.depth].region.nodes[home.node];
+  }
+
+  /// The op that makes `x` and its operands, if that is a `T`.
+  template <class T>
+  std::pair<const T*, Values> definition(const Value& x) {
+    const Node* node = producer(x.id());
+    if (node == nullptr || !node->is<T>()) return {};
+    return {node->as<T>(), values(node->operands)};
+  }
+
   /// The value of a constant scalar.
   std::optional<Bits> scalar(Id id) const {
     const auto found = scalars_.find(id);
@@ -128,6 +143,7 @@ private:
   struct Home {
     std::size_t depth;
     int64_t serial;
+    int64_t node = -1;  ///< Its producer's place in that region.
   };
 
   Id define(const TensorType& type, std::size_t depth) {

@@ -14,27 +14,30 @@ struct IndexingDims {
   Dims index_batch_dims;
   Dims indexed_dims;  ///< Of the table: the one that each entry of an index vector addresses.
   std::optional<std::int64_t> index_vector_dim;  ///< Of the indices; the last if not given. One past it means scalars.
+  bool indices_are_sorted = false;               ///< A promise. Today no kernel relies on it, or on the next.
+  bool unique_indices = false;                   ///< Of a scatter: a promise that no two updates meet.
 };
 
 /// StableHLO's gather. Starts are clamped so that each window of `slice_sizes` lies inside the table.
-TESSERA_API Value gather(const Value& table, Value indices, const IndexingDims& dims, const Dims& slice_sizes,
-                         Caller caller = {});
+TESSERA_DEFERRED Value gather(const Value& table, Value indices, const IndexingDims& dims, const Dims& slice_sizes,
+                              Caller caller = {});
 
 /// StableHLO's scatter. `combine` is given the tables' scalars, then the updates'. As in JAX, a window that is not
 /// wholly inside the table is dropped.
-TESSERA_API Values scatter(const Values& tables, Value indices, const Values& updates, const IndexingDims& dims,
-                           const Body& combine, Caller caller = {});
+TESSERA_DEFERRED Values scatter(const Values& tables, Value indices, const Values& updates, const IndexingDims& dims,
+                                const Body& combine, Caller caller = {});
 /// Combines by `kind`, or without one replaces.
-TESSERA_API Value scatter(const Value& table, const Value& indices, const Value& updates, const IndexingDims& dims,
-                          std::optional<Reduction> kind = {}, Caller caller = {});
+TESSERA_DEFERRED Value scatter(const Value& table, const Value& indices, const Value& updates, const IndexingDims& dims,
+                               std::optional<Reduction> kind = {}, Caller caller = {});
 
 /// The rows of `table` that `ids` number, clamped to its first dimension.
-TESSERA_API Value take(const Value& table, const Value& ids, Caller caller = {});
+TESSERA_DEFERRED Value take(const Value& table, const Value& ids, Caller caller = {});
 
 /// The window of `sizes` at `starts`, one scalar per dimension, clamped to fit.
-TESSERA_API Value dynamic_slice(const Value& x, const Values& starts, const Dims& sizes, Caller caller = {});
+TESSERA_DEFERRED Value dynamic_slice(const Value& x, const Values& starts, const Dims& sizes, Caller caller = {});
 
 /// `x` with `update` written at `starts`, one scalar per dimension, clamped to fit.
-TESSERA_API Value dynamic_update_slice(const Value& x, const Value& update, const Values& starts, Caller caller = {});
+TESSERA_DEFERRED Value dynamic_update_slice(const Value& x, const Value& update, const Values& starts,
+                                            Caller caller = {});
 
 }  // namespace tessera

@@ -29,13 +29,13 @@ private:
 };
 
 namespace detail {
-TESSERA_API Value apply(Fn fn, const Input& x);
+TESSERA_DEFERRED Value apply(Fn fn, const Input& x);
 /// For the caller of `b`.
-TESSERA_API Value apply(Fn fn, const Operand& a, const Operand& b);
+TESSERA_DEFERRED Value apply(Fn fn, const Operand& a, const Operand& b);
 }  // namespace detail
 
 /// Integers wrap, and floats saturate when they become integers.
-TESSERA_API Value convert(const Value& x, DType to, Caller caller = {});
+TESSERA_DEFERRED Value convert(const Value& x, DType to, Caller caller = {});
 
 namespace detail {
 
@@ -46,7 +46,7 @@ Value composed(const Input& x, const Function& function) {
 }
 
 /// f16 and bf16 as f32.
-inline Value widened(const Value& x) { return is_half(x.dtype()) ? convert(x, f32) : x; }
+inline Value widened(const Value& x) { return is_narrow_float(x.dtype()) ? convert(x, f32) : x; }
 
 /// As `composed`, but f16 and bf16 are rounded once, at the end.
 template <class Function>
@@ -99,7 +99,7 @@ inline Value operator>>(const Value& x, const Operand& count) {
 // clang-format on
 
 /// If both choices are numbers, the result is f32.
-TESSERA_API Value select(const Value& condition, const Operand& if_true, const Operand& if_false);
+TESSERA_DEFERRED Value select(const Value& condition, const Operand& if_true, const Operand& if_false);
 
 inline Value clamp(const Value& x, const Operand& least, const Operand& most) {
   return minimum(maximum(x, least), most);
@@ -115,7 +115,7 @@ inline Value is_finite(const Input& x) {
 }
 
 /// Reads the same bits as another type. A narrower type adds a last dimension, and a wider one consumes it.
-TESSERA_API Value bitcast(const Value& x, DType to, Caller caller = {});
+TESSERA_DEFERRED Value bitcast(const Value& x, DType to, Caller caller = {});
 
 /// Integers that compare as `x` does in the total order of floats, where -NaN < -inf < -0 < 0 < inf < NaN.
 inline Value total_order_key(const Input& x) {

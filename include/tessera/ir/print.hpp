@@ -41,6 +41,12 @@ public:
   }
 
 private:
+  static std::string location_text(const Location& where) {
+    if (const Origin* origin = where.origin.get())
+      return formatted(" loc({}({}:{}:{}))", quote(origin->name), quote(origin->file), origin->line, origin->column);
+    return where.file ? formatted(" loc({}:{}:{})", quote(*where.file), where.line, where.column) : "";
+  }
+
   std::string parameter(Id id) {
     names_[id] = formatted("%{}", count_++);
     return formatted("{}: {}", names_[id], mlir_type(program_.graph.types[id]));
@@ -99,9 +105,7 @@ private:
       }
       if (!op.attributes.empty()) out_ += " {" + op.attributes + "}";
       out_ += formatted(" : {} -> {}", types(node.operands), types(node.results));
-      const Location& where = node.location;
-      if (options_.locations && where.file)
-        out_ += formatted(" loc({}:{}:{})", quote(*where.file), where.line, where.column);
+      if (options_.locations) out_ += location_text(node.location);
       if (options_.comment && !node.results.empty()) out_ += "  // " + options_.comment(node.results[0]);
       out_ += '\n';
     }

@@ -10,19 +10,20 @@ struct DotDims {
   Dims rhs_contracting;
   Dims lhs_batch;
   Dims rhs_batch;
+  Precision precision = Precision::unspecified;
 };
 
 /// The result has the batch dimensions, then the others of `lhs`, then those of `rhs`. Its element type is that of the
 /// operands unless given. Products of f16 and bf16 accumulate in f32.
-TESSERA_API Value dot_general(const Value& lhs, const Value& rhs, const DotDims& dims, std::optional<DType> dtype = {},
-                              Caller caller = {});
+TESSERA_DEFERRED Value dot_general(const Value& lhs, const Value& rhs, const DotDims& dims,
+                                   std::optional<DType> dtype = {}, Caller caller = {});
 
 /// As NumPy's: the last two dimensions are matrices, and the others broadcast.
-TESSERA_API Value matmul(const Value& a, const Value& b, std::optional<DType> dtype = {}, Caller caller = {});
+TESSERA_DEFERRED Value matmul(const Value& a, const Value& b, std::optional<DType> dtype = {}, Caller caller = {});
 
 /// An equation such as `bqd,bkd->bqk`, for any number of operands, which are multiplied from left to right.
 /// f16 and bf16 are rounded once, at the end.
-TESSERA_API Value einsum(std::string equation, const Values& operands, Caller caller = {});
+TESSERA_DEFERRED Value einsum(std::string equation, const Values& operands, Caller caller = {});
 template <std::same_as<Value>... More>
 Value einsum(std::string equation, const Input& first, const More&... more) {
   return einsum(std::move(equation), Values{first.value, more...}, first.caller);
@@ -34,10 +35,11 @@ struct ConvolutionOptions {
   std::int64_t feature_groups = 1;
   std::int64_t batch_groups = 1;
   std::optional<DType> dtype;  ///< Of the result.
+  Precision precision = Precision::unspecified;
 };
 
 /// StableHLO's convolution. By default it is NHWC with HWIO, at stride 1 and with no padding.
-TESSERA_API Value convolution(const Value& input, const Value& filter, ConvolutionOptions options = {},
-                              Caller caller = {});
+TESSERA_DEFERRED Value convolution(const Value& input, const Value& filter, ConvolutionOptions options = {},
+                                   Caller caller = {});
 
 }  // namespace tessera

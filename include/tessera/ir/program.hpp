@@ -27,6 +27,13 @@ inline Port checked_port(Port port) {
   return port;
 }
 
+/// Of a port of a per-device program.
+inline ArraySpec spec_of(const Port& port) {
+  const Placement& placement = port.placement;
+  if (!placement.sharding) throw ProgramError("'{}' of a per-device program has no sharding", port.name);
+  return {port.type, placement.sharding->sharding(), placement.layout, placement.memory_kind};
+}
+
 /// Checks that names are distinct on each side, and that each alias has a result of its type to itself.
 inline void check_ports(const std::vector<Port>& parameters, const std::vector<Port>& results) {
   for (const auto& [side, ports] : {std::pair("parameters", &parameters), std::pair("results", &results)}) {

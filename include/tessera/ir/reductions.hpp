@@ -7,8 +7,8 @@ namespace tessera {
 
 /// Reduces several arrays at once. `combine` is given all the left scalars, then all the right ones, in any grouping
 /// and order. Each initial value counts once.
-TESSERA_API Values reduce_with(const Values& inputs, const Values& initial, const Dims& dims, const Body& combine,
-                               Caller caller = {});
+TESSERA_DEFERRED Values reduce_with(const Values& inputs, const Values& initial, const Dims& dims, const Body& combine,
+                                    Caller caller = {});
 
 /// Whether reduced dimensions stay, with extent 1.
 enum class KeepDims : std::uint8_t { no, yes };
@@ -16,8 +16,8 @@ inline constexpr KeepDims keep_dims = KeepDims::yes;
 
 /// Combines the elements along `dims`. Sums and products of f16 and bf16 accumulate in f32. Those of i1, i8 and i16 are
 /// i32, and those of u8 and u16 are u32; so the sum of a mask is its count, which past 2^31 elements is i64.
-TESSERA_API Value reduce(const Value& x, Reduction kind, const Dims& dims, KeepDims keep = KeepDims::no,
-                         Caller caller = {});
+TESSERA_DEFERRED Value reduce(const Value& x, Reduction kind, const Dims& dims, KeepDims keep = KeepDims::no,
+                              Caller caller = {});
 
 inline Value sum(const Value& x, const Dims& dims, KeepDims keep = KeepDims::no, Caller caller = {}) {
   return reduce(x, Reduction::sum, dims, keep, caller);
@@ -29,13 +29,13 @@ inline Value min(const Value& x, const Dims& dims, KeepDims keep = KeepDims::no,
   return reduce(x, Reduction::min, dims, keep, caller);
 }
 /// Its sum is taken in a wide type. The mean of integers is rounded towards zero, and that of a mask is f32.
-TESSERA_API Value mean(const Value& x, const Dims& dims, KeepDims keep = KeepDims::no, Caller caller = {});
+TESSERA_DEFERRED Value mean(const Value& x, const Dims& dims, KeepDims keep = KeepDims::no, Caller caller = {});
 /// Over all dimensions.
-TESSERA_API Value sum(const Input& x);
-TESSERA_API Value mean(const Input& x);
+TESSERA_DEFERRED Value sum(const Input& x);
+TESSERA_DEFERRED Value mean(const Input& x);
 
 /// The index of the first largest element along `dim`: i32, or i64 if that is too small. NaN counts as the largest.
-TESSERA_API Value argmax(const Value& x, std::int64_t dim, Caller caller = {});
+TESSERA_DEFERRED Value argmax(const Value& x, std::int64_t dim, Caller caller = {});
 
 /// Weights that sum to 1 along `dim`.
 inline Value softmax(const Value& x, std::int64_t dim = -1, Caller caller = {}) {
@@ -61,26 +61,26 @@ inline Value layer_norm(const Value& x, double epsilon = 1e-5, Caller caller = {
 }
 
 /// Reduces every window of `sizes`. Padding takes no part. With a `kind`, the type is that of `reduce`.
-TESSERA_API Values reduce_window(const Values& inputs, const Values& initial, const Dims& sizes, const Window& window,
-                                 const Body& combine, Caller caller = {});
-TESSERA_API Value reduce_window(const Value& x, Reduction kind, const Dims& sizes, const Window& window = {},
-                                Caller caller = {});
+TESSERA_DEFERRED Values reduce_window(const Values& inputs, const Values& initial, const Dims& sizes,
+                                      const Window& window, const Body& combine, Caller caller = {});
+TESSERA_DEFERRED Value reduce_window(const Value& x, Reduction kind, const Dims& sizes, const Window& window = {},
+                                     Caller caller = {});
 
 /// Which end a running reduction starts from.
 enum class From : std::uint8_t { start, end };
 
 /// The running reduction along `dim`, such as a cumulative sum. The type is that of `reduce`.
-TESSERA_API Value cumulative(const Value& x, Reduction kind, std::int64_t dim, From from = From::start,
-                             Caller caller = {});
+TESSERA_DEFERRED Value cumulative(const Value& x, Reduction kind, std::int64_t dim, From from = From::start,
+                                  Caller caller = {});
 
 /// In each window of `x`, `prefer_first` picks an element; the window's element of `source` is combined into that place
 /// of the result, which starts as `initial`. With "greater or equal" and a sum it is the gradient of max pooling.
-TESSERA_API Value select_and_scatter(const Value& x, const Value& source, const Value& initial, const Dims& sizes,
-                                     const Window& window, const Body& prefer_first, const Body& combine,
-                                     Caller caller = {});
+TESSERA_DEFERRED Value select_and_scatter(const Value& x, const Value& source, const Value& initial, const Dims& sizes,
+                                          const Window& window, const Body& prefer_first, const Body& combine,
+                                          Caller caller = {});
 
 /// Sorts several arrays together, stably. `before` is given two scalars of each array in turn.
-TESSERA_API Values sort(const Values& inputs, std::int64_t dim, const Body& before, Caller caller = {});
+TESSERA_DEFERRED Values sort(const Values& inputs, std::int64_t dim, const Body& before, Caller caller = {});
 
 /// Ascending, in the total order of floats.
 inline Value sort(const Value& x, std::int64_t dim = -1, Caller caller = {}) {
@@ -94,6 +94,6 @@ struct TopK {
 };
 
 /// The `k` largest along the last dimension, in descending order, with their i32 indices. Ties go to the lower index.
-TESSERA_API TopK top_k(const Value& x, std::int64_t k, Caller caller = {});
+TESSERA_DEFERRED TopK top_k(const Value& x, std::int64_t k, Caller caller = {});
 
 }  // namespace tessera

@@ -29,7 +29,7 @@ inline Value next_after(const Value& x, const Value& towards, Caller caller = {}
     detail::require_float("next_after", x);
     const DType word = detail::unsigned_of_width(bit_width(x.dtype()));
     const Value bits = bitcast(x, word);
-    const Value smallest = (bitcast(towards, word) & detail::sign_bit(word)) | 1;
+    const Value smallest = (bitcast(towards, word) & detail::low_word(detail::sign_bit(word))) | 1;
     const Value key = total_order_key(x);
     const Value stepped = select((key < total_order_key(towards)) ^ (key < 0), bits + 1, bits - 1);
     const Value moved = bitcast(select(equal(bits << 1, 0), smallest, stepped), x.dtype());
@@ -47,16 +47,16 @@ inline Value reduce_precision(const Value& x, std::int64_t exponent_bits, std::i
     const DType word = detail::unsigned_of_width(bit_width(x.dtype()));
     const int mantissa = detail::mantissa_bits(x.dtype());
     const int exponent = bit_width(word) - 1 - mantissa;
-    const detail::Bits one = 1;
+    const std::uint64_t one = 1;
     Value bits = bitcast(x, word);
     if (const std::int64_t dropped = mantissa - mantissa_bits; dropped > 0)
       bits = (bits + (((bits >> dropped) & 1) + ((one << (dropped - 1)) - 1))) &
-             (detail::all_ones(word) >> dropped << dropped);
+             (detail::low_word(detail::all_ones(word)) >> dropped << dropped);
     if (exponent_bits < exponent) {
-      const detail::Bits field = ((one << exponent) - 1) << mantissa;
-      const detail::Bits bias = (one << (exponent - 1)) - 1;
-      const detail::Bits new_bias = (one << (exponent_bits - 1)) - 1;
-      const Value zero = bits & detail::sign_bit(word);
+      const std::uint64_t field = ((one << exponent) - 1) << mantissa;
+      const std::uint64_t bias = (one << (exponent - 1)) - 1;
+      const std::uint64_t new_bias = (one << (exponent_bits - 1)) - 1;
+      const Value zero = bits & detail::low_word(detail::sign_bit(word));
       bits = select((bits & field) > ((bias + new_bias) << mantissa), zero | field,
                     select((bits & field) <= ((bias - new_bias) << mantissa), zero, bits));
     }

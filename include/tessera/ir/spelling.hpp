@@ -102,6 +102,10 @@ inline MaybeSpelling spell(const Constant& op, const Signature& /*signature*/, M
   return Spelling{"stablehlo.constant", formatted("value = dense<{}> : {}", elements, mlir_type(op.type))};
 }
 
+inline MaybeSpelling spell(const While& op, const Signature& /*signature*/, MeshNames& /*meshes*/) {
+  return Spelling{"stablehlo.while", op.trips ? formatted("tessera.trips = {} : i64", *op.trips) : ""};
+}
+
 inline MaybeSpelling spell(const Iota& op, const Signature& /*signature*/, MeshNames& /*meshes*/) {
   return Spelling{"stablehlo.iota", formatted("iota_dimension = {} : i64", op.dim)};
 }
@@ -177,6 +181,20 @@ inline std::string addressing_text(const Addressing& addressing, const std::arra
   return formatted("{}index_vector_dim = {}", text, addressing.batch.size());
 }
 
+inline std::string promises_text(const Addressing& addressing) {
+  return std::string(addressing.sorted ? ", indices_are_sorted = true" : "") +
+         (addressing.unique ? ", unique_indices = true" : "");
+}
+
+/// By Precision.
+inline constexpr std::array<std::string_view, 4> precision_names{"", "DEFAULT", "HIGH", "HIGHEST"};
+
+inline std::string precision_text(Precision precision) {
+  if (precision == Precision::unspecified) return "";
+  return formatted(", precision_config = [#stablehlo<precision {0}>, #stablehlo<precision {0}>]",
+                   precision_names[static_cast<std::size_t>(precision)]);
+}
+
 inline constexpr std::array<std::string_view, 5> gather_keys{
     "offset_dims", "collapsed_slice_dims", "operand_batching_dims", "start_indices_batching_dims", "start_index_map"};
 inline constexpr std::array<std::string_view, 5> scatter_keys{"update_window_dims", "inserted_window_dims",
@@ -188,14 +206,16 @@ inline MaybeSpelling spell(const Gather& op, const Signature& /*signature*/, Mes
   const Dims sizes = mapped(op.addressing.along, [&](int64_t along) {
     return along < 0 || contains(op.addressing.batch, along) ? 1 : op.shape[along];
   });
-  return Spelling{"stablehlo.gather", formatted("dimension_numbers = #stablehlo.gather<{}>, slice_sizes = {}",
-                                                addressing_text(op.addressing, gather_keys), array_text(sizes))};
+  return Spelling{"stablehlo.gather", formatted("dimension_numbers = #stablehlo.gather<{}>, slice_sizes = {}{}",
+                                                addressing_text(op.addressing, gather_keys), array_text(sizes),
+                                                promises_text(op.addressing))};
 }
 
 inline MaybeSpelling spell(const Scatter& op, const Signature& /*signature*/, MeshNames& /*meshes*/) {
   if (op.overhangs) return std::nullopt;
-  return Spelling{"stablehlo.scatter", formatted("scatter_dimension_numbers = #stablehlo.scatter<{}>",
-                                                 addressing_text(op.addressing, scatter_keys))};
+  return Spelling{"stablehlo.scatter",
+                  formatted("scatter_dimension_numbers = #stablehlo.scatter<{}>{}",
+                            addressing_text(op.addressing, scatter_keys), promises_text(op.addressing))};
 }
 
 inline MaybeSpelling spell(const Dot& op, const Signature& /*signature*/, MeshNames& /*meshes*/) {
@@ -216,8 +236,9 @@ inline MaybeSpelling spell(const Dot& op, const Signature& /*signature*/, MeshNa
   return Spelling{
       "stablehlo.dot_general",
       formatted("dot_dimension_numbers = #stablehlo.dot<lhs_batching_dimensions = {}, rhs_batching_dimensions = {}, "
-                "lhs_contracting_dimensions = {}, rhs_contracting_dimensions = {}>",
-                in(op.lhs, batch), in(op.rhs, batch), in(op.lhs, summed), in(op.rhs, summed))};
+                "lhs_contracting_dimensions = {}, rhs_contracting_dimensions = {}>{}",
+                in(op.lhs, batch), in(op.rhs, batch), in(op.lhs, summed), in(op.rhs, summed),
+                precision_text(op.precision))};
 }
 
 inline MaybeSpelling spell(const Convolution& op, const Signature& /*signature*/, MeshNames& /*meshes*/) {
@@ -227,12 +248,13 @@ inline MaybeSpelling spell(const Convolution& op, const Signature& /*signature*/
       names[order[n]] = n < 2 ? std::string(1, letters[n]) : fmt::to_string(n - 2);
     return formatted("[{}]", separated(names, ", "));
   };
-  return Spelling{"stablehlo.convolution",
-                  formatted("dimension_numbers = #stablehlo.conv<{}x{}->{}>, {}, lhs_dilation = {}, rhs_dilation = "
-                            "{}, feature_group_count = {} : i64, batch_group_count = {} : i64",
-                            roles(op.dims.input, "bf"), roles(op.dims.filter, "oi"), roles(op.dims.output, "bf"),
-                            window_text(op.window), array_text(op.window.base_dilation),
-                            array_text(op.window.window_dilation), op.feature_groups, op.batch_groups)};
+  return Spelling{
+      "stablehlo.convolution",
+      formatted("dimension_numbers = #stablehlo.conv<{}x{}->{}>, {}, lhs_dilation = {}, rhs_dilation = "
+                "{}, feature_group_count = {} : i64, batch_group_count = {} : i64{}",
+                roles(op.dims.input, "bf"), roles(op.dims.filter, "oi"), roles(op.dims.output, "bf"),
+                window_text(op.window), array_text(op.window.base_dilation), array_text(op.window.window_dilation),
+                op.feature_groups, op.batch_groups, precision_text(op.precision))};
 }
 
 inline MaybeSpelling spell(const Reduce& op, const Signature& /*signature*/, MeshNames& /*meshes*/) {

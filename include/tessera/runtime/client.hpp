@@ -9,7 +9,7 @@
 namespace tessera {
 
 namespace detail {
-struct Fleet;
+struct ClientState;
 class LoadedImage;
 }  // namespace detail
 
@@ -170,13 +170,13 @@ public:
   }
 
   /// For the library; not part of the stable interface.
-  const detail::Fleet& fleet() const { return *fleet_; }
+  const detail::ClientState& state() const { return *state_; }
 
 private:
-  Client(std::shared_ptr<const detail::Fleet> fleet, std::optional<Cluster> cluster)
-      : fleet_(std::move(fleet)), cluster_(std::move(cluster)), stream_(cluster_ ? cluster_->stream_ : Stream()) {}
+  Client(std::shared_ptr<const detail::ClientState> state, std::optional<Cluster> cluster)
+      : state_(std::move(state)), cluster_(std::move(cluster)), stream_(cluster_ ? cluster_->stream_ : Stream()) {}
 
-  std::shared_ptr<const detail::Fleet> fleet_;
+  std::shared_ptr<const detail::ClientState> state_;
   std::optional<Cluster> cluster_;
   Stream stream_;
 };

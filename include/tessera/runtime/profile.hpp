@@ -14,7 +14,8 @@ struct StepTime {
   double start = 0;  ///< In seconds since the call began.
   double seconds = 0;
   std::int64_t flops = 0;
-  std::int64_t bytes = 0;  ///< Read and written.
+  std::int64_t bytes = 0;              ///< Read and written.
+  std::vector<std::string> locations;  ///< Of the ops that it carries out, as `FILE:LINE:COLUMN`.
 };
 
 /// What one call did.

@@ -5,8 +5,8 @@
 #include <map>
 #include <thread>
 
-#include "runtime/transport.hpp"
 #include "runtime/transports/mpi_session.hpp"
+#include "runtime/transports/transport.hpp"
 #include "support/machine.hpp"
 
 namespace tessera::detail {

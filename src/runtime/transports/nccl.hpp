@@ -3,7 +3,7 @@
 // NCCL, and RCCL, which has the same symbols. A test checks each row against nccl.h.
 
 #include "runtime/drivers/gpu/gpu.hpp"
-#include "runtime/transport.hpp"
+#include "runtime/transports/transport.hpp"
 
 // clang-format off
 #define TESSERA_NCCL_SYMBOLS(X)                                                                      \

@@ -15,7 +15,7 @@ namespace simulator {
 
 using std::int64_t;
 using tessera::Interval;
-using tessera::detail::Bits;
+using Bits = std::uint64_t;
 using tessera::detail::ceil_div;
 using tessera::detail::contains;
 using tessera::detail::Format;

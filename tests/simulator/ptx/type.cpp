@@ -48,7 +48,8 @@ double Type::to_double(Bits value) const {
   switch (kind) {
     case Kind::bfloat: return as_f32(value << 16);
     case Kind::tf32: return as_f32(value & tf32_bits);
-    case Kind::ieee: return bits == 64 ? as_f64(value) : bits == 32 ? as_f32(value) : tessera::detail::from_f16(value);
+    case Kind::ieee:
+      return bits == 64 ? as_f64(value) : bits == 32 ? as_f32(value) : tessera::detail::to_double(tessera::f16, value);
     case Kind::signed_integer: return static_cast<double>(static_cast<int64_t>(extend(value)));
     default: return static_cast<double>(extend(value));
   }

@@ -4,8 +4,9 @@
 
 namespace tessera {
 
-TESSERA_INLINE ArraySpec::ArraySpec(TensorType type, const Sharding& sharding, const std::optional<Layout>& layout,
-                                    MemoryKind memory_kind)
+template <int>
+ArraySpec::ArraySpec(TensorType type, const Sharding& sharding, const std::optional<Layout>& layout,
+                     MemoryKind memory_kind)
     : type_(std::move(type)),
       sharding_(sharding.fitted(type_)),
       layout_(layout.value_or(Layout::row_major(type_.rank()))),
@@ -13,7 +14,8 @@ TESSERA_INLINE ArraySpec::ArraySpec(TensorType type, const Sharding& sharding, c
   if (layout_.rank() != type_.rank()) throw ProgramError("the layout {} does not fit {}", layout_, type_);
 }
 
-TESSERA_INLINE ArraySpec ArraySpec::parse(std::string_view text) {
+template <int>
+ArraySpec ArraySpec::parse(std::string_view text) {
   detail::Scanner in(text, "the array spec");
   const TensorType type = TensorType::parse(in.word("[,]"));
   const Layout layout(in.numbers("{", "}"));
@@ -21,9 +23,13 @@ TESSERA_INLINE ArraySpec ArraySpec::parse(std::string_view text) {
   return {type, Sharding::parse(text.substr(std::min(text.find("mesh<"), text.size()))), layout, kind};
 }
 
-TESSERA_INLINE TensorType ArraySpec::tile_type() const { return type_.with_shape(sharding_.tile_shape(type_.shape())); }
+template <int>
+TensorType ArraySpec::tile_type() const {
+  return type_.with_shape(sharding_.tile_shape(type_.shape()));
+}
 
-TESSERA_INLINE ShardSpec ArraySpec::shard(std::int64_t device) const {
+template <int>
+ShardSpec ArraySpec::shard(std::int64_t device) const {
   if (!sharding_.mesh().position(device))
     throw ProgramError("device {} is not in the mesh {}", device, sharding_.mesh());
   const TensorType tile = tile_type();
@@ -33,16 +39,19 @@ TESSERA_INLINE ShardSpec ArraySpec::shard(std::int64_t device) const {
           tile.bytes()};
 }
 
-TESSERA_INLINE bool ArraySpec::equivalent(const ArraySpec& other) const {
+template <int>
+bool ArraySpec::equivalent(const ArraySpec& other) const {
   return type_ == other.type_ && layout_ == other.layout_ && memory_kind_ == other.memory_kind_ &&
          sharding_.equivalent(other.sharding_);
 }
 
-TESSERA_INLINE std::string ArraySpec::to_string() const {
+template <int>
+std::string ArraySpec::to_string() const {
   return detail::formatted("{}{} {} {}", type_, layout_, memory_kind_, sharding_);
 }
 
-TESSERA_INLINE std::string detail::difference(const ArraySpec& given, const ArraySpec& needed) {
+template <int>
+std::string detail::difference(const ArraySpec& given, const ArraySpec& needed) {
   const auto differs = [](std::string_view part, const auto& is, const auto& should_be) {
     return formatted("its {} is {}, not {}", part, is, should_be);
   };

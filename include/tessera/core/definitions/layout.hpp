@@ -4,23 +4,30 @@
 
 namespace tessera {
 
-TESSERA_INLINE Layout::Layout(Dims minor_to_major) : order_(std::move(minor_to_major)) {
+template <int>
+Layout::Layout(Dims minor_to_major) : order_(std::move(minor_to_major)) {
   if (!detail::are_distinct_dims(order_, rank()))
     throw ProgramError("the layout {} must list each dimension once", to_string());
 }
 
-TESSERA_INLINE Layout Layout::column_major(std::int64_t rank) { return Layout(detail::sequence(rank)); }
+template <int>
+Layout Layout::column_major(std::int64_t rank) {
+  return Layout(detail::sequence(rank));
+}
 
-TESSERA_INLINE Layout Layout::row_major(std::int64_t rank) {
+template <int>
+Layout Layout::row_major(std::int64_t rank) {
   const Dims order = detail::sequence(rank);
   return Layout(Dims(order.rbegin(), order.rend()));
 }
 
-TESSERA_INLINE Layout Layout::parse(std::string_view text) {
+template <int>
+Layout Layout::parse(std::string_view text) {
   return Layout(detail::parse_all(text, "the layout", [](detail::Scanner& in) { return in.numbers("{", "}"); }));
 }
 
-TESSERA_INLINE Dims Layout::strides(const Dims& shape) const {
+template <int>
+Dims Layout::strides(const Dims& shape) const {
   if (shape.size() != order_.size())
     throw ProgramError("the layout {} does not fit the shape {}", to_string(), detail::list(shape));
   Dims strides(shape.size());
@@ -32,7 +39,8 @@ TESSERA_INLINE Dims Layout::strides(const Dims& shape) const {
   return strides;
 }
 
-TESSERA_INLINE std::string Layout::to_string() const {
+template <int>
+std::string Layout::to_string() const {
   return detail::formatted("{{{}}}", detail::separated(order_, ","));
 }
 

@@ -4,14 +4,17 @@
 
 namespace tessera {
 
-TESSERA_INLINE Mesh::Mesh() {
+template <int>
+Mesh::Mesh() {
   static const auto single = std::make_shared<const Data>(Data{.size = 1});
   data_ = single;
 }
 
-TESSERA_INLINE Mesh::Mesh(std::initializer_list<MeshAxis> axes) : Mesh(std::vector(axes), {}) {}
+template <int>
+Mesh::Mesh(std::initializer_list<MeshAxis> axes) : Mesh(std::vector(axes), {}) {}
 
-TESSERA_INLINE Mesh::Mesh(std::vector<MeshAxis> axes, Dims devices) {
+template <int>
+Mesh::Mesh(std::vector<MeshAxis> axes, Dims devices) {
   Data data{.axes = std::move(axes), .devices = std::move(devices)};
   for (const MeshAxis& axis : data.axes) {
     if (axis.size < 1)
@@ -33,9 +36,13 @@ TESSERA_INLINE Mesh::Mesh(std::vector<MeshAxis> axes, Dims devices) {
   data_ = std::make_shared<const Data>(std::move(data));
 }
 
-TESSERA_INLINE Mesh Mesh::parse(std::string_view text) { return detail::parse_all(text, "the mesh", read); }
+template <int>
+Mesh Mesh::parse(std::string_view text) {
+  return detail::parse_all(text, "the mesh", read<>);
+}
 
-TESSERA_INLINE Mesh Mesh::read(detail::Scanner& in) {
+template <int>
+Mesh Mesh::read(detail::Scanner& in) {
   std::vector<MeshAxis> axes;
   Dims devices;
   const auto axis = [&] {
@@ -58,16 +65,21 @@ TESSERA_INLINE Mesh Mesh::read(detail::Scanner& in) {
   return {std::move(axes), std::move(devices)};
 }
 
-TESSERA_INLINE Dims Mesh::devices() const { return data_->devices.empty() ? detail::sequence(size()) : data_->devices; }
+template <int>
+Dims Mesh::devices() const {
+  return data_->devices.empty() ? detail::sequence(size()) : data_->devices;
+}
 
-TESSERA_INLINE std::optional<std::int64_t> Mesh::position(std::int64_t device) const {
+template <int>
+std::optional<std::int64_t> Mesh::position(std::int64_t device) const {
   if (data_->devices.empty()) return device >= 0 && device < size() ? std::optional(device) : std::nullopt;
   const Dims& positions = data_->positions;
   if (device < 0 || device >= std::ssize(positions) || positions[device] < 0) return std::nullopt;
   return positions[device];
 }
 
-TESSERA_INLINE Axis Mesh::axis(std::string_view name) const {
+template <int>
+Axis Mesh::axis(std::string_view name) const {
   std::int64_t stride = size();
   for (const MeshAxis& axis : axes()) {
     stride /= axis.size;
@@ -76,7 +88,8 @@ TESSERA_INLINE Axis Mesh::axis(std::string_view name) const {
   throw ProgramError("the mesh {} has no axis {}", to_string(), detail::quote(name));
 }
 
-TESSERA_INLINE Axis Mesh::sub_axis(std::string_view name, std::int64_t before, std::int64_t size) const {
+template <int>
+Axis Mesh::sub_axis(std::string_view name, std::int64_t before, std::int64_t size) const {
   const Axis full = axis(name);
   if (before < 1 || size < 1 || full.size % before != 0 || full.size / before % size != 0)
     throw ProgramError("the sub-axis {}:({}){} does not divide its axis of size {}", detail::quote(name), before, size,
@@ -84,7 +97,8 @@ TESSERA_INLINE Axis Mesh::sub_axis(std::string_view name, std::int64_t before, s
   return {full.stride * (full.size / before / size), size};
 }
 
-TESSERA_INLINE Axis Mesh::read_axis(detail::Scanner& in) const {
+template <int>
+Axis Mesh::read_axis(detail::Scanner& in) const {
   const std::string name = in.name();
   if (!in.accept(":")) return axis(name);
   in.expect("(");
@@ -93,7 +107,8 @@ TESSERA_INLINE Axis Mesh::read_axis(detail::Scanner& in) const {
   return sub_axis(name, before, in.number());
 }
 
-TESSERA_INLINE bool Mesh::spells(const Axes& axes) const {
+template <int>
+bool Mesh::spells(const Axes& axes) const {
   for (const Axis axis : axes) {
     std::int64_t cut = 1;
     for (auto named = this->axes().rbegin(); named != this->axes().rend(); cut *= (named++)->size) {
@@ -105,7 +120,8 @@ TESSERA_INLINE bool Mesh::spells(const Axes& axes) const {
   return true;
 }
 
-TESSERA_INLINE std::optional<std::vector<std::string>> Mesh::names(const Axes& axes) const {
+template <int>
+std::optional<std::vector<std::string>> Mesh::names(const Axes& axes) const {
   const Axes own = detail::mapped(this->axes(), [&](const MeshAxis& named) { return axis(named.name); });
   std::vector<std::string> names;
   for (const Axis part : detail::refined(axes, own)) {
@@ -120,7 +136,8 @@ TESSERA_INLINE std::optional<std::vector<std::string>> Mesh::names(const Axes& a
   return names;
 }
 
-TESSERA_INLINE std::string Mesh::to_string() const {
+template <int>
+std::string Mesh::to_string() const {
   const auto sizes = detail::mapped(
       axes(), [](const MeshAxis& axis) { return detail::formatted("{}={}", detail::quote(axis.name), axis.size); });
   return detail::formatted("<[{}]{}>", detail::separated(sizes, ", "),

@@ -13,27 +13,29 @@ Sharding Sharding::edited(std::int64_t dim, Edit edit) const {
   return {mesh_, std::move(dims), unreduced_, reduction_, fill()};
 }
 
-TESSERA_INLINE std::int64_t DimSharding::capacity(std::int64_t extent) const {
+template <int>
+std::int64_t DimSharding::capacity(std::int64_t extent) const {
   std::int64_t longest = tile(extent, 0).size();
   for (std::int64_t index = 1; index < std::ssize(offsets); ++index)
     longest = std::max(longest, tile(extent, index).size());
   return longest == 0 ? 0 : halo.low + longest + halo.high;
 }
 
-TESSERA_INLINE Axes Split::on(const Mesh& mesh) const {
+template <int>
+Axes Split::on(const Mesh& mesh) const {
   return detail::mapped(names, [&](const std::string& name) {
     if (name.find(":(") == std::string::npos) return mesh.axis(name);
     return detail::parse_all(name, "the sub-axis", [&](detail::Scanner& in) { return mesh.read_axis(in); });
   });
 }
 
-TESSERA_INLINE Sharding::Sharding(Mesh mesh, std::vector<DimSharding> dims, Axes unreduced, Reduction reduction,
-                                  double fill)
+template <int>
+Sharding::Sharding(Mesh mesh, std::vector<DimSharding> dims, Axes unreduced, Reduction reduction, double fill)
     : mesh_(std::move(mesh)),
       dims_(std::move(dims)),
       unreduced_(std::move(unreduced)),
       reduction_(reduction),
-      fill_(std::bit_cast<detail::Bits>(fill)) {
+      fill_(std::bit_cast<std::uint64_t>(fill)) {
   check_axes();
   for (DimSharding& dim : dims_) {
     dim.axes = detail::merged(dim.axes);
@@ -47,35 +49,45 @@ TESSERA_INLINE Sharding::Sharding(Mesh mesh, std::vector<DimSharding> dims, Axes
   if (!mesh_.spells(used_axes())) mesh_ = detail::flattened(mesh_);
 }
 
-TESSERA_INLINE Axes Sharding::used_axes() const {
+template <int>
+Axes Sharding::used_axes() const {
   Axes used = unreduced_;
   for (const DimSharding& dim : dims_) used.insert(used.end(), dim.axes.begin(), dim.axes.end());
   return used;
 }
 
-TESSERA_INLINE bool Sharding::has_halos() const {
+template <int>
+bool Sharding::has_halos() const {
   return std::any_of(dims_.begin(), dims_.end(), [](const DimSharding& dim) { return dim.halo != Halo{}; });
 }
 
-TESSERA_INLINE bool Sharding::has_offsets() const {
+template <int>
+bool Sharding::has_offsets() const {
   return std::any_of(dims_.begin(), dims_.end(), [](const DimSharding& dim) { return !dim.offsets.empty(); });
 }
 
-TESSERA_INLINE Sharding Sharding::with_unreduced(const Split& axes, Reduction reduction) const {
+template <int>
+Sharding Sharding::with_unreduced(const Split& axes, Reduction reduction) const {
   return {mesh_, dims_, axes.on(mesh_), reduction, fill()};
 }
 
-TESSERA_INLINE Sharding Sharding::with_offsets(std::int64_t dim, Dims offsets) const {
+template <int>
+Sharding Sharding::with_offsets(std::int64_t dim, Dims offsets) const {
   return edited(dim, [&](DimSharding& split) { split.offsets = std::move(offsets); });
 }
 
-TESSERA_INLINE Sharding Sharding::with_halo(std::int64_t dim, Halo halo) const {
+template <int>
+Sharding Sharding::with_halo(std::int64_t dim, Halo halo) const {
   return edited(dim, [&](DimSharding& split) { split.halo = halo; });
 }
 
-TESSERA_INLINE Sharding Sharding::with_fill(double fill) const { return {mesh_, dims_, unreduced_, reduction_, fill}; }
+template <int>
+Sharding Sharding::with_fill(double fill) const {
+  return {mesh_, dims_, unreduced_, reduction_, fill};
+}
 
-TESSERA_INLINE Sharding Sharding::fitted(const TensorType& type) const {
+template <int>
+Sharding Sharding::fitted(const TensorType& type) const {
   if (rank() > type.rank())
     throw ProgramError("the sharding {} has {} dimensions, but {} has rank {}", spec(), rank(), type, type.rank());
   Sharding result = *this;
@@ -88,7 +100,8 @@ TESSERA_INLINE Sharding Sharding::fitted(const TensorType& type) const {
   return result;
 }
 
-TESSERA_INLINE Box Sharding::box(const Dims& shape, std::int64_t device) const {
+template <int>
+Box Sharding::box(const Dims& shape, std::int64_t device) const {
   const auto position = mesh_.position(device);
   Box box{std::vector<Interval>(dims_.size())};
   for (std::int64_t d = 0; position && d < rank(); ++d)
@@ -96,20 +109,26 @@ TESSERA_INLINE Box Sharding::box(const Dims& shape, std::int64_t device) const {
   return box;
 }
 
-TESSERA_INLINE Dims Sharding::tile_shape(const Dims& shape) const {
+template <int>
+Dims Sharding::tile_shape(const Dims& shape) const {
   Dims tile(dims_.size());
   for (std::int64_t d = 0; d < rank(); ++d) tile[d] = dims_[d].capacity(shape.at(d));
   return tile;
 }
 
-TESSERA_INLINE bool Sharding::equivalent(const Sharding& other) const {
+template <int>
+bool Sharding::equivalent(const Sharding& other) const {
   return dims_ == other.dims_ && unreduced_ == other.unreduced_ && reduction_ == other.reduction_ &&
          fill_ == other.fill_ && mesh_.same_devices(other.mesh_);
 }
 
-TESSERA_INLINE std::string Sharding::to_string() const { return detail::formatted("mesh{}, {}", mesh_, spec()); }
+template <int>
+std::string Sharding::to_string() const {
+  return detail::formatted("mesh{}, {}", mesh_, spec());
+}
 
-TESSERA_INLINE void Sharding::check_axes() const {
+template <int>
+void Sharding::check_axes() const {
   Axes seen;
   for (const Axis axis : used_axes()) {
     if (axis.stride < 1 || axis.size < 1 || mesh_.size() % axis.stride != 0 ||
@@ -122,7 +141,8 @@ TESSERA_INLINE void Sharding::check_axes() const {
   }
 }
 
-TESSERA_INLINE void Sharding::check_tiles(const DimSharding& dim) {
+template <int>
+void Sharding::check_tiles(const DimSharding& dim) {
   if (std::min(dim.halo.low, dim.halo.high) < 0 || std::max(dim.halo.low, dim.halo.high) > limits::elements)
     throw ProgramError("a halo cannot be {} and {} wide", dim.halo.low, dim.halo.high);
   if (dim.offsets.empty()) return;
@@ -132,8 +152,8 @@ TESSERA_INLINE void Sharding::check_tiles(const DimSharding& dim) {
                        dim.parts());
 }
 
-TESSERA_INLINE ShardingConstraint::ShardingConstraint(Sharding sharding, std::vector<DimFreedom> freedom,
-                                                      const Axes& replicated)
+template <int>
+ShardingConstraint::ShardingConstraint(Sharding sharding, std::vector<DimFreedom> freedom, const Axes& replicated)
     : sharding_(std::move(sharding)), freedom_(std::move(freedom)), replicated_(detail::as_set(replicated)) {
   if (std::ssize(freedom_) > sharding_.rank())
     throw ProgramError("the sharding {} has no dimension {}", sharding_.spec(), freedom_.size() - 1);
@@ -143,15 +163,18 @@ TESSERA_INLINE ShardingConstraint::ShardingConstraint(Sharding sharding, std::ve
   freedom_.resize(sharding_.rank());
 }
 
-TESSERA_INLINE bool ShardingConstraint::is_closed() const {
+template <int>
+bool ShardingConstraint::is_closed() const {
   return std::none_of(freedom_.begin(), freedom_.end(), std::mem_fn(&DimFreedom::open));
 }
 
-TESSERA_INLINE ShardingConstraint ShardingConstraint::fitted(const TensorType& type) const {
+template <int>
+ShardingConstraint ShardingConstraint::fitted(const TensorType& type) const {
   return {sharding_.fitted(type), freedom_, replicated_};
 }
 
-TESSERA_INLINE std::string ShardingConstraint::to_string() const {
+template <int>
+std::string ShardingConstraint::to_string() const {
   return detail::formatted("mesh{}, {}", sharding_.mesh(), spec());
 }
 

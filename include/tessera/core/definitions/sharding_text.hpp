@@ -78,7 +78,8 @@ inline Sharding require_closed(const ShardingConstraint& constraint) {
 
 }  // namespace detail
 
-TESSERA_INLINE std::string ShardingConstraint::spec() const {
+template <int>
+std::string ShardingConstraint::spec() const {
   const Mesh& mesh = sharding_.mesh();
   std::vector<std::string> dims(freedom_.size());
   for (std::size_t d = 0; d < dims.size(); ++d) dims[d] = detail::dim_text(mesh, sharding_.dims()[d], freedom_[d]);
@@ -89,16 +90,18 @@ TESSERA_INLINE std::string ShardingConstraint::spec() const {
                               sharding_.reduction() == Reduction::sum ? "" : tessera::to_string(sharding_.reduction()),
                               detail::braced_names(mesh, sharding_.unreduced()));
   }
-  if (std::bit_cast<detail::Bits>(sharding_.fill()) != 0) text += detail::formatted(", fill={}", sharding_.fill());
+  if (std::bit_cast<std::uint64_t>(sharding_.fill()) != 0) text += detail::formatted(", fill={}", sharding_.fill());
   return text;
 }
 
-TESSERA_INLINE ShardingConstraint ShardingConstraint::parse(std::string_view text, const Mesh& mesh) {
+template <int>
+ShardingConstraint ShardingConstraint::parse(std::string_view text, const Mesh& mesh) {
   return detail::parse_all(text, "the sharding",
                            [&](detail::Scanner& in) { return detail::read_constraint(in, mesh); });
 }
 
-TESSERA_INLINE ShardingConstraint ShardingConstraint::parse(std::string_view text) {
+template <int>
+ShardingConstraint ShardingConstraint::parse(std::string_view text) {
   return detail::parse_all(text, "the sharding", [](detail::Scanner& in) {
     in.expect("mesh");
     const Mesh mesh = Mesh::read(in);
@@ -107,11 +110,16 @@ TESSERA_INLINE ShardingConstraint ShardingConstraint::parse(std::string_view tex
   });
 }
 
-TESSERA_INLINE std::string Sharding::spec() const { return ShardingConstraint(*this).spec(); }
-TESSERA_INLINE Sharding Sharding::parse(std::string_view text) {
+template <int>
+std::string Sharding::spec() const {
+  return ShardingConstraint(*this).spec();
+}
+template <int>
+Sharding Sharding::parse(std::string_view text) {
   return detail::require_closed(ShardingConstraint::parse(text));
 }
-TESSERA_INLINE Sharding Sharding::parse(std::string_view text, const Mesh& mesh) {
+template <int>
+Sharding Sharding::parse(std::string_view text, const Mesh& mesh) {
   return detail::require_closed(ShardingConstraint::parse(text, mesh));
 }
 

@@ -4,7 +4,8 @@
 
 namespace tessera {
 
-TESSERA_INLINE TensorType::TensorType(DType dtype, Dims shape) : dtype_(dtype) {
+template <int>
+TensorType::TensorType(DType dtype, Dims shape) : dtype_(dtype) {
   if (!shape.empty()) shape_ = std::make_shared<const Dims>(std::move(shape));
   if (rank() > limits::rank) throw Unsupported("rank {} is over the limit of {}", rank(), limits::rank);
   std::int64_t count = 1;
@@ -15,7 +16,8 @@ TESSERA_INLINE TensorType::TensorType(DType dtype, Dims shape) : dtype_(dtype) {
   }
 }
 
-TESSERA_INLINE TensorType TensorType::parse(std::string_view text) {
+template <int>
+TensorType TensorType::parse(std::string_view text) {
   return detail::parse_all(text, "the type", [](detail::Scanner& in) {
     Dims shape;
     while (in.at_digit()) {
@@ -27,7 +29,8 @@ TESSERA_INLINE TensorType TensorType::parse(std::string_view text) {
   });
 }
 
-TESSERA_INLINE std::string TensorType::to_string() const {
+template <int>
+std::string TensorType::to_string() const {
   return detail::formatted("{}[{}]", dtype_, detail::separated(shape(), ","));
 }
 

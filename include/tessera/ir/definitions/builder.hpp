@@ -4,21 +4,28 @@
 
 namespace tessera {
 
-TESSERA_INLINE TensorType Value::type() const { return draft().type(id_); }
-TESSERA_INLINE DType Value::dtype() const { return draft().type(id_).dtype(); }
-TESSERA_INLINE std::int64_t Value::rank() const { return draft().type(id_).rank(); }
-TESSERA_INLINE std::int64_t Value::extent(std::int64_t dim, Caller caller) const {
+template <int>
+const TensorType& Value::stored_type() const {
+  return draft().type(id_);
+}
+template <int>
+std::int64_t Value::extent(std::int64_t dim, Caller caller) const {
   return detail::for_caller(caller, *this, [&] { return draft().type(id_).extent(detail::wrapped(dim, *this)); });
 }
-TESSERA_INLINE Builder Value::builder() const { return Builder(draft()); }
+template <int>
+Builder Value::builder() const {
+  return Builder(draft());
+}
 
-TESSERA_INLINE Builder::Builder(std::string name) : draft_(std::make_shared<detail::Draft>()) {
+template <int>
+Builder::Builder(std::string name) : draft_(std::make_shared<detail::Draft>()) {
   draft_->program.name = std::move(name);
 }
-TESSERA_INLINE Builder::Builder(detail::Draft& draft) : draft_(draft.shared_from_this()) {}
+template <int>
+Builder::Builder(detail::Draft& draft) : draft_(draft.shared_from_this()) {}
 
-TESSERA_INLINE Value Builder::parameter(std::string name, const TensorType& type, Placement placement,
-                                        Caller caller) const {
+template <int>
+Value Builder::parameter(std::string name, const TensorType& type, Placement placement, Caller caller) const {
   return detail::for_caller(caller, *this, [&] {
     Port port = detail::checked_port({std::move(name), type, std::move(placement)});
     detail::require(port.name.empty() || draft_->parameter_names.insert(port.name).second,
@@ -28,21 +35,24 @@ TESSERA_INLINE Value Builder::parameter(std::string name, const TensorType& type
   });
 }
 
-TESSERA_INLINE Value Builder::parameter(std::string name, const TensorType& type, const Sharding& sharding,
-                                        Caller caller) const {
+template <int>
+Value Builder::parameter(std::string name, const TensorType& type, const Sharding& sharding, Caller caller) const {
   return parameter(std::move(name), type, Placement{.sharding = sharding}, caller);
 }
 
-TESSERA_INLINE Value Builder::parameter(std::string name, const ArraySpec& spec, Caller caller) const {
+template <int>
+Value Builder::parameter(std::string name, const ArraySpec& spec, Caller caller) const {
   return parameter(std::move(name), spec.type(), Placement::of(spec), caller);
 }
 
-TESSERA_INLINE Value Builder::full_of_bits(const TensorType& type, detail::Bits bits) const {
+template <int>
+Value Builder::full_of_bits(const TensorType& type, detail::Bits bits) const {
   const Value scalar = draft_->add(detail::Constant::scalar(type.dtype(), bits), {})[0];
   return type.rank() == 0 ? scalar : detail::emit(detail::View{{.shape = type.shape()}}, {scalar});
 }
 
-TESSERA_INLINE Value Builder::constant(const TensorType& type, std::span<const std::byte> bytes, Caller caller) const {
+template <int>
+Value Builder::constant(const TensorType& type, std::span<const std::byte> bytes, Caller caller) const {
   return detail::for_caller(caller, *this, [&] {
     auto stored = std::make_shared<std::string>(reinterpret_cast<const char*>(bytes.data()), bytes.size());
     if (type.dtype() == i1) std::replace_if(stored->begin(), stored->end(), [](char byte) { return byte != 0; }, 1);
@@ -50,16 +60,19 @@ TESSERA_INLINE Value Builder::constant(const TensorType& type, std::span<const s
   });
 }
 
-TESSERA_INLINE Value Builder::iota(const TensorType& type, std::int64_t dim, Caller caller) const {
+template <int>
+Value Builder::iota(const TensorType& type, std::int64_t dim, Caller caller) const {
   return detail::for_caller(caller, *this, [&] { return draft_->add(detail::Iota{type, dim}, {})[0]; });
 }
 
-TESSERA_INLINE void Builder::locate(Location location) const {
+template <int>
+void Builder::locate(Location location) const {
   draft_->location = std::move(location);
   draft_->follows_callers = false;
 }
 
-TESSERA_INLINE Computation Builder::build(const std::vector<Result>& results, Caller caller) const {
+template <int>
+Computation Builder::build(const std::vector<Result>& results, Caller caller) const {
   return detail::for_caller(caller, *this, [&] {
     detail::Program program{.name = draft_->program.name,
                             .graph = draft_->graph(detail::mapped(results, &Result::value), detail::Draft::Keep::yes),

@@ -16,16 +16,18 @@ inline Draft* draft_of(Caller caller, const Value& operand) {
   return at(location_of(caller), [&] { return &operand.draft(); });
 }
 
-TESSERA_INLINE Attribution::Attribution(Caller caller, const Builder& builder)
-    : Attribution(caller, &builder.draft()) {}
+template <int>
+Attribution::Attribution(Caller caller, const Builder& builder) : Attribution(caller, &builder.draft()) {}
 
-TESSERA_INLINE Attribution::Attribution(Caller caller, const Value& operand)
-    : Attribution(caller, draft_of(caller, operand)) {}
+template <int>
+Attribution::Attribution(Caller caller, const Value& operand) : Attribution(caller, draft_of(caller, operand)) {}
 
-TESSERA_INLINE Attribution::Attribution(Caller caller, const Values& operands)
+template <int>
+Attribution::Attribution(Caller caller, const Values& operands)
     : Attribution(caller, operands.empty() ? nullptr : draft_of(caller, operands[0])) {}
 
-TESSERA_INLINE Attribution::Attribution(Caller caller, Draft* draft) : draft_(draft) {
+template <int>
+Attribution::Attribution(Caller caller, Draft* draft) : draft_(draft) {
   if (draft_ == nullptr) {
     otherwise_ = location_of(caller);
   } else if (draft_->follows_callers && !draft_->in_call) {
@@ -35,11 +37,13 @@ TESSERA_INLINE Attribution::Attribution(Caller caller, Draft* draft) : draft_(dr
   }
 }
 
-TESSERA_INLINE Attribution::~Attribution() {
+template <int>
+void Attribution::end() {
   if (outermost_) draft_->in_call = false;
 }
 
-TESSERA_INLINE const Location& Attribution::location() const {
+template <int>
+const Location& Attribution::location() const {
   return draft_ != nullptr ? draft_->location : otherwise_;
 }
 

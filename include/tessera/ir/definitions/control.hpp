@@ -1,6 +1,7 @@
 #pragma once
 
 #include <tessera/ir/control.hpp>
+#include <tessera/ir/loops.hpp>
 #include <tessera/ir/primitives.hpp>
 
 namespace tessera {
@@ -21,8 +22,9 @@ inline Values select_branch(const Value& index, const std::vector<Branch>& branc
 
 }  // namespace detail
 
-TESSERA_INLINE Values while_loop(const Values& state, const std::function<Value(const Values&)>& condition,
-                                 const Body& body, Caller caller) {
+template <int>
+Values while_loop(const Values& state, const std::function<Value(const Values&)>& condition, const Body& body,
+                  Caller caller) {
   return detail::for_caller(caller, state, [&] {
     detail::require(!state.empty(), "while needs a state");
     detail::Draft& draft = state[0].draft();
@@ -31,12 +33,13 @@ TESSERA_INLINE Values while_loop(const Values& state, const std::function<Value(
     regions.push_back(
         draft.region(types, [&](const Values& now) { return Values{condition(now)}; }, detail::Draft::Scope::open));
     regions.push_back(draft.region(types, body, detail::Draft::Scope::open));
-    return draft.add(detail::While{}, state, std::move(regions));
+    return detail::add_loop(draft, state, std::move(regions));
   });
 }
 
-TESSERA_INLINE Values for_loop(const Operand& count, const Values& state,
-                               const std::function<Values(const Value&, const Values&)>& body) {
+template <int>
+Values for_loop(const Operand& count, const Values& state,
+                const std::function<Values(const Value&, const Values&)>& body) {
   return detail::for_caller(count.caller(), state, [&] {
     detail::require(!state.empty(), "a loop needs a state");
     const Builder builder = state[0].builder();
@@ -54,7 +57,8 @@ TESSERA_INLINE Values for_loop(const Operand& count, const Values& state,
   });
 }
 
-TESSERA_INLINE Values switch_case(const Value& index, const std::vector<Branch>& branches, Caller caller) {
+template <int>
+Values switch_case(const Value& index, const std::vector<Branch>& branches, Caller caller) {
   return detail::for_caller(caller, index, [&] {
     detail::Draft& draft = index.draft();
     if (draft.in_combiner()) return detail::select_branch(index, branches);
@@ -65,20 +69,23 @@ TESSERA_INLINE Values switch_case(const Value& index, const std::vector<Branch>&
   });
 }
 
-TESSERA_INLINE Values if_else(const Value& condition, const Branch& if_true, const Branch& if_false, Caller caller) {
+template <int>
+Values if_else(const Value& condition, const Branch& if_true, const Branch& if_false, Caller caller) {
   return detail::for_caller(caller, condition, [&] {
     detail::require(condition.type() == TensorType(i1), "if needs an i1 scalar, not {}", condition.type());
     return switch_case(convert(condition, i32), {if_false, if_true});
   });
 }
 
-TESSERA_INLINE Values optimization_barrier(const Values& values, Caller caller) {
+template <int>
+Values optimization_barrier(const Values& values, Caller caller) {
   return detail::for_caller(caller, values,
                             [&] { return values.empty() ? values : values[0].draft().add(detail::Barrier{}, values); });
 }
 
-TESSERA_INLINE Values custom_call(const Builder& builder, std::string name, const Values& operands,
-                                  std::vector<TensorType> results, CustomCallOptions options, Caller caller) {
+template <int>
+Values custom_call(const Builder& builder, std::string name, const Values& operands, std::vector<TensorType> results,
+                   CustomCallOptions options, Caller caller) {
   return detail::for_caller(caller, builder, [&] {
     return builder.draft().add(detail::CustomCall{std::move(name), std::move(results), std::move(options)}, operands);
   });

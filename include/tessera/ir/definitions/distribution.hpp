@@ -6,11 +6,13 @@
 
 namespace tessera {
 
-TESSERA_INLINE Value constrain(const Value& x, const ShardingConstraint& sharding, Caller caller) {
+template <int>
+Value constrain(const Value& x, const ShardingConstraint& sharding, Caller caller) {
   return detail::for_caller(caller, x, [&] { return detail::emit(detail::Constrain{sharding.fitted(x.type())}, {x}); });
 }
 
-TESSERA_INLINE Value shard_like(const Value& x, const Value& other, Caller caller) {
+template <int>
+Value shard_like(const Value& x, const Value& other, Caller caller) {
   return detail::for_caller(caller, x, [&] {
     detail::require(x.shape() == other.shape(), "shard_like of {} and {}: the shapes differ", x.type(), other.type());
     // A value of its own, so that an `x` with a fixed sharding is resharded.
@@ -21,12 +23,14 @@ TESSERA_INLINE Value shard_like(const Value& x, const Value& other, Caller calle
   });
 }
 
-TESSERA_INLINE Value place(const Value& x, MemoryKind kind, Caller caller) {
+template <int>
+Value place(const Value& x, MemoryKind kind, Caller caller) {
   return detail::for_caller(caller, x, [&] { return detail::emit(detail::Relocate{kind}, {x}); });
 }
 
-TESSERA_INLINE Values manual(const Builder& builder, const Mesh& mesh, const Values& operands,
-                             const ManualOptions& options, const Body& body, Caller caller) {
+template <int>
+Values manual(const Builder& builder, const Mesh& mesh, const Values& operands, const ManualOptions& options,
+              const Body& body, Caller caller) {
   return detail::for_caller(caller, builder, [&] {
     detail::Draft& draft = builder.draft();
     detail::Manual op{mesh, detail::as_set(options.axes ? options.axes->on(mesh) : Axes{{1, mesh.size()}}), options.in,
@@ -86,28 +90,31 @@ inline Value collective(Collective op, const Value& x, const Split& axes) {
 
 }  // namespace detail
 
-TESSERA_INLINE Value axis_index(const Builder& builder, const Split& axes, Caller caller) {
+template <int>
+Value axis_index(const Builder& builder, const Split& axes, Caller caller) {
   return detail::for_caller(caller, builder, [&] {
     const auto [mesh, chosen] = detail::manual_axes("axis_index", builder.draft(), axes);
     return detail::noted_along(detail::device_coordinate(builder, mesh, chosen), chosen);
   });
 }
 
-TESSERA_INLINE Value all_reduce(const Value& x, const Split& axes, Reduction kind, Caller caller) {
+template <int>
+Value all_reduce(const Value& x, const Split& axes, Reduction kind, Caller caller) {
   return detail::for_caller(caller, x, [&] {
     return detail::collective({.kind = detail::Collective::Kind::all_reduce, .reduction = kind}, x, axes);
   });
 }
 
-TESSERA_INLINE Value all_gather(const Value& x, const Split& axes, std::int64_t dim, Caller caller) {
+template <int>
+Value all_gather(const Value& x, const Split& axes, std::int64_t dim, Caller caller) {
   return detail::for_caller(caller, x, [&] {
     return detail::collective({.kind = detail::Collective::Kind::all_gather, .concat_dim = detail::wrapped(dim, x)}, x,
                               axes);
   });
 }
 
-TESSERA_INLINE Value reduce_scatter(const Value& x, const Split& axes, std::int64_t dim, Reduction kind,
-                                    Caller caller) {
+template <int>
+Value reduce_scatter(const Value& x, const Split& axes, std::int64_t dim, Reduction kind, Caller caller) {
   return detail::for_caller(caller, x, [&] {
     return detail::collective(
         {.kind = detail::Collective::Kind::reduce_scatter, .split_dim = detail::wrapped(dim, x), .reduction = kind}, x,
@@ -115,8 +122,8 @@ TESSERA_INLINE Value reduce_scatter(const Value& x, const Split& axes, std::int6
   });
 }
 
-TESSERA_INLINE Value all_to_all(const Value& x, const Split& axes, std::int64_t split_dim, std::int64_t concat_dim,
-                                Caller caller) {
+template <int>
+Value all_to_all(const Value& x, const Split& axes, std::int64_t split_dim, std::int64_t concat_dim, Caller caller) {
   return detail::for_caller(caller, x, [&] {
     return detail::collective({.kind = detail::Collective::Kind::all_to_all,
                                .split_dim = detail::wrapped(split_dim, x),
@@ -125,14 +132,15 @@ TESSERA_INLINE Value all_to_all(const Value& x, const Split& axes, std::int64_t 
   });
 }
 
-TESSERA_INLINE Value collective_broadcast(const Value& x, const Split& axes, Caller caller) {
+template <int>
+Value collective_broadcast(const Value& x, const Split& axes, Caller caller) {
   return detail::for_caller(
       caller, x, [&] { return detail::collective({.kind = detail::Collective::Kind::collective_broadcast}, x, axes); });
 }
 
-TESSERA_INLINE Value collective_permute(const Value& x, const Split& axes,
-                                        const std::vector<std::pair<std::int64_t, std::int64_t>>& pairs,
-                                        Caller caller) {
+template <int>
+Value collective_permute(const Value& x, const Split& axes,
+                         const std::vector<std::pair<std::int64_t, std::int64_t>>& pairs, Caller caller) {
   return detail::for_caller(caller, x, [&] {
     detail::Collective op{.kind = detail::Collective::Kind::collective_permute};
     const auto [mesh, chosen] = detail::manual_axes(op.label(), x.draft(), axes);

@@ -22,7 +22,8 @@ inline Addressing addressing_of(std::string_view op, const IndexingDims& dims, c
               dims.table_batch_dims.size() == dims.index_batch_dims.size(),
           "{}: the window dimensions {} and the batching dimensions do not fit {}", op, list(dims.window_dims),
           table.type());
-  Addressing addressing{dims.indexed_dims, Dims(table.rank(), -1), other_dims(rank, dims.window_dims)};
+  Addressing addressing{dims.indexed_dims, Dims(table.rank(), -1), other_dims(rank, dims.window_dims),
+                        dims.indices_are_sorted, dims.unique_indices};
   for (std::size_t n = 0; n < windowed.size(); ++n) addressing.along[windowed[n]] = dims.window_dims[n];
   for (std::size_t n = 0; n < dims.table_batch_dims.size(); ++n)
     addressing.along[dims.table_batch_dims[n]] = addressing.batch[index_of(batch_order, dims.index_batch_dims[n])];
@@ -52,10 +53,11 @@ inline Values take_update(const Values& pair) { return {pair.begin() + std::ssiz
 
 }  // namespace detail
 
-TESSERA_INLINE Value gather(const Value& table, Value indices, const IndexingDims& dims, const Dims& slice_sizes,
-                            Caller caller) {
+template <int>
+Value gather(const Value& table, Value indices, const IndexingDims& dims, const Dims& slice_sizes, Caller caller) {
   return detail::for_caller(caller, table, [&] {
     detail::Addressing addressing = detail::addressing_of("gather", dims, table, indices);
+    addressing.unique = false;
     detail::require_within("gather", "slice sizes", slice_sizes, table.rank(), 0);
     Dims shape(addressing.batch.size() + dims.window_dims.size());
     for (std::int64_t d = 0; d < table.rank(); ++d) {
@@ -69,8 +71,9 @@ TESSERA_INLINE Value gather(const Value& table, Value indices, const IndexingDim
   });
 }
 
-TESSERA_INLINE Values scatter(const Values& tables, Value indices, const Values& updates, const IndexingDims& dims,
-                              const Body& combine, Caller caller) {
+template <int>
+Values scatter(const Values& tables, Value indices, const Values& updates, const IndexingDims& dims,
+               const Body& combine, Caller caller) {
   return detail::for_caller(caller, tables, [&] {
     detail::Region body = detail::combiner_region(tables, combine);
     detail::Addressing addressing = detail::addressing_of("scatter", dims, tables[0], indices);
@@ -79,15 +82,17 @@ TESSERA_INLINE Values scatter(const Values& tables, Value indices, const Values&
   });
 }
 
-TESSERA_INLINE Value scatter(const Value& table, const Value& indices, const Value& updates, const IndexingDims& dims,
-                             std::optional<Reduction> kind, Caller caller) {
+template <int>
+Value scatter(const Value& table, const Value& indices, const Value& updates, const IndexingDims& dims,
+              std::optional<Reduction> kind, Caller caller) {
   return detail::for_caller(caller, table, [&] {
     return scatter(Values{table}, indices, Values{updates}, dims,
                    kind ? detail::combining(*kind) : detail::take_update)[0];
   });
 }
 
-TESSERA_INLINE Value take(const Value& table, const Value& ids, Caller caller) {
+template <int>
+Value take(const Value& table, const Value& ids, Caller caller) {
   return detail::for_caller(caller, table, [&] {
     Dims sizes = table.shape();
     sizes[detail::wrapped(0, table)] = 1;
@@ -100,7 +105,8 @@ TESSERA_INLINE Value take(const Value& table, const Value& ids, Caller caller) {
   });
 }
 
-TESSERA_INLINE Value dynamic_slice(const Value& x, const Values& starts, const Dims& sizes, Caller caller) {
+template <int>
+Value dynamic_slice(const Value& x, const Values& starts, const Dims& sizes, Caller caller) {
   return detail::for_caller(caller, x, [&] {
     const auto [moving, start] = detail::window_start("dynamic_slice", x, starts, sizes);
     return moving.empty()
@@ -109,7 +115,8 @@ TESSERA_INLINE Value dynamic_slice(const Value& x, const Values& starts, const D
   });
 }
 
-TESSERA_INLINE Value dynamic_update_slice(const Value& x, const Value& update, const Values& starts, Caller caller) {
+template <int>
+Value dynamic_update_slice(const Value& x, const Value& update, const Values& starts, Caller caller) {
   return detail::for_caller(caller, x, [&] {
     detail::require(x.dtype() == update.dtype(), "dynamic_update_slice of {} with {}: the element types differ",
                     x.type(), update.type());

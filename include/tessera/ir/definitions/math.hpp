@@ -31,7 +31,7 @@ inline DType type_to_meet(Fn fn, Number number, DType dtype) {
   if (dtype == f64) return f64;
   const double rounded = to_double(dtype, checked_bits(dtype, number));
   const bool lost = (rounded == 0 || std::isinf(rounded)) && rounded != number;
-  if (!is_half(dtype)) return lost ? f64 : f32;
+  if (!is_narrow_float(dtype)) return lost ? f64 : f32;
   return lost || (!is_comparison(fn) && rounded != number) ? type_to_meet(fn, number, f32) : dtype;
 }
 
@@ -72,11 +72,13 @@ inline Value apply_with_number(Fn fn, const Value& x, Number number, NumberIs pl
   throw ProgramError("{} is not a value of {}; convert {} first", number_text(number), dtype, x.type());
 }
 
-TESSERA_INLINE Value apply(Fn fn, const Input& x) {
+template <int>
+Value apply(Fn fn, const Input& x) {
   return for_caller(x.caller, x.value, [&] { return emit(Elementwise{fn}, {x.value}); });
 }
 
-TESSERA_INLINE Value apply(Fn fn, const Operand& a, const Operand& b) {
+template <int>
+Value apply(Fn fn, const Operand& a, const Operand& b) {
   Values arrays;
   if (a.value()) arrays.push_back(*a.value());
   if (b.value()) arrays.push_back(*b.value());
@@ -90,12 +92,14 @@ TESSERA_INLINE Value apply(Fn fn, const Operand& a, const Operand& b) {
 
 }  // namespace detail
 
-TESSERA_INLINE Value convert(const Value& x, DType to, Caller caller) {
+template <int>
+Value convert(const Value& x, DType to, Caller caller) {
   return detail::for_caller(
       caller, x, [&] { return x.dtype() == to ? x : detail::emit(detail::Elementwise{detail::Fn::convert, to}, {x}); });
 }
 
-TESSERA_INLINE Value select(const Value& condition, const Operand& if_true, const Operand& if_false) {
+template <int>
+Value select(const Value& condition, const Operand& if_true, const Operand& if_false) {
   return detail::for_caller(if_false.caller(), condition, [&] {
     const std::optional<Value>& peer = if_true.value() ? if_true.value() : if_false.value();
     const DType dtype = peer ? peer->dtype() : f32;
@@ -107,7 +111,8 @@ TESSERA_INLINE Value select(const Value& condition, const Operand& if_true, cons
   });
 }
 
-TESSERA_INLINE Value bitcast(const Value& x, DType to, Caller caller) {
+template <int>
+Value bitcast(const Value& x, DType to, Caller caller) {
   return detail::for_caller(caller, x, [&] {
     const int from_bits = bit_width(x.dtype());
     const int to_bits = bit_width(to);
@@ -117,7 +122,9 @@ TESSERA_INLINE Value bitcast(const Value& x, DType to, Caller caller) {
     const Value bits = bitcast(x, raw(from_bits));
     if (from_bits > to_bits) {
       const Value shifts = x.builder().iota({bits.dtype(), {from_bits / to_bits}}) * to_bits;
-      return bitcast(convert((expand_dims(bits, -1) >> shifts) & detail::all_ones(raw(to_bits)), raw(to_bits)), to);
+      return bitcast(
+          convert((expand_dims(bits, -1) >> shifts) & detail::low_word(detail::all_ones(raw(to_bits))), raw(to_bits)),
+          to);
     }
     detail::require(x.rank() > 0 && x.extent(-1) * from_bits == to_bits,
                     "bitcast_convert of {} to {} needs a last extent of {}", x.type(), to, to_bits / from_bits);

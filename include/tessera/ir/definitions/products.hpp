@@ -5,8 +5,8 @@
 
 namespace tessera {
 
-TESSERA_INLINE Value dot_general(const Value& lhs, const Value& rhs, const DotDims& dims, std::optional<DType> dtype,
-                                 Caller caller) {
+template <int>
+Value dot_general(const Value& lhs, const Value& rhs, const DotDims& dims, std::optional<DType> dtype, Caller caller) {
   return detail::for_caller(caller, lhs, [&] {
     const Dims left = detail::joined(dims.lhs_batch, dims.lhs_contracting);
     const Dims right = detail::joined(dims.rhs_batch, dims.rhs_contracting);
@@ -20,7 +20,8 @@ TESSERA_INLINE Value dot_general(const Value& lhs, const Value& rhs, const DotDi
     detail::Dot dot{detail::sequence(lhs.rank()),
                     {},
                     detail::joined(dims.lhs_batch, detail::other_dims(lhs.rank(), left)),
-                    dtype.value_or(lhs.dtype())};
+                    dtype.value_or(lhs.dtype()),
+                    dims.precision};
     for (std::int64_t d = 0, next = lhs.rank(); d < rhs.rank(); ++d) {
       const std::int64_t pair = detail::index_of(right, d);
       dot.rhs.push_back(pair >= 0 ? left[pair] : next++);
@@ -30,7 +31,8 @@ TESSERA_INLINE Value dot_general(const Value& lhs, const Value& rhs, const DotDi
   });
 }
 
-TESSERA_INLINE Value matmul(const Value& a, const Value& b, std::optional<DType> dtype, Caller caller) {
+template <int>
+Value matmul(const Value& a, const Value& b, std::optional<DType> dtype, Caller caller) {
   return detail::for_caller(caller, a, [&] {
     detail::require(a.rank() > 0 && b.rank() > 0, "matmul of {} and {}: a scalar is not a matrix", a.type(), b.type());
     if (a.rank() == 1 || b.rank() <= 2)
@@ -74,7 +76,8 @@ struct Lettered {
 
 }  // namespace detail
 
-TESSERA_INLINE Value einsum(std::string equation, const Values& operands, Caller caller) {
+template <int>
+Value einsum(std::string equation, const Values& operands, Caller caller) {
   return detail::for_caller(caller, operands, [&] {
     std::erase(equation, ' ');
     const std::size_t arrow = equation.find("->");
@@ -103,7 +106,7 @@ TESSERA_INLINE Value einsum(std::string equation, const Values& operands, Caller
                         !detail::contains(output, ','),
                     "einsum '{}': each letter of the result must come once, and from an operand", equation);
     const DType dtype = operands[0].dtype();
-    const DType between_terms = detail::is_half(dtype) ? f32 : dtype;
+    const DType between_terms = detail::is_narrow_float(dtype) ? f32 : dtype;
     detail::Lettered total = terms[0];
     for (std::size_t n = 1; n < terms.size(); ++n) {
       std::string later = output;
@@ -122,7 +125,8 @@ TESSERA_INLINE Value einsum(std::string equation, const Values& operands, Caller
   });
 }
 
-TESSERA_INLINE Value convolution(const Value& input, const Value& filter, ConvolutionOptions options, Caller caller) {
+template <int>
+Value convolution(const Value& input, const Value& filter, ConvolutionOptions options, Caller caller) {
   return detail::for_caller(caller, input, [&] {
     const std::int64_t spatial = std::max<std::int64_t>(input.rank() - 2, 0);
     ConvolutionDims& dims = options.dims;
@@ -133,7 +137,7 @@ TESSERA_INLINE Value convolution(const Value& input, const Value& filter, Convol
                     "convolution of {} with {}: the element types differ; convert one", input.type(), filter.type());
     return detail::emit(
         detail::Convolution{dims, detail::with_defaults(options.window, spatial), options.feature_groups,
-                            options.batch_groups, options.dtype.value_or(input.dtype())},
+                            options.batch_groups, options.dtype.value_or(input.dtype()), options.precision},
         {input, filter});
   });
 }

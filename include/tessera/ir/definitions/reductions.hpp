@@ -13,8 +13,8 @@ inline int64_t terms_along(const Value& x, const Dims& dims) {
 
 }  // namespace detail
 
-TESSERA_INLINE Values reduce_with(const Values& inputs, const Values& initial, const Dims& dims, const Body& combine,
-                                  Caller caller) {
+template <int>
+Values reduce_with(const Values& inputs, const Values& initial, const Dims& dims, const Body& combine, Caller caller) {
   return detail::for_caller(caller, inputs, [&] {
     detail::Region body = detail::combiner_region(inputs, combine);
     return inputs[0].draft().add(detail::Reduce{detail::wrapped(dims, inputs[0])}, detail::joined(inputs, initial),
@@ -22,13 +22,15 @@ TESSERA_INLINE Values reduce_with(const Values& inputs, const Values& initial, c
   });
 }
 
-TESSERA_INLINE Value reduce(const Value& x, Reduction kind, const Dims& dims, KeepDims keep, Caller caller) {
+template <int>
+Value reduce(const Value& x, Reduction kind, const Dims& dims, KeepDims keep, Caller caller) {
   return detail::for_caller(caller, x, [&] {
     return detail::reduce_in_type(detail::accumulable(x, kind, detail::terms_along(x, dims)), kind, dims, keep);
   });
 }
 
-TESSERA_INLINE Value mean(const Value& x, const Dims& dims, KeepDims keep, Caller caller) {
+template <int>
+Value mean(const Value& x, const Dims& dims, KeepDims keep, Caller caller) {
   return detail::for_caller(caller, x, [&] {
     const std::int64_t count = detail::terms_along(x, dims);
     if (x.dtype() == i1) return convert(sum(x, dims, keep), f32) / count;
@@ -45,15 +47,18 @@ TESSERA_INLINE Value mean(const Value& x, const Dims& dims, KeepDims keep, Calle
   });
 }
 
-TESSERA_INLINE Value sum(const Input& x) {
+template <int>
+Value sum(const Input& x) {
   return detail::composed(x, [](const Value& y) { return sum(y, detail::sequence(y.rank())); });
 }
 
-TESSERA_INLINE Value mean(const Input& x) {
+template <int>
+Value mean(const Input& x) {
   return detail::composed(x, [](const Value& y) { return mean(y, detail::sequence(y.rank())); });
 }
 
-TESSERA_INLINE Value argmax(const Value& x, std::int64_t dim, Caller caller) {
+template <int>
+Value argmax(const Value& x, std::int64_t dim, Caller caller) {
   return detail::for_caller(caller, x, [&] {
     const Builder builder = x.builder();
     detail::require(x.extent(dim) > 0, "argmax of {} has no elements along dimension {}", x.type(), dim);
@@ -67,8 +72,9 @@ TESSERA_INLINE Value argmax(const Value& x, std::int64_t dim, Caller caller) {
   });
 }
 
-TESSERA_INLINE Values reduce_window(const Values& inputs, const Values& initial, const Dims& sizes,
-                                    const Window& window, const Body& combine, Caller caller) {
+template <int>
+Values reduce_window(const Values& inputs, const Values& initial, const Dims& sizes, const Window& window,
+                     const Body& combine, Caller caller) {
   return detail::for_caller(caller, inputs, [&] {
     detail::Region body = detail::combiner_region(inputs, combine);
     return inputs[0].draft().add(detail::ReduceWindow{sizes, detail::with_defaults(window, sizes.size())},
@@ -76,8 +82,8 @@ TESSERA_INLINE Values reduce_window(const Values& inputs, const Values& initial,
   });
 }
 
-TESSERA_INLINE Value reduce_window(const Value& x, Reduction kind, const Dims& sizes, const Window& window,
-                                   Caller caller) {
+template <int>
+Value reduce_window(const Value& x, Reduction kind, const Dims& sizes, const Window& window, Caller caller) {
   return detail::for_caller(caller, x, [&] {
     detail::require_within("reduce_window", "window sizes", sizes, x.rank(), 1);
     const Value wide = detail::accumulable(x, kind, x.type().with_shape(sizes).elements());
@@ -85,7 +91,8 @@ TESSERA_INLINE Value reduce_window(const Value& x, Reduction kind, const Dims& s
   });
 }
 
-TESSERA_INLINE Value cumulative(const Value& x, Reduction kind, std::int64_t dim, From from, Caller caller) {
+template <int>
+Value cumulative(const Value& x, Reduction kind, std::int64_t dim, From from, Caller caller) {
   return detail::for_caller(caller, x, [&] {
     dim = detail::wrapped(dim, x);
     if (x.extent(dim) <= 1) return detail::accumulable(x, kind, 1);
@@ -97,9 +104,9 @@ TESSERA_INLINE Value cumulative(const Value& x, Reduction kind, std::int64_t dim
   });
 }
 
-TESSERA_INLINE Value select_and_scatter(const Value& x, const Value& source, const Value& initial, const Dims& sizes,
-                                        const Window& window, const Body& prefer_first, const Body& combine,
-                                        Caller caller) {
+template <int>
+Value select_and_scatter(const Value& x, const Value& source, const Value& initial, const Dims& sizes,
+                         const Window& window, const Body& prefer_first, const Body& combine, Caller caller) {
   return detail::for_caller(caller, x, [&] {
     std::vector<detail::Region> regions{detail::combiner_region({x}, prefer_first),
                                         detail::combiner_region({x}, combine)};
@@ -108,7 +115,8 @@ TESSERA_INLINE Value select_and_scatter(const Value& x, const Value& source, con
   });
 }
 
-TESSERA_INLINE Values sort(const Values& inputs, std::int64_t dim, const Body& before, Caller caller) {
+template <int>
+Values sort(const Values& inputs, std::int64_t dim, const Body& before, Caller caller) {
   return detail::for_caller(caller, inputs, [&] {
     detail::require(!inputs.empty(), "sort needs an operand");
     detail::Types pairs;
@@ -119,7 +127,8 @@ TESSERA_INLINE Values sort(const Values& inputs, std::int64_t dim, const Body& b
   });
 }
 
-TESSERA_INLINE TopK top_k(const Value& x, std::int64_t k, Caller caller) {
+template <int>
+TopK top_k(const Value& x, std::int64_t k, Caller caller) {
   return detail::for_caller(caller, x, [&]() -> TopK {
     detail::require(k >= 0 && k <= x.extent(-1), "top_k cannot take {} of {}", k, x.type());
     const Values sorted = sort({x, x.builder().iota({i32, x.shape()}, x.rank() - 1)}, -1,

@@ -5,7 +5,8 @@
 
 namespace tessera {
 
-TESSERA_INLINE Value reshape(const Value& x, Dims shape, Caller caller) {
+template <int>
+Value reshape(const Value& x, Dims shape, Caller caller) {
   return detail::for_caller(caller, x, [&] {
     if (const std::int64_t free = detail::index_of(shape, -1); free >= 0) {
       shape[free] = 1;
@@ -15,7 +16,8 @@ TESSERA_INLINE Value reshape(const Value& x, Dims shape, Caller caller) {
   });
 }
 
-TESSERA_INLINE Value broadcast_in_dim(const Value& x, const Dims& shape, const Dims& dims, Caller caller) {
+template <int>
+Value broadcast_in_dim(const Value& x, const Dims& shape, const Dims& dims, Caller caller) {
   return detail::for_caller(caller, x, [&] {
     const TensorType result = x.type().with_shape(shape);
     detail::require_dims("broadcast_in_dim", dims, result);
@@ -32,14 +34,16 @@ TESSERA_INLINE Value broadcast_in_dim(const Value& x, const Dims& shape, const D
   });
 }
 
-TESSERA_INLINE Value broadcast(const Value& x, const Dims& shape, Caller caller) {
+template <int>
+Value broadcast(const Value& x, const Dims& shape, Caller caller) {
   return detail::for_caller(caller, x, [&] {
     detail::require(x.rank() <= std::ssize(shape), "cannot broadcast {} to {}", x.type(), detail::list(shape));
     return broadcast_in_dim(x, shape, detail::sequence(x.rank(), std::ssize(shape) - x.rank()));
   });
 }
 
-TESSERA_INLINE Value transpose(const Value& x, const Dims& permutation, Caller caller) {
+template <int>
+Value transpose(const Value& x, const Dims& permutation, Caller caller) {
   return detail::for_caller(caller, x, [&] {
     detail::require(std::ssize(permutation) == x.rank() && detail::are_distinct_dims(permutation, x.rank()),
                     "transpose: {} is not a permutation of the dimensions of {}", detail::list(permutation), x.type());
@@ -49,7 +53,8 @@ TESSERA_INLINE Value transpose(const Value& x, const Dims& permutation, Caller c
   });
 }
 
-TESSERA_INLINE Value transpose(const Input& x) {
+template <int>
+Value transpose(const Input& x) {
   return detail::for_caller(x.caller, x.value, [&] {
     Dims order = detail::sequence(x.value.rank());
     std::swap(order[detail::wrapped(-2, x.value)], order[detail::wrapped(-1, x.value)]);
@@ -57,7 +62,8 @@ TESSERA_INLINE Value transpose(const Input& x) {
   });
 }
 
-TESSERA_INLINE Value expand_dims(const Value& x, std::int64_t dim, Caller caller) {
+template <int>
+Value expand_dims(const Value& x, std::int64_t dim, Caller caller) {
   return detail::for_caller(caller, x, [&] {
     detail::require(dim >= -x.rank() - 1 && dim <= x.rank(), "expand_dims of {} has no place {}", x.type(), dim);
     Dims shape = x.shape();
@@ -66,7 +72,8 @@ TESSERA_INLINE Value expand_dims(const Value& x, std::int64_t dim, Caller caller
   });
 }
 
-TESSERA_INLINE Value slice(const Value& x, const Dims& start, const Dims& limit, Dims strides, Caller caller) {
+template <int>
+Value slice(const Value& x, const Dims& start, const Dims& limit, Dims strides, Caller caller) {
   return detail::for_caller(caller, x, [&] {
     if (strides.empty()) strides.assign(x.rank(), 1);
     detail::require_within("slice", "starts", start, x.rank(), 0);
@@ -83,8 +90,8 @@ TESSERA_INLINE Value slice(const Value& x, const Dims& start, const Dims& limit,
   });
 }
 
-TESSERA_INLINE Value slice_in_dim(const Value& x, std::int64_t dim, std::int64_t start, std::int64_t limit,
-                                  Caller caller) {
+template <int>
+Value slice_in_dim(const Value& x, std::int64_t dim, std::int64_t start, std::int64_t limit, Caller caller) {
   return detail::for_caller(caller, x, [&] {
     Dims starts(x.rank(), 0);
     Dims limits = x.shape();
@@ -94,7 +101,8 @@ TESSERA_INLINE Value slice_in_dim(const Value& x, std::int64_t dim, std::int64_t
   });
 }
 
-TESSERA_INLINE Value reverse(const Value& x, const Dims& dims, Caller caller) {
+template <int>
+Value reverse(const Value& x, const Dims& dims, Caller caller) {
   return detail::for_caller(caller, x, [&] {
     detail::require_dims("reverse", detail::wrapped(dims, x), x.type());
     detail::IndexMap map = detail::IndexMap::identity(x.shape());
@@ -103,21 +111,24 @@ TESSERA_INLINE Value reverse(const Value& x, const Dims& dims, Caller caller) {
   });
 }
 
-TESSERA_INLINE Value pad(const Value& x, const Value& fill, Dims low, Dims high, Dims interior, Caller caller) {
+template <int>
+Value pad(const Value& x, const Value& fill, Dims low, Dims high, Dims interior, Caller caller) {
   return detail::for_caller(caller, x, [&] {
     if (interior.empty()) interior.assign(x.rank(), 0);
     return detail::emit(detail::Pad{std::move(low), std::move(high), std::move(interior)}, {x, fill});
   });
 }
 
-TESSERA_INLINE Value concatenate(const Values& pieces, std::int64_t dim, Caller caller) {
+template <int>
+Value concatenate(const Values& pieces, std::int64_t dim, Caller caller) {
   return detail::for_caller(caller, pieces, [&] {
     detail::require(!pieces.empty(), "concatenate needs an operand");
     return detail::emit(detail::Concatenate{detail::wrapped(dim, pieces[0])}, pieces);
   });
 }
 
-TESSERA_INLINE Value stack(const Values& pieces, std::int64_t dim, Caller caller) {
+template <int>
+Value stack(const Values& pieces, std::int64_t dim, Caller caller) {
   return detail::for_caller(caller, pieces, [&] {
     return concatenate(detail::mapped(pieces, [&](const Value& piece) { return expand_dims(piece, dim); }), dim);
   });

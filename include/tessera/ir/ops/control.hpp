@@ -11,6 +11,7 @@ namespace tessera::detail {
 /// Regions: the condition and the body, both of the loop's state.
 struct While {
   static constexpr std::string_view name = "while";
+  std::optional<int64_t> trips;  ///< Of a counted loop, whose condition then need not run.
 
   static Types infer(const Signature& signature) {
     require_counts(name, signature, signature.operands.size(), 2);

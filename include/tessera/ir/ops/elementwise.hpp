@@ -12,7 +12,7 @@ struct Elementwise {
   DType to = f32;  ///< For `convert` and `bitcast`.
 
   Types infer(const Signature& signature) const {
-    require(fn <= Fn::bitcast && to <= f64, "unknown elementwise function");
+    require(fn <= Fn::bitcast && is_known(to), "unknown elementwise function");
     const Types& in = signature.operands;
     const std::string op = short_name(fn);
     require_counts(op, signature, info(fn).arity);

@@ -12,6 +12,8 @@ struct Addressing {
   Dims indexed;  ///< The table dimension of each entry of an index vector. Index vectors lie along the last dimension.
   Dims along;    ///< For each table dimension, a dimension of the slices, or -1.
   Dims batch;    ///< For each other dimension of the indices, the dimension of the slices.
+  bool sorted = false;  ///< The program promises that the index vectors rise.
+  bool unique = false;  ///< The program promises that no element of the table is addressed twice.
 
   int64_t window(int64_t dim, const Dims& slices) const { return along[dim] < 0 ? 1 : slices[along[dim]]; }
 

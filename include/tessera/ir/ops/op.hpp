@@ -19,7 +19,7 @@ struct RegionType {
 
 /// Whether combining in `dtype` itself would lose what accumulating in f32 keeps.
 constexpr bool rounds_each_step(std::optional<Reduction> kind, DType dtype) {
-  return is_half(dtype) && (kind == Reduction::sum || kind == Reduction::product);
+  return is_narrow_float(dtype) && (kind == Reduction::sum || kind == Reduction::product);
 }
 
 /// The types around one use of an op. `results` is empty while they are being inferred.

@@ -41,6 +41,7 @@ struct Dot {
   Dims rhs;
   Dims result;
   DType dtype = f32;
+  Precision precision = Precision::unspecified;
 
   int64_t labels() const {
     return std::ssize(lhs) +
@@ -58,8 +59,8 @@ struct Dot {
     require_counts(name, signature, 2);
     const TensorType& a = signature.operands[0];
     const TensorType& b = signature.operands[1];
-    require(dtype <= f64 && std::ssize(lhs) == a.rank() && std::ssize(rhs) == b.rank() &&
-                are_distinct_dims(lhs, labels()) && are_distinct_dims(rhs, labels()) &&
+    require(is_known(dtype) && precision <= Precision::highest && std::ssize(lhs) == a.rank() &&
+                std::ssize(rhs) == b.rank() && are_distinct_dims(lhs, labels()) && are_distinct_dims(rhs, labels()) &&
                 are_distinct_dims(result, labels()),
             "dot_general has bad dimension numbers for {} and {}", a, b);
     for (int64_t label = 0; label < labels(); ++label) {
@@ -89,6 +90,7 @@ struct Convolution {
   int64_t feature_groups = 1;
   int64_t batch_groups = 1;
   DType dtype = f32;
+  Precision precision = Precision::unspecified;
 
   Types infer(const Signature& signature) const {
     require_counts(name, signature, 2);

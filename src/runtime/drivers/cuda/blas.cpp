@@ -87,15 +87,15 @@ std::optional<blas::Choice> Blas::choose(const Descriptors& descriptors, std::ui
   return found > 0 ? std::optional(choice) : std::nullopt;
 }
 
-bool Blas::multiply(const MatrixProduct& product, std::span<void* const> arguments, std::span<std::byte> workspace,
+bool Blas::multiply(const MatrixProduct& product, std::span<std::byte* const> buffers, std::span<std::byte> workspace,
                     void* stream) {
   auto known = described_.find(&product);
   if (known == described_.end()) known = described_.emplace(&product, describe(product)).first;
   auto& [description, layouts, choices] = known->second;
 
-  const void* first = arguments[product.b.argument];
-  const void* second = arguments[product.a.argument];
-  void* result = arguments[product.c.argument];
+  const void* first = buffers[product.b.buffer];
+  const void* second = buffers[product.a.buffer];
+  void* result = buffers[product.c.buffer];
   workspace = aligned_workspace(workspace);
   const std::uint32_t alignment = common_alignment({first, second, result});
   if (!choices.contains(alignment)) choices.emplace(alignment, choose(known->second, alignment, workspace.size()));

@@ -11,7 +11,7 @@ public:
   Blas(CommonGpu& gpu, const BlasSymbols& symbols);
 
   /// Returns false if the library has no kernel for it. `product` outlives this object.
-  bool multiply(const MatrixProduct& product, std::span<void* const> arguments, std::span<std::byte> workspace,
+  bool multiply(const MatrixProduct& product, std::span<std::byte* const> buffers, std::span<std::byte> workspace,
                 void* stream);
 
 private:

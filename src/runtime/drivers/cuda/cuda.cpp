@@ -1,8 +1,8 @@
 #include <list>
 #include <mutex>
 
+#include "image/cuda_code.hpp"
 #include "runtime/drivers/cuda/blas.hpp"
-#include "runtime/drivers/cuda/code.hpp"
 
 namespace tessera::detail {
 namespace {
@@ -125,10 +125,10 @@ public:
     gpu_.call(gpu_.cuda.launch_instance, found->instance.get(), handle());
   }
 
-  bool multiply(const MatrixProduct& product, std::span<void* const> arguments,
+  bool multiply(const MatrixProduct& product, std::span<std::byte* const> buffers,
                 std::span<std::byte> workspace) override {
     if (const std::optional<BlasSymbols>& symbols = gpu_.blas(); symbols && !blas_) blas_.emplace(gpu_, *symbols);
-    return blas_ && blas_->multiply(product, arguments, workspace, handle());
+    return blas_ && blas_->multiply(product, buffers, workspace, handle());
   }
 
 private:

@@ -2,7 +2,7 @@
 
 // The CUDA Driver API beyond what HIP shares, and cuBLASLt. A test checks each row against NVIDIA's headers.
 
-#include "runtime/shared_library.hpp"
+#include "runtime/drivers/shared_library.hpp"
 
 // clang-format off
 #define TESSERA_CUDA_SYMBOLS(X)                                                                        \

@@ -4,7 +4,7 @@
 // `void*` here. A test checks each row against the vendors' headers.
 
 #include "runtime/drivers/gpu/checker.hpp"
-#include "runtime/shared_library.hpp"
+#include "runtime/drivers/shared_library.hpp"
 
 // clang-format off
 #define TESSERA_COMMON_SYMBOLS(X, PICK)                                                                                \

@@ -3,7 +3,7 @@
 #include <mutex>
 
 #include "runtime/drivers/gpu/cards.hpp"
-#include "runtime/staging.hpp"
+#include "runtime/drivers/staging.hpp"
 
 namespace tessera::detail {
 

@@ -4,9 +4,9 @@
 
 #include <tessera/runtime/client.hpp>
 
+#include "image/image.hpp"
 #include "runtime/drivers/gpu/checker.hpp"
-#include "runtime/image.hpp"
-#include "runtime/shared_library.hpp"
+#include "runtime/drivers/shared_library.hpp"
 
 namespace tessera::detail {
 
@@ -68,7 +68,7 @@ public:
     steps();
   }
   /// Returns false if the vendor's library is missing or declines.
-  virtual bool multiply(const MatrixProduct& /*product*/, std::span<void* const> /*arguments*/,
+  virtual bool multiply(const MatrixProduct& /*product*/, std::span<std::byte* const> /*buffers*/,
                         std::span<std::byte> /*workspace*/) {
     return false;
   }

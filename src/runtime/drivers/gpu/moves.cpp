@@ -14,7 +14,7 @@ void widen(Block& block, const std::byte* to, const std::byte* from) {
   auto offsets = static_cast<int64_t>(reinterpret_cast<std::uintptr_t>(to) | reinterpret_cast<std::uintptr_t>(from));
   for (int level = 1; level < block_levels; ++level)
     offsets |= block.counts[level] > 1 ? block.to[level] | block.from[level] : 0;
-  block.bytes = 1 << std::countr_zero(static_cast<Bits>(offsets | row | 16));
+  block.bytes = 1 << std::countr_zero(static_cast<std::uint64_t>(offsets | row | 16));
   block.to[0] = block.from[0] = block.bytes;
   block.counts[0] = row / block.bytes;
 }
@@ -44,7 +44,7 @@ void queue_block(GpuStream& stream, void* function, Block block, Levels levels, 
 void queue_move(GpuStream& stream, void* function, const Move& move, const BufferTables& tables) {
   const DType dtype = move.part.move.dtype();
   const Reduction reduction = dtype == i1 && move.reduction == Reduction::sum ? Reduction::max : move.reduction;
-  Block block{.fill = move.fill,
+  Block block{.fill = low_word(move.fill),
               .bytes = static_cast<int>(element_bytes(dtype)),
               .action = block_fill,
               .kind = dtype == bf16      ? block_bfloat

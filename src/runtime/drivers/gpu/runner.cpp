@@ -24,7 +24,7 @@ struct GpuFence final : Fence {
 
 struct LoadedKernel {
   std::vector<void*> functions;  ///< By card.
-  int64_t arguments = 0;
+
   int64_t blocks = 1;  ///< In each row of the grid.
   int64_t rows = 1;
   int64_t threads = 1;
@@ -32,26 +32,19 @@ struct LoadedKernel {
 
 class GpuRunner final : public Runner {
 public:
-  GpuRunner(const Cards& cards, const Script& script, const std::vector<LoadedKernel>& kernels, const Crew& crew,
-            const BufferTables& tables)
+  GpuRunner(const Cards& cards, const Script& script, const std::vector<LoadedKernel>& kernels,
+            const Assignment& assignment, const BufferTables& tables)
       : cards_(cards),
         script_(script),
         kernels_(kernels),
-        crew_(crew),
+        assignment_(assignment),
         tables_(tables),
         streams_(mapped(cards.all, [](const Card& card) { return card.gpu->make_stream(); })),
         users_(mapped(sequence(std::ssize(cards.all)), [&](int64_t card) { return cards.users_stream(card); })) {}
 
   void launch(const Launch& launch, const Dims& members) override {
-    const LoadedKernel& kernel = kernels_[launch.kernel];
     for (const int64_t member : members) {
-      arguments_.clear();
-      for (int64_t n = 0; n < kernel.arguments; ++n) arguments_.push_back(tables_[member][launch.buffers[n]]);
-      GpuStream& stream = *streams_[card_of(member)];
-      if (launch.product && stream.multiply(*launch.product, arguments_, workspace_of(launch, member))) continue;
-      const auto partition = static_cast<std::int32_t>(crew_.partitions[member % std::ssize(crew_.partitions)]);
-      stream.launch({kernel.functions[card_of(member)], kernel.blocks, kernel.rows, kernel.threads, arguments_,
-                     std::as_bytes(std::span(&partition, 1))});
+      if (!launch.library || !run_library(*launch.library, member)) run_kernel(launch.call, member);
     }
   }
 
@@ -62,10 +55,10 @@ public:
   }
 
   /// Moves read the buffers of other GPUs, so all must have written them before, and none may overwrite them early.
-  void move(const Wave& wave, const std::vector<bool>& active, bool /*aside*/) override {
-    if (wave.moves.empty()) return;
+  void move(const MoveSet& set, const std::vector<bool>& active, bool /*aside*/) override {
+    if (set.moves.empty()) return;
     align_streams();
-    for (const Move& move : wave.moves) {
+    for (const Move& move : set.moves) {
       const std::size_t card = card_of(move.receiver);
       if (active[move.receiver]) queue_move(*streams_[card], cards_.all[card].move_function, move, tables_);
     }
@@ -97,7 +90,7 @@ public:
 
   void announce(const Step& step) override {
     if (!cards_.all[0].gpu->checks_buffers) return;
-    const std::vector<CheckedBuffer> buffers = checked_buffers(step, script_, crew_, tables_);
+    const std::vector<CheckedBuffer> buffers = checked_buffers(step, script_, assignment_, tables_);
     for (const std::unique_ptr<GpuStream>& stream : streams_) stream->declare(buffers);
   }
 
@@ -122,12 +115,27 @@ public:
   GpuStream* stream() override { return streams_[0].get(); }
 
 private:
-  std::size_t card_of(int64_t member) const { return cards_.number_of(crew_.devices[member]); }
+  std::size_t card_of(int64_t member) const { return cards_.number_of(assignment_.devices[member]); }
 
-  std::span<std::byte> workspace_of(const Launch& launch, int64_t member) const {
-    if (std::ssize(launch.buffers) == kernels_[launch.kernel].arguments) return {};
-    const int64_t buffer = launch.buffers.back();
-    return {tables_[member][buffer], static_cast<std::size_t>(script_.buffers[buffer].bytes)};
+  void run_kernel(const KernelCall& call, int64_t member) {
+    const LoadedKernel& kernel = kernels_[call.kernel];
+    arguments_.clear();
+    for (const int64_t buffer : call.buffers) arguments_.push_back(tables_[member][buffer]);
+    const auto partition =
+        static_cast<std::int32_t>(assignment_.partitions[member % std::ssize(assignment_.partitions)]);
+    streams_[card_of(member)]->launch({kernel.functions[card_of(member)], kernel.blocks, kernel.rows, kernel.threads,
+                                       arguments_, std::as_bytes(std::span(&partition, 1))});
+  }
+
+  /// Returns false if the library is missing or declines.
+  bool run_library(const LibraryCall& call, int64_t member) {
+    const std::vector<std::byte*>& table = tables_[member];
+    std::span<std::byte> workspace;
+    if (call.workspace)
+      workspace = {table[*call.workspace], static_cast<std::size_t>(script_.buffers[*call.workspace].bytes)};
+    if (!streams_[card_of(member)]->multiply(call.product, table, workspace)) return false;
+    if (call.epilogue) run_kernel(*call.epilogue, member);
+    return true;
   }
 
   void follow_user(std::size_t card) {
@@ -148,7 +156,7 @@ private:
   const Cards& cards_;
   const Script& script_;
   const std::vector<LoadedKernel>& kernels_;
-  const Crew& crew_;
+  const Assignment& assignment_;
   const BufferTables& tables_;
   std::vector<std::unique_ptr<GpuStream>> streams_;  ///< By card.
   std::vector<std::unique_ptr<GpuStream>> users_;    ///< Likewise.
@@ -164,16 +172,16 @@ public:
       const int64_t rows = info.properties.contains("grid_rows") ? info.properties.at("grid_rows") : 1;
       kernels_.push_back(
           {.functions = mapped(modules_, [&](const auto& module) { return module->function(info.name); }),
-           .arguments = info.properties.at("arguments"),
+
            .blocks = ceil_div(info.tasks, rows),
            .rows = rows,
            .threads = info.properties.at("threads")});
     }
   }
 
-  std::unique_ptr<Runner> make_runner(const Crew& crew, const BufferTables& tables,
+  std::unique_ptr<Runner> make_runner(const Assignment& assignment, const BufferTables& tables,
                                       const std::shared_ptr<Allocator>& /*allocator*/) const override {
-    return std::make_unique<GpuRunner>(cards_, script_, kernels_, crew, tables);
+    return std::make_unique<GpuRunner>(cards_, script_, kernels_, assignment, tables);
   }
 
 private:

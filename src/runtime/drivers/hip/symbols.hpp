@@ -2,7 +2,7 @@
 
 // HIP beyond what CUDA shares. A test checks each row against AMD's headers.
 
-#include "runtime/shared_library.hpp"
+#include "runtime/drivers/shared_library.hpp"
 
 // clang-format off
 #define TESSERA_HIP_SYMBOLS(X)                                                                 \

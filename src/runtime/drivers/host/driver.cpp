@@ -1,12 +1,12 @@
 // Virtual devices on this machine's CPU.
 
-#include "runtime/driver.hpp"
+#include "runtime/drivers/driver.hpp"
 
 #include "runtime/drivers/host/library.hpp"
 #include "runtime/drivers/host/processor.hpp"
 #include "runtime/drivers/host/workers.hpp"
 #include "runtime/memory.hpp"
-#include "runtime/transport.hpp"
+#include "runtime/transports/transport.hpp"
 
 namespace tessera::detail {
 namespace {
@@ -24,29 +24,29 @@ void copy_on(Workers& workers, std::byte* to, const std::byte* from, int64_t byt
 
 class HostRunner final : public Runner {
 public:
-  HostRunner(Workers& workers, const Script& script, const std::vector<KernelFunction>& functions, const Crew& crew,
-             const BufferTables& tables, const std::shared_ptr<Allocator>& allocator)
-      : workers_(workers), script_(script), functions_(functions), crew_(crew), tables_(tables) {
+  HostRunner(Workers& workers, const Script& script, const std::vector<KernelFunction>& functions,
+             const Assignment& assignment, const BufferTables& tables, const std::shared_ptr<Allocator>& allocator)
+      : workers_(workers), script_(script), functions_(functions), assignment_(assignment), tables_(tables) {
     int64_t bytes = 0;
     for (const KernelInfo& kernel : script.kernels) bytes = std::max(bytes, kernel.scratch_bytes);
     // A large block gets a huge page, in which a pack spreads evenly over the sets of the cache.
     if (bytes > int64_t{128} << 10) bytes = std::max(bytes, int64_t{1} << 20);
     for (int64_t worker = 0; worker < workers.count(); ++worker)
-      scratch_.push_back(allocate(allocator, bytes, crew.devices[0], MemoryKind::device));
+      scratch_.push_back(allocate(allocator, bytes, assignment.devices[0], MemoryKind::device));
   }
 
   void launch(const Launch& launch, const Dims& members) override {
-    const KernelInfo& kernel = script_.kernels[launch.kernel];
+    const KernelInfo& kernel = script_.kernels[launch.call.kernel];
     const int64_t count = std::ssize(members);
     const int64_t tasks = kernel.tasks;
     workers_.run(count * tasks, runs_alone(count * kernel.flops, count * kernel.bytes),
                  [&](int64_t index, int64_t previous, int64_t worker) {
                    const int64_t first = index / tasks * tasks;
                    const int64_t member = members[index / tasks];
-                   functions_[launch.kernel](tables_[member].data(), launch.buffers.data(),
-                                             crew_.partitions[member % std::ssize(crew_.partitions)], index - first,
-                                             previous >= first && previous < first + tasks ? previous - first : -1,
-                                             scratch_[worker].get());
+                   functions_[launch.call.kernel](
+                       tables_[member].data(), launch.call.buffers.data(),
+                       assignment_.partitions[member % std::ssize(assignment_.partitions)], index - first,
+                       previous >= first && previous < first + tasks ? previous - first : -1, scratch_[worker].get());
                  });
   }
 
@@ -62,14 +62,14 @@ public:
                  });
   }
 
-  void move(const Wave& wave, const std::vector<bool>& active, bool aside) override {
+  void move(const MoveSet& set, const std::vector<bool>& active, bool aside) override {
     // What is written beyond this would leave the cache before it is read.
     constexpr int64_t streaming_bytes = int64_t{24} << 20;
-    workers_.run(std::ssize(wave.task_ends), aside, [&](int64_t task, int64_t /*previous*/, int64_t /*worker*/) {
-      for (std::size_t n = task == 0 ? 0 : wave.task_ends[task - 1]; n < wave.task_ends[task]; ++n) {
-        const Move& move = wave.moves[n];
+    workers_.run(std::ssize(set.task_ends), aside, [&](int64_t task, int64_t /*previous*/, int64_t /*worker*/) {
+      for (std::size_t n = task == 0 ? 0 : set.task_ends[task - 1]; n < set.task_ends[task]; ++n) {
+        const Move& move = set.moves[n];
         if (!active[move.receiver]) continue;
-        for (int64_t block = 0; block < move.series.count; ++block) run_move(move, block, wave.bytes > streaming_bytes);
+        for (int64_t block = 0; block < move.series.count; ++block) run_move(move, block, set.bytes > streaming_bytes);
       }
     });
   }
@@ -113,7 +113,7 @@ private:
   Workers& workers_;
   const Script& script_;
   const std::vector<KernelFunction>& functions_;
-  const Crew& crew_;
+  const Assignment& assignment_;
   const BufferTables& tables_;
   std::vector<std::shared_ptr<std::byte>> scratch_;  ///< By worker.
 };
@@ -126,9 +126,9 @@ public:
     functions_ = mapped(script.kernels, [&](const KernelInfo& kernel) { return library.kernel(kernel.name); });
   }
 
-  std::unique_ptr<Runner> make_runner(const Crew& crew, const BufferTables& tables,
+  std::unique_ptr<Runner> make_runner(const Assignment& assignment, const BufferTables& tables,
                                       const std::shared_ptr<Allocator>& allocator) const override {
-    return std::make_unique<HostRunner>(workers_, script_, functions_, crew, tables, allocator);
+    return std::make_unique<HostRunner>(workers_, script_, functions_, assignment, tables, allocator);
   }
 
 private:

@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 #include <sys/mman.h>
 
-#include "runtime/image.hpp"
+#include "image/image.hpp"
 #include "support/files.hpp"
 
 namespace tessera::detail {

@@ -3,7 +3,7 @@
 #include <atomic>
 #include <cstdlib>
 
-#include "runtime/image.hpp"
+#include "image/image.hpp"
 #include "runtime/memory.hpp"
 
 namespace tessera::detail {

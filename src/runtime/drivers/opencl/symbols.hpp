@@ -2,7 +2,7 @@
 
 // OpenCL 2.1. A test checks each row against Khronos's headers.
 
-#include "runtime/shared_library.hpp"
+#include "runtime/drivers/shared_library.hpp"
 
 // clang-format off
 #define TESSERA_OPENCL_SYMBOLS(X)                                                                                     \

@@ -1,0 +1,310 @@
+#include "codegen/scope.hpp"
+
+#include "codegen/functions.hpp"
+
+namespace tessera::detail {
+
+using Kind = Expr::Kind;
+
+Scope::Scope(KernelValues& kernel, const Stage& stage)
+    : kernel_(&kernel),
+      stage_(&stage),
+      dependencies_(std::make_shared<const std::vector<LoopSet>>(stage.dependencies())),
+      values_(stage.exprs.size()),
+      indices_(stage.loops.size()),
+      offsets_(stage.loops.size()) {}
+
+void Scope::forget(int64_t loop) {
+  for (std::size_t ref = 0; ref < values_.size(); ++ref) {
+    if (changes(static_cast<Ref>(ref), loop)) values_[ref] = {};
+  }
+}
+
+Scope Scope::at(int64_t loop, Reg index, int64_t offset) const {
+  Scope inner = *this;
+  inner.indices_[loop] = index;
+  inner.offsets_[loop] = offset;
+  inner.entered_.add(loop);
+  inner.forget(loop);
+  if (loop == vector_) {
+    inner.vector_ = no_loop;
+    inner.lanes_ = 1;
+    inner.mask_ = {};
+  }
+  return inner;
+}
+
+Scope Scope::vector_at(int64_t loop, Reg index, int64_t offset, int64_t lanes, Reg end) const {
+  Scope inner = at(loop, index, offset);
+  inner.vector_ = loop;
+  inner.lanes_ = lanes;
+  if (!end) return inner;
+  const Reg steps_left = (index ? end - index : end) - offset;
+  inner.mask_ = code().steps(i32, lanes, 1) < code().cast(lesser(steps_left, lanes), i32);
+  return inner;
+}
+
+Reg Scope::end_of(int64_t loop) {
+  const StageLoop& own = stage_->loops[loop];
+  return own.limit ? lesser(first_lane(split(*own.limit)), own.extent) : code().index(own.extent);
+}
+
+void Scope::set_state(Regs state) {
+  state_ = std::move(state);
+  forget(LoopSet::accumulation);
+}
+
+void Scope::hoist(const std::vector<Ref>& roots) {
+  std::vector<bool> needed(values_.size());
+  for (const Ref root : roots) {
+    if (root != always) needed[root] = true;
+  }
+  for (auto ref = static_cast<Ref>(values_.size()) - 1; ref >= 0; --ref) {
+    const Expr& expr = stage_->exprs[ref];
+    if (!needed[ref] || values_[ref] || expr.kind <= Kind::trip) continue;
+    if (dependencies()[ref].is_within(entered_)) {
+      value(ref);
+      continue;
+    }
+    for (const Ref argument : expr.arguments) needed[argument] = true;
+    for (const Affine::Term term : expr.affine.terms) needed[term.atom] = true;
+  }
+}
+
+Scope::Linear Scope::split(const Affine& affine) {
+  Linear linear{.constant = affine.constant};
+  const auto add = [](Reg& sum, Reg value, int64_t scale) {
+    if (scale != 1) value = value * scale;
+    sum = sum ? sum + value : value;
+  };
+  // Outer loops first, so that their part of the sum can leave the inner ones.
+  std::vector<Affine::Term> terms = affine.terms;
+  const auto depth = [&](Affine::Term term) {
+    return stage_->exprs[term.atom].kind == Kind::loop
+               ? detail::index_of(stage_->mapping.order, stage_->exprs[term.atom].number)
+               : -1;
+  };
+  std::stable_sort(terms.begin(), terms.end(), [&](Affine::Term a, Affine::Term b) { return depth(a) < depth(b); });
+  for (const auto& [atom, scale] : terms) {
+    const Expr& expr = stage_->exprs[atom];
+    if (expr.kind == Kind::loop) {
+      linear.constant += scale * offsets_[expr.number];
+      if (expr.number == vector_) linear.step = scale;
+      if (indices_[expr.number]) add(linear.base, indices_[expr.number], scale);
+    } else if (const Reg index = value(atom); index.lanes == 1) {
+      add(linear.base, index, scale);
+    } else {
+      add(linear.spread, code().cast(index, index_type(affine)), scale);
+    }
+  }
+  return linear;
+}
+
+Reg Scope::first_lane(const Linear& linear) const {
+  return !linear.base           ? code().index(linear.constant)
+         : linear.constant == 0 ? linear.base
+                                : linear.base + linear.constant;
+}
+
+/// i32 where no part of the sum can overflow it.
+DType Scope::index_type(const Affine& affine) const {
+  double bound = std::abs(static_cast<double>(affine.constant));
+  for (const auto& [atom, scale] : affine.terms)
+    bound += std::abs(static_cast<double>(scale)) *
+             static_cast<double>(std::max(-stage_->exprs[atom].least, stage_->exprs[atom].most) + lanes_);
+  return bound < INT32_MAX ? i32 : i64;
+}
+
+Reg Scope::index_value(const Affine& affine) {
+  const Linear linear = split(affine);
+  if (linear.step == 0 && !linear.spread) return first_lane(linear);
+  const DType dtype = index_type(affine);
+  const Reg lanes = linear.step == 0 ? linear.spread
+                    : linear.spread  ? linear.spread + code().steps(dtype, lanes_, linear.step)
+                                     : code().steps(dtype, lanes_, linear.step);
+  return lanes + code().cast(first_lane(linear), dtype);
+}
+
+Pointer Scope::address(int64_t buffer, DType dtype, const Affine& index) {
+  const Linear linear = split(index);
+  const Pointer base =
+      linear.base ? code().offset(kernel_->buffers[buffer], dtype, linear.base) : kernel_->buffers[buffer];
+  return linear.constant == 0 ? base : code().offset(base, dtype, code().index(linear.constant));
+}
+
+/// The length of the runs of lanes in which an atom is known not to change. Only a quotient's are longer than one.
+int64_t Scope::equal_lanes(Ref atom) const {
+  const Expr& expr = stage_->exprs[atom];
+  if (expr.kind != Kind::quotient || vector_ == no_loop || mask_) return 1;
+  if (stage_->stride(expr.affine, vector_) != 1) return 1;
+  int64_t run = std::gcd(std::gcd(expr.number, lanes_), expr.affine.constant + offsets_[vector_]);
+  for (const auto& [other, scale] : expr.affine.terms) {
+    if (other != stage_->atom_of(vector_)) run = changes(other, vector_) ? 1 : std::gcd(run, scale);
+  }
+  return run;
+}
+
+/// The terms that differ from lane to lane, apart from the vector loop's own.
+std::vector<Affine::Term> Scope::spreading_terms(const Affine& index) {
+  std::vector<Affine::Term> terms = index.terms;
+  std::erase_if(terms, [&](Affine::Term term) {
+    return stage_->exprs[term.atom].kind == Kind::loop || value(term.atom).lanes == 1;
+  });
+  return terms;
+}
+
+/// One element for all lanes.
+Reg Scope::load_one(int64_t buffer, DType dtype, const Affine& index, Reg guard) {
+  if (!guard) return code().load(address(buffer, dtype, index), dtype);
+  const Reg at = index_value(index);
+  const Reg wanted = guard.lanes == 1 ? guard : code().bitcast(at, u64) < kernel_->kernel.buffers[buffer].elements;
+  const auto fetch = [&](Reg place) {
+    return code().load(code().offset(kernel_->buffers[buffer], dtype, place), dtype);
+  };
+  // Any place inside the buffer will do if no lane wants the element, and costs less than a branch.
+  if (!contains(kernel_->contested, buffer)) return fetch(choose(wanted, at, code().index(0)));
+  return code().branch(wanted, {code().constant(dtype, 0)}, [&] { return Regs{fetch(at)}; })[0];
+}
+
+Reg Scope::load_registers(int64_t buffer, const Affine& index) {
+  const Regs& vectors = kernel_->registers.at(buffer);
+  const Linear linear = split(index);
+  const Reg vector = vectors.at(linear.constant / vectors[0].lanes);
+  const int64_t first = linear.constant % vector.lanes;
+  if (linear.step == 0 || lanes_ == 1) return code().lane(vector, first);
+  if (linear.step != 1 || first + lanes_ > vector.lanes)
+    throw InternalError("a load spans several vectors of registers");
+  return lanes_ == vector.lanes ? vector : code().shuffle(vector, vector, sequence(lanes_, first));
+}
+
+Reg Scope::load(int64_t buffer, DType dtype, const Affine& index, Reg guard) {
+  if (kernel_->kernel.buffers[buffer].space == Space::registers) return load_registers(buffer, index);
+  const std::vector<Affine::Term> spreading = spreading_terms(index);
+  const bool spreads = !spreading.empty();
+  const int64_t step = stage_->stride(index, vector_);
+  if (step == 0 && !spreads) return load_one(buffer, dtype, index, guard);
+  const Reg mask = both(mask_, guard);
+  if (!spreads && step == 1) return code().load(address(buffer, dtype, index), dtype, lanes_, mask);
+  if (!spreads && step == -1 && !mask) {
+    const Reg backwards = code().load(address(buffer, dtype, index + (1 - lanes_)), dtype, lanes_);
+    return code().shuffle(backwards, backwards,
+                          mapped(sequence(lanes_), [&](int64_t lane) { return lanes_ - 1 - lane; }));
+  }
+  if (!spreads && step == 2 && !mask) {
+    // The second load ends at the last element that is wanted.
+    const Reg low = code().load(address(buffer, dtype, index), dtype, lanes_);
+    const Reg high = code().load(address(buffer, dtype, index + (lanes_ - 1)), dtype, lanes_);
+    return code().shuffle(
+        low, high, mapped(sequence(lanes_), [&](int64_t lane) { return 2 * lane + (2 * lane < lanes_ ? 0 : 1); }));
+  }
+  const int64_t run = spreading.size() == 1 && spreading[0].scale == 1 ? equal_lanes(spreading[0].atom) : 1;
+  if (run > 1 && run == stage_->exprs[spreading[0].atom].number && step == 0 && !mask) {
+    const Reg few = code().load(at_first_lane().address(buffer, dtype, index), dtype, lanes_ / run);
+    return code().shuffle(few, few, mapped(sequence(lanes_), [&](int64_t lane) { return lane / run; }));
+  }
+  return code().gather(code().offset(kernel_->buffers[buffer], dtype, index_value(index)), dtype, lanes_, mask);
+}
+
+void Scope::store(const Store& store, Reg value) {
+  if (known(store.guard) == false) return;
+  const Reg mask = both(mask_, guard_value(store.guard));
+  const Affine& index = store.address;
+  value = code().splat(value, lanes_);
+  if (const KernelBuffer& buffer = kernel_->kernel.buffers[store.buffer]; buffer.space == Space::registers) {
+    Regs& vectors = kernel_->registers.try_emplace(store.buffer, buffer.elements / lanes_).first->second;
+    if (std::ssize(vectors) * lanes_ != buffer.elements)
+      throw InternalError("registers are written in vectors of two lengths");
+    vectors.at(split(index).constant / lanes_) = value;
+  } else if (lanes_ == 1 || (spreading_terms(index).empty() && stage_->stride(index, vector_) == 1))
+    code().store(address(store.buffer, value.dtype, index), value, mask);
+  else
+    code().scatter(code().offset(kernel_->buffers[store.buffer], value.dtype, code().splat(index_value(index), lanes_)),
+                   value, mask);
+}
+
+/// The cache lines of so many elements.
+void Scope::prefetch(const Prefetch& ahead, int64_t lanes) {
+  for (int64_t lane = 0; lane < lanes; lane += elements_in(ahead.dtype, buffer_alignment))
+    code().prefetch(address(ahead.buffer, ahead.dtype, ahead.address + lane));
+}
+
+/// What a guard is in the middle of the loops, if it changes along them only linearly.
+std::optional<bool> Scope::usual_value(Ref ref) const {
+  const Expr& expr = stage_->exprs[ref];
+  if (expr.kind != Kind::non_negative || stage_->mapping.vector == no_loop) return std::nullopt;
+  for (const Affine::Term term : expr.affine.terms) {
+    const Kind kind = stage_->exprs[term.atom].kind;
+    if (kind == Kind::quotient || (kind == Kind::data && changes(term.atom, stage_->mapping.vector)))
+      return std::nullopt;
+  }
+  const Interval range = range_of(expr.affine, stage_->exprs);
+  return range.begin + range.end > 0;
+}
+
+std::optional<bool> Scope::known(Ref ref) const {
+  if (ref == always) return true;
+  const Expr& expr = stage_->exprs[ref];
+  if (expr.kind == Kind::constant) return expr.bits != 0;
+  if (!assuming_ || expr.kind != Kind::apply) return assuming_ ? usual_value(ref) : std::nullopt;
+  // Guards are built of these two alone.
+  if (expr.fn() != Fn::bit_not && expr.fn() != Fn::bit_and) return std::nullopt;
+  const std::optional<bool> last = known(expr.arguments.back());
+  if (expr.fn() == Fn::bit_not) return last ? std::optional(!*last) : std::nullopt;
+  if (expr.arguments.front() == expr.arguments.back()) return last;
+  const std::optional<bool> first = known(expr.arguments.front());
+  if (first == false || last == false) return false;
+  return first && last ? std::optional(true) : std::nullopt;
+}
+
+Reg Scope::guards_are_usual() {
+  Reg all;
+  for (Ref ref = 0; ref < std::ssize(values_); ++ref) {
+    const std::optional<bool> usual = usual_value(ref);
+    if (!usual) continue;
+    Linear linear = split(stage_->exprs[ref].affine);
+    if ((linear.step < 0) == *usual) linear.constant += linear.step * (lanes_ - 1);
+    all = both(all, *usual ? first_lane(linear) >= 0 : first_lane(linear) < 0);
+  }
+  return all;
+}
+
+Reg Scope::compute(Ref ref) {
+  const Expr& expr = stage_->exprs[ref];
+  if (const std::optional<bool> settled = expr.dtype == i1 ? known(ref) : std::nullopt)
+    return code().constant(i1, *settled ? 1 : 0);
+  switch (expr.kind) {
+    case Kind::tile: return kernel_->tile[expr.number];
+    case Kind::trip: return kernel_->trips[expr.number];
+    case Kind::quotient: {
+      if (lanes_ > 1 && equal_lanes(ref) == lanes_) return at_first_lane().value(ref);
+      const Reg numerator = index_value(expr.affine);
+      return code().bitcast(code().bitcast(numerator, unsigned_of_width(bit_width(numerator.dtype))) / expr.number,
+                            numerator.dtype);
+    }
+    case Kind::data: {
+      const Reg index = value(expr.arguments[0]);
+      return index.lanes == 1 ? code().cast(index, i64) : index;
+    }
+    case Kind::constant: return code().constant(expr.dtype, expr.bits);
+    case Kind::index: return code().cast(index_value(expr.affine), expr.dtype);
+    case Kind::non_negative: return index_value(expr.affine) >= 0;
+    case Kind::partition: return code().cast(kernel_->partition, u32);
+    case Kind::state: return state_[expr.number];
+    case Kind::load: {
+      const Ref guard = expr.guard();
+      return known(guard) == false ? code().constant(expr.dtype, 0)
+                                   : load(expr.number, expr.dtype, expr.affine, guard_value(guard));
+    }
+    default:
+      if (const std::optional<bool> side = expr.fn() == Fn::select ? known(expr.arguments[0]) : std::nullopt)
+        return value(expr.arguments[*side ? 1 : 2]);
+      return emit_function(expr.fn(), values(expr.arguments), expr.dtype);
+  }
+}
+
+Reg Scope::value(Ref ref) {
+  if (!values_[ref]) values_[ref] = compute(ref);
+  return values_[ref];
+}
+
+}  // namespace tessera::detail

@@ -1,0 +1,47 @@
+#include "kernel/lower/isolate_operands.hpp"
+
+#include "cpu/passes.hpp"
+
+namespace tessera::detail {
+namespace {
+
+class BroadcastIsolator final : public OperandIsolator {
+public:
+  BroadcastIsolator(const Graph& graph, const ProcessorTraits& traits) : OperandIsolator(graph), traits_(traits) {}
+
+private:
+  Value isolated(const Operand& operand) override {
+    const Dot& op = operand.op;
+    const Value& x = operand.value;
+    // The operand along the result's rows is packed, which takes care of its views and conversions.
+    const auto is_long = [&](int64_t label) { return operand.extents[label] > 1; };
+    const auto along_rows = std::find_if(op.result.rbegin(), op.result.rend(), is_long);
+    const bool is_packed = along_rows != op.result.rend() && contains(operand.labels, *along_rows);
+    if (is_packed || !operand.is_reused) return slides(x) ? addressable(x) : x;
+
+    const Value window = addressable(x);
+    const std::optional<DType> pair = pair_type(operand.both[0].dtype(), operand.both[1].dtype(), op.dtype, traits_);
+    const DType dtype = pair && sums_along_rows(window, operand) ? *pair : op.dtype;
+    return window.dtype() == dtype ? window : converted(window, dtype);
+  }
+
+  /// Whether the sum runs along rows of `x` that can be read in pairs.
+  bool sums_along_rows(const Value& x, const Operand& operand) const {
+    if (operand.labels.empty()) return false;
+    const auto [view, source] = view_of(x);
+    if (view != nullptr && (source.rank() == 0 || !view->map.reads.back().is_plain(x.shape(), source.extent(-1))))
+      return false;
+    const int64_t along = view != nullptr ? view->map.reads.back().terms[0].dim : x.rank() - 1;
+    return !contains(operand.op.result, operand.labels[along]) && x.extent(along) % 2 == 0;
+  }
+
+  const ProcessorTraits& traits_;
+};
+
+}  // namespace
+
+Graph isolate_broadcast_operands(const Graph& graph, const ProcessorTraits& traits) {
+  return BroadcastIsolator(graph, traits).isolate_all();
+}
+
+}  // namespace tessera::detail

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "cpu/mapping.hpp"
+#include "kernel/backend.hpp"
+
+namespace tessera::detail {
+
+/// Transposes a product's result or its narrow operand, where that fills the vectors better.
+Graph orient_products(const Graph& graph, const ProcessorTraits& traits);
+
+/// Stores the operand that a product broadcasts, in the type that it is multiplied in, unless it is a plain window.
+Graph isolate_broadcast_operands(const Graph& graph, const ProcessorTraits& traits);
+
+/// Tiles that stay in a core's cache.
+std::unique_ptr<TileModel> make_cache_model(const StagedStep& group, const std::vector<Buffer>& buffers,
+                                            const ProcessorTraits& traits);
+
+/// Maps each stage of a kernel to vectors. A product may become loops around a pack and itself. `shapes` has that of
+/// each product in turn, if they are tiles of larger ones.
+void map_to_vectors(Kernel& kernel, const ProcessorTraits& traits, std::vector<ProductShape> shapes = {});
+
+/// The stages of a task take turns at waiting for memory and at computing. To overlap the two, the map that computes
+/// most fetches the next task's part of what it reads, and what the later stages will write.
+void prefetch_next_tile(Kernel& kernel, const ProcessorTraits& traits);
+
+/// Where the local buffers of a mapped kernel lie in a thread's scratch memory.
+struct ScratchLayout {
+  Dims offsets;           ///< By buffer.
+  int64_t workspace = 0;  ///< The offset of what sorts and transposes use for a moment.
+  int64_t bytes = 0;
+};
+ScratchLayout lay_out_scratch(const Kernel& kernel);
+
+}  // namespace tessera::detail

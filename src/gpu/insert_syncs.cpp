@@ -1,0 +1,61 @@
+#include "gpu/passes.hpp"
+
+namespace tessera::detail {
+namespace {
+
+/// What other threads can see of a statement.
+BufferUses shared_uses(const Statement& statement, const Kernel& kernel) {
+  BufferUses uses = uses_of(statement, kernel);
+  std::erase_if(uses, [&](const auto& use) { return kernel.buffers[use.first].space == Space::registers; });
+  return uses;
+}
+
+void add_to(BufferUses& all, const BufferUses& more) {
+  for (const auto& [buffer, access] : more) all[buffer] |= access;
+}
+
+/// What statements do at their two ends, where they may meet the work of other threads.
+struct Ends {
+  BufferUses before_first_sync;
+  BufferUses after_last_sync;
+};
+
+Ends insert_syncs(Statements& statements, const Kernel& kernel);
+
+/// A loop may run no trip at all, so its own meetings count for nothing outside it.
+Ends ends_of(Statement& statement, const Kernel& kernel) {
+  const BufferUses all = shared_uses(statement, kernel);
+  auto* loop = std::get_if<TileLoop>(&statement);
+  if (loop == nullptr) return {all, all};
+  Ends trip = insert_syncs(loop->body, kernel);
+  if (!conflicts(trip.after_last_sync, trip.before_first_sync).empty()) {
+    loop->body.emplace_back(Sync{});
+    trip.after_last_sync.clear();
+  }
+  add_to(trip.after_last_sync, shared_uses(TileLoop{.exprs = loop->exprs}, kernel));
+  return {all, trip.after_last_sync};
+}
+
+Ends insert_syncs(Statements& statements, const Kernel& kernel) {
+  Ends ends;
+  bool has_met = false;
+  for (Statement& statement : std::exchange(statements, {})) {
+    const Ends own = ends_of(statement, kernel);
+    const bool is_sync = std::holds_alternative<Sync>(statement);
+    if (is_sync || !conflicts(ends.after_last_sync, own.before_first_sync).empty()) {
+      statements.emplace_back(Sync{});
+      ends.after_last_sync.clear();
+      has_met = true;
+    }
+    if (!has_met) add_to(ends.before_first_sync, own.before_first_sync);
+    add_to(ends.after_last_sync, own.after_last_sync);
+    if (!is_sync) statements.push_back(std::move(statement));
+  }
+  return ends;
+}
+
+}  // namespace
+
+void insert_syncs(Kernel& kernel) { insert_syncs(kernel.body, kernel); }
+
+}  // namespace tessera::detail

@@ -1,0 +1,44 @@
+#pragma once
+
+#include "gpu/mapping.hpp"
+#include "kernel/backend.hpp"
+
+namespace tessera::detail {
+
+/// Cuts the long lines of scans, of top-k sorts and of reductions with a body of their own, where they are too few to
+/// occupy the GPU. The order of their elements is kept.
+Graph split_lines(const Graph& graph, int64_t task_instructions);
+
+/// Stores the operands that a product reads many times, unless they are plain or sliding windows.
+Graph isolate_reused_operands(const Graph& graph);
+
+/// Tiles that give each thread of a block a few elements.
+std::unique_ptr<TileModel> make_block_model(const StagedStep& group, const ProcessorTraits& traits);
+
+/// Joins a product with a group of maps that work on each of its results alone.
+/// Ensures: a group that has a product starts with it, and `with_epilogue` accepts the group. Its grid is that of the
+/// maps.
+void attach_epilogues(StagedScript& script);
+
+/// The product of `stages[0]` with the stores of all, if each of the others is a map that can be computed from one
+/// result. Its first store is that of the sum itself.
+std::optional<Stage> with_epilogue(std::span<const Stage> stages);
+
+/// The mapped kernel of a product with any stores, of which it leaves out those to the `unshared` buffers.
+BoundKernel make_product_kernel(const Stage& whole, const BufferSet& unshared, const std::vector<Buffer>& buffers,
+                                const ProcessorTraits& traits);
+
+/// The call of a vendor's library for a product without an epilogue, if it is one of plain matrices of floats. Adds its
+/// workspace to `buffers`.
+std::optional<LibraryCall> as_library_call(const Stage& whole, std::vector<Buffer>& buffers);
+
+/// Has a lone map read its transposed loads through shared memory.
+void transpose_through_shared_memory(Kernel& kernel, const ProcessorTraits& traits);
+
+/// Shares each stage that has no mapping yet among the threads.
+void map_to_threads(Kernel& kernel, const ProcessorTraits& traits);
+
+/// Has the threads meet wherever a statement and an earlier one use a buffer, and either writes it.
+void insert_syncs(Kernel& kernel);
+
+}  // namespace tessera::detail

@@ -1,0 +1,132 @@
+#include <llvm/Support/DataExtractor.h>
+#include <unistd.h>
+
+#include "codegen/llvm_target.hpp"
+#include "gpu/backend.hpp"
+#include "gpu/targets/device_library.hpp"
+#include "gpu/targets/elf.hpp"
+#include "gpu/targets/tool.hpp"
+#include "image/cuda_code.hpp"
+
+namespace tessera::detail {
+namespace {
+
+struct Processor {
+  int64_t number;
+  const char* ptx;  ///< A version that knows it, and not below that of CUDA 12.0.
+};
+constexpr std::array<Processor, 7> processors{
+    {{80, "ptx80"}, {86, "ptx80"}, {89, "ptx80"}, {90, "ptx80"}, {100, "ptx87"}, {103, "ptx88"}, {120, "ptx87"}}};
+
+int64_t number_of(const std::string& name) {
+  int64_t number = 0;
+  if (!name.starts_with("sm_") ||
+      std::from_chars(&name[3], name.data() + name.size(), number).ptr != name.data() + name.size() ||
+      number < processors[0].number)
+    throw ProgramError("unknown CUDA processor '{}'; valid: sm_80, sm_90, sm_100, and others from sm_80 on", name);
+  return number;
+}
+
+/// A GPU also runs the cubins of earlier ones of its generation, and the PTX of all earlier ones.
+Processor nearest_known(int64_t number) {
+  return *std::find_if(processors.rbegin(), processors.rend(), [&](Processor known) { return known.number <= number; });
+}
+
+/// `.nv.info` is a list of records: a format, an attribute and 16 bits, which in one format are the length of what
+/// follows. The figures of a kernel have the number of its symbol and a value there.
+std::map<std::string, std::map<std::string, int64_t>> figures_by_kernel(const Elf& cubin, const Elf::Elf_Shdr& info,
+                                                                        const Elf::Elf_Shdr& symbols) {
+  constexpr std::uint8_t format_with_length = 4;
+  const std::map<std::uint8_t, const char*> wanted{{0x2F, "registers"}, {0x11, "spill_bytes"}};
+  const llvm::StringRef names = checked(cubin.getStringTableForSymtab(symbols));
+  const llvm::DataExtractor records(checked(cubin.getSectionContents(info)), /*IsLittleEndian=*/true, sizeof(void*));
+
+  std::map<std::string, std::map<std::string, int64_t>> found;
+  llvm::DataExtractor::Cursor at(0);
+  while (at && !records.eof(at)) {
+    const std::uint8_t format = records.getU8(at);
+    const std::uint8_t attribute = records.getU8(at);
+    const std::uint16_t length = records.getU16(at);
+    if (format != format_with_length) continue;
+    if (!wanted.contains(attribute) || length != 2 * sizeof(std::uint32_t)) {
+      records.skip(at, length);
+      continue;
+    }
+    const Elf::Elf_Sym* kernel = checked(cubin.getSymbol(&symbols, records.getU32(at)));
+    found[checked(kernel->getName(names)).str()][wanted.at(attribute)] = records.getU32(at);
+  }
+  check_read(at.takeError());
+  return found;
+}
+
+class NvptxTarget final : public LlvmTarget {
+public:
+  NvptxTarget(Processor processor, const TargetDescription& description, const GpuTargetOptions& options)
+      : LlvmTarget(gpu_traits(ProcessorTraits::Family::nvvm, 32), "nvptx64-nvidia-cuda",
+                   formatted("sm_{}", processor.number), joined({processor.ptx}, description.features),
+                   llvm::CodeGenOptLevel::Default),
+        architecture_(formatted("-arch=sm_{}", processor.number)),
+        toolkits_{"/usr/local/cuda", "/opt/cuda", "/usr/lib/cuda"} {
+    if (!options.cuda_toolkit.empty()) toolkits_ = {std::filesystem::absolute(options.cuda_toolkit).string()};
+    const bool binary = options.code == GpuTargetOptions::Code::binary &&
+                        processor.number / 10 == number_of(description.processor) / 10;
+    for (const std::string& toolkit : toolkits_) {
+      const auto has = [&](const char* tool) { return ::access((toolkit + "/bin/" + tool).c_str(), X_OK) == 0; };
+      if (tools_.empty() && binary && has("ptxas") && has("nvlink")) tools_ = toolkit + "/bin/";
+    }
+  }
+
+  void configure(llvm::Module& module) const override {
+    LlvmTarget::configure(module);
+    rename_math_calls(module, [](const std::string& name, bool single, int64_t /*arity*/) {
+      return "__nv_" + name + (single ? "f" : "");
+    });
+    if (calls_into(module, "__nv_"))
+      link_device_library(module, toolkits_, "nvvm/libdevice/libdevice.10.bc", "cuda_toolkit");
+  }
+
+  void optimize(llvm::Module& module) const override { run_passes(module, "default<O2>"); }
+
+  std::string emit(llvm::Module& module, Output output) const override {
+    const std::string ptx = LlvmTarget::emit(module, Output::assembly);
+    if (output == Output::assembly || tools_.empty()) return ptx;
+    return CudaCode{run_tool({tools_ + "ptxas", "-c", architecture_}, {&ptx, 1}, ".ptx"), {ptx}}.bytes();
+  }
+
+  bool can_link() const override { return !tools_.empty(); }
+  std::string link(std::span<const std::string> objects) const override {
+    std::vector<std::string> cubins;
+    std::vector<std::string> ptx;
+    for (const std::string& object : objects) {
+      CudaCode code = CudaCode::parse(object);
+      cubins.push_back(std::move(code.cubin));
+      ptx = joined(std::move(ptx), code.ptx);
+    }
+    return CudaCode{run_tool({tools_ + "nvlink", architecture_}, cubins, ".cubin"), ptx}.bytes();
+  }
+
+  void describe(std::string_view code, std::span<KernelInfo> kernels) const override {
+    if (tools_.empty()) return;
+    const Elf cubin = checked(Elf::create(code));
+    const auto sections = sections_of(cubin);
+    auto found = figures_by_kernel(cubin, *sections.at(".nv.info"), *sections.at(".symtab"));
+    for (KernelInfo& kernel : kernels) {
+      kernel.properties.merge(found[kernel.name]);
+      const auto shared = sections.find(".nv.shared." + kernel.name);
+      kernel.properties["shared_bytes"] = shared == sections.end() ? 0 : static_cast<int64_t>(shared->second->sh_size);
+    }
+  }
+
+private:
+  std::string architecture_;
+  std::vector<std::string> toolkits_;
+  std::string tools_;  ///< The folder of ptxas and nvlink, or empty if the driver is to compile the PTX.
+};
+
+}  // namespace
+
+std::unique_ptr<Target> make_nvptx_target(const TargetDescription& description, const GpuTargetOptions& options) {
+  return std::make_unique<NvptxTarget>(nearest_known(number_of(description.processor)), description, options);
+}
+
+}  // namespace tessera::detail

@@ -1,0 +1,30 @@
+#pragma once
+
+// Passes that rewrite a graph, whatever the devices.
+
+#include <tessera/ir/program.hpp>
+
+namespace tessera::detail {
+
+struct SimplifyOptions {
+  bool per_device = false;
+  bool hoist = true;  ///< Moves what does not change out of loops, which may cost memory.
+};
+
+/// Folds constants, composes views, merges equal ops, unrolls short loops and drops what is not used.
+/// Ensures: no Pad, and no op on an empty array apart from those with regions of their own.
+Graph simplify(const Graph& graph, const SimplifyOptions& options);
+
+/// Drops the nodes that no result, annotation or side effect needs.
+void remove_dead_nodes(Graph& graph, bool keep_annotations);
+
+/// Rewrites convolutions and the other ops with windows as views, products, reductions and scans.
+/// Ensures: a plain Reduce starts from the identity, and products and sums of f16 and bf16 are in f32, but for
+/// scatters of few updates.
+Graph expand(const Graph& graph);
+
+/// Splits long reductions and products with few results in two, so that threads can share them, and
+/// products whose sums are too long for one kernel to keep their digits.
+Graph split_reductions(const Graph& graph, int64_t task_instructions);
+
+}  // namespace tessera::detail

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <tessera/ir/declarations.hpp>
+#include <tessera/ir/primitives.hpp>
+
+#include "graph/use_index.hpp"
+
+namespace tessera::detail {
+
+/// The base of the passes that rebuild a graph node by node.
+class Rewriter {
+public:
+  explicit Rewriter(const Graph& source) : source_(source), values_(source.types.size()) { builder_.locate({}); }
+  Rewriter(const Rewriter&) = delete;
+  Rewriter& operator=(const Rewriter&) = delete;
+  virtual ~Rewriter() = default;
+
+  Graph run();
+
+protected:
+  /// What stands for the results of `node`.
+  virtual Values rewrite(const Node& node, const Values& operands) = 0;
+
+  /// The same op, with its regions rewritten.
+  Values copy(const Node& node, const Values& operands);
+  Values inline_region(const Region& region, const Values& arguments);
+  Body body_of(const Region& region) {
+    return [this, &region](const Values& arguments) { return inline_region(region, arguments); };
+  }
+
+  const Graph& source() const { return source_; }
+  /// Of the source.
+  const UseIndex& use_index() const { return use_index_ ? *use_index_ : use_index_.emplace(source_); }
+  const Builder& builder() const { return builder_; }
+  Draft& draft() const { return builder_.draft(); }
+
+private:
+  Values lookup(const Ids& ids) const {
+    return mapped(ids, [&](Id id) { return values_[id]; });
+  }
+
+  const Graph& source_;
+  mutable std::optional<UseIndex> use_index_;  ///< Made when it is first needed.
+  Builder builder_;
+  Values values_;
+};
+
+/// An element of an array of indices, as `as_index` gives it.
+int64_t index_value(DType dtype, Bits bits);
+
+/// Dimension `dim` as `parts` rows, with `fill` after its end.
+Value in_parts(const Value& x, int64_t dim, int64_t parts, Bits fill);
+
+/// A combiner for which each side has one more scalar, an i1 that says whether the side counts at all.
+Body skipping_invalid(const Body& combine);
+
+/// Applies a combiner that is made of elementwise ops to whole arrays of one shape.
+Values apply_to_arrays(const Body& combine, const Values& arrays);
+
+}  // namespace tessera::detail

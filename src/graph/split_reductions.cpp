@@ -1,0 +1,130 @@
+
+#include "graph/passes.hpp"
+#include "graph/rewriter.hpp"
+
+namespace tessera::detail {
+namespace {
+
+// Sizes of work are in tasks: the least work that is worth handing to another thread.
+constexpr int64_t tasks_in_reduction_part = 2;
+constexpr int64_t least_reduction_parts = 4;
+constexpr int64_t most_reduction_parts = 512;
+constexpr int64_t shortest_reduction_part =
+    32;                                ///< In terms of one result. Shorter ones cost more to join than to sum.
+constexpr int64_t enough_results = 8;  ///< To occupy the threads without splitting.
+
+constexpr int64_t most_split_results = 32768;  ///< A product with more has enough tiles.
+constexpr int64_t least_split_tasks = 256;
+constexpr int64_t product_parts_in_task = 8;  ///< A part of a sum has at least that share of a task's steps.
+constexpr int64_t most_product_parts = 32;
+
+// A kernel sums a product in two levels, of 512 runs with 256 terms each, and would lose digits beyond that. One with
+// few rows has runs of 16 if it walks across the rows of its large operand.
+constexpr int64_t longest_product_sum = int64_t{512} * 256;
+constexpr int64_t longest_thin_sum = int64_t{512} * 16;
+constexpr int64_t most_thin_rows = 8;
+
+/// The largest divisor of `extent` up to `most`.
+int64_t divisor_up_to(int64_t extent, int64_t most) {
+  while (most > 1 && extent % most != 0) --most;
+  return std::max<int64_t>(most, 1);
+}
+
+class Splitter final : public Rewriter {
+public:
+  Splitter(const Graph& graph, int64_t task_instructions) : Rewriter(graph), grain_(task_instructions) {}
+
+private:
+  Values rewrite(const Node& node, const Values& operands) override {
+    if (const auto* dot = node.as<Dot>()) return {split_product(*dot, operands)};
+    std::optional<Value> split;
+    if (const auto kind = node.is<Reduce>() ? source().reduction_of(node.regions[0]) : std::nullopt)
+      split = split_reduce(*node.as<Reduce>(), *kind, operands);
+    return split ? Values{*split} : copy(node, operands);
+  }
+
+  /// A reduction over the outermost dimension has too few results to share out, or else walks memory in long strides.
+  std::optional<Value> split_reduce(const Reduce& op, Reduction kind, const Values& operands) const {
+    const int64_t part_elements = tasks_in_reduction_part * grain_;
+    const Value& x = operands[0];
+    const int64_t elements = x.type().elements();
+    Dims dims = op.dims;
+    std::sort(dims.begin(), dims.end());
+    std::erase_if(dims, [&](int64_t d) { return x.extent(d) == 1; });
+    if (dims.empty() || elements < least_reduction_parts * part_elements) return std::nullopt;
+    if (product(pick(x.shape(), sequence(dims[0]))) >= enough_results) return std::nullopt;
+    const int64_t dim = x.extent(dims[0]) < enough_results && dims.size() > 1 ? dims[1] : dims[0];
+    const int64_t most = std::min({elements / part_elements, product(pick(x.shape(), dims)) / shortest_reduction_part,
+                                   x.extent(dim), most_reduction_parts});
+    const int64_t even = divisor_up_to(x.extent(dim), most);
+    const int64_t parts = 4 * even > most ? even : most;  // Even parts need no padding, and are worth having fewer.
+    if (parts < 2) return std::nullopt;
+    const Dims inner = mapped(op.dims, [&](int64_t d) { return d < dim ? d : d + 1; });
+    const Value partial = reduce_in_type(in_parts(x, dim, parts, identity(kind, x.dtype())), kind, inner);
+    return reduce_with({partial}, {operands[1]}, {index_of(other_dims(x.rank() + 1, inner), dim)}, combining(kind))[0];
+  }
+
+  /// A product with a small result and a long sum becomes a batch of shorter ones.
+  Value split_product(const Dot& op, const Values& operands) const {
+    const Dims extents = op.extents(types_of(operands));
+    const int64_t results = product(pick(extents, op.result));
+    const Dims summed = other_dims(op.labels(), op.result);
+    const int64_t depth = product(pick(extents, summed));
+    if (results > most_split_results || depth < grain_ / 2 || results * depth < least_split_tasks * grain_)
+      return short_products(op, operands);
+    const int64_t most = std::min(most_product_parts, product_parts_in_task * depth / grain_);
+    Dims order = op.lhs;
+    std::erase_if(order, [&](int64_t label) {
+      return !contains(summed, label) || 2 * divisor_up_to(extents[label], most) <= most;
+    });
+    if (order.empty()) return short_products(op, operands);
+    return in_batches(op, operands, order[0], divisor_up_to(extents[order[0]], most));
+  }
+
+  /// Cuts a sum that is too long for one kernel. A reduction adds its parts.
+  static Value short_products(const Dot& op, const Values& operands) {
+    const Dims extents = op.extents(types_of(operands));
+    const Dims summed = other_dims(op.labels(), op.result);
+    const int64_t wanted = ceil_div(product(pick(extents, summed)), longest_sum(op, operands, extents));
+    if (!is_float(op.dtype) || wanted <= 1) return emit(op, operands);
+    const int64_t label =
+        *std::ranges::find_if(op.lhs, [&](int64_t any) { return contains(summed, any) && extents[any] > 1; });
+    const int64_t even = divisor_up_to(extents[label], std::min(2 * wanted, extents[label]));
+    return in_batches(op, operands, label, even >= wanted ? even : std::min(wanted, extents[label]));
+  }
+
+  static int64_t longest_sum(const Dot& op, const Values& operands, const Dims& extents) {
+    const Dims& large = operands[0].type().elements() > operands[1].type().elements() ? op.lhs : op.rhs;
+    const bool thin = product(pick(extents, other_dims(op.labels(), large))) <= most_thin_rows;
+    const bool across_rows = !large.empty() && contains(op.result, large.back());
+    return thin && across_rows ? longest_thin_sum : longest_product_sum;
+  }
+
+  /// The sum of `parts` equal products along `label`, and of one for what is left over.
+  static Value in_batches(const Dot& op, const Values& operands, int64_t label, int64_t parts) {
+    Dot batched = op;
+    Values pieces;
+    Values rest;
+    for (Dims* labels : {&batched.lhs, &batched.rhs}) {
+      const Value& x = operands[pieces.size()];
+      const int64_t dim = index_of(*labels, label);
+      const int64_t covered = x.extent(dim) / parts * parts;
+      pieces.push_back(in_parts(slice_in_dim(x, dim, 0, covered), dim, parts, 0));
+      if (covered < x.extent(dim)) rest.push_back(slice_in_dim(x, dim, covered, x.extent(dim)));
+      labels->insert(labels->begin() + dim, op.labels());
+    }
+    batched.result.insert(batched.result.begin(), op.labels());
+    const Value total = reduce_in_type(short_products(batched, pieces), Reduction::sum, {0});
+    return rest.empty() ? total : total + short_products(op, rest);
+  }
+
+  int64_t grain_;
+};
+
+}  // namespace
+
+Graph split_reductions(const Graph& graph, int64_t task_instructions) {
+  return Splitter(graph, task_instructions).run();
+}
+
+}  // namespace tessera::detail

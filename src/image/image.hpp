@@ -1,0 +1,48 @@
+#pragma once
+
+// The executable as data: all that the compiler and the runtime share.
+
+#include "image/script.hpp"
+
+namespace tessera::detail {
+
+/// Which devices run the script. Each replica is a set of `partitions`, the device numbers that steps and kernels use.
+/// A member is one partition of one replica.
+struct Assignment {
+  Dims partitions;
+  int64_t replicas = 1;
+  Dims devices;  ///< For each member, the client's device.
+};
+
+struct Image {
+  std::string name;
+  std::string fingerprint;
+  Topology topology;
+  std::vector<std::string> options;
+  std::vector<NamedSpec> parameters;
+  std::vector<NamedSpec> results;
+  Assignment assignment;
+  std::optional<Script> script;  ///< Missing if the compiler stopped early.
+  Figures figures;
+  std::vector<Replication> replications;
+};
+
+/// Throws ProgramError unless the numbers by which its parts refer to each other are in range.
+void validate(const Image& image);
+
+// Saved code is called as follows, so these conventions are a part of the file format.
+
+/// Runs one task of a kernel on the host. Its buffer `n` is `table[buffers[n]]`. `previous` is the task of the same
+/// launch and device that last used `scratch`, or -1.
+using KernelFunction = void (*)(std::byte* const* table, const int64_t* buffers, int64_t partition, int64_t task,
+                                int64_t previous, std::byte* scratch);
+
+// A GPU kernel takes its buffers and then the partition as an i32. Its tasks are blocks, of the `threads` that its
+// properties give. If they also give `grid_rows`, the blocks lie in so many rows, with spare ones at the end.
+
+/// What cuBLASLt asks of its workspace, which therefore starts up to so far into its buffer.
+inline constexpr int64_t workspace_alignment = 256;
+/// HIP counts the threads along each side of a grid in 32 bits.
+inline constexpr int64_t most_threads_in_row = int64_t{1} << 31;
+
+}  // namespace tessera::detail

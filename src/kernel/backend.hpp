@@ -1,0 +1,76 @@
+#pragma once
+
+// All that differs between kinds of processor. src/cpu/ and src/gpu/ each implement it, and no other code knows which.
+
+#include <tessera/compiler/target.hpp>
+#include <tessera/ir/graph.hpp>
+
+#include "kernel/kernel_table.hpp"
+
+namespace tessera::detail {
+
+class Code;
+
+/// What decides the tiles of one group of stages. Lists have an entry for each dimension of its grid.
+class TileModel {
+public:
+  TileModel() = default;
+  TileModel(const TileModel&) = delete;
+  TileModel& operator=(const TileModel&) = delete;
+  virtual ~TileModel() = default;
+
+  /// Whether the stages can share tiles at all.
+  virtual bool fits() const = 0;
+  /// With the smallest tiles.
+  virtual int64_t most_tasks() const = 0;
+  /// How many the work is worth.
+  virtual int64_t wanted_tasks() const = 0;
+  virtual Dims tile_sizes() const = 0;
+  /// The dimensions from the outside in, as tasks are numbered.
+  virtual Dims task_order() const = 0;
+};
+
+/// A step of the pipeline that changes an `Ir` in place.
+template <class Ir>
+struct Pass {
+  const char* name;
+  std::function<void(Ir&)> run;
+};
+
+class Backend {
+public:
+  explicit Backend(const ProcessorTraits& traits) : traits_(traits) {}
+  Backend(const Backend&) = delete;
+  Backend& operator=(const Backend&) = delete;
+  virtual ~Backend() = default;
+
+  const ProcessorTraits& traits() const { return traits_; }
+
+  /// Its own rewrites of the per-device program, and then of the grouped stages.
+  virtual std::vector<Pass<Graph>> graph_passes() const = 0;
+  virtual std::vector<Pass<StagedScript>> script_passes() const { return {}; }
+
+  /// How many buffers one fused expression may read, if that has a limit.
+  virtual std::optional<int64_t> most_fused_buffers() const { return std::nullopt; }
+  /// Whether a product does better with blocks of results in registers than as a plain reduction.
+  virtual bool suits_registers(const Stage& product) const = 0;
+  /// How many indices a sort writes for a line of `length`, of which the first `kept` are wanted.
+  virtual int64_t sorted_indices(int64_t length, int64_t kept) const = 0;
+
+  virtual std::unique_ptr<TileModel> tile_model(const StagedStep& group, const std::vector<Buffer>& buffers) const = 0;
+  /// Maps the stages of a kernel that have no mapping yet, and puts it in `table`. It does the work of the whole-array
+  /// `stages`, if there are any.
+  virtual KernelCall add_kernel(BoundKernel bound, std::span<const Stage> stages, KernelTable& table) const = 0;
+  /// Tiles a group, and adds its kernels. No other step uses the temporaries in `unshared`. It may add temporaries to
+  /// `buffers`.
+  virtual Launch make_launch(const StagedStep& group, const BufferSet& unshared, std::vector<Buffer>& buffers,
+                             KernelTable& table) const = 0;
+
+  /// An empty module for its kernels. Several threads may call this at once.
+  virtual std::unique_ptr<Code> make_code() const = 0;
+
+private:
+  ProcessorTraits traits_;
+};
+
+}  // namespace tessera::detail

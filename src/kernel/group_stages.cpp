@@ -1,0 +1,176 @@
+#include "kernel/lower/code_size.hpp"
+#include "kernel/passes.hpp"
+
+namespace tessera::detail {
+namespace {
+
+/// How far back a stage looks for a group, in steps. It keeps the time linear.
+constexpr int64_t farthest_group = 48;
+constexpr std::size_t most_stages = 24;
+/// Independent stages are joined if both read a buffer that takes more than one such share of the cache.
+constexpr int64_t cache_shares = 4;
+
+/// A step with what is known about it.
+struct Entry {
+  StagedStep staged;
+  BufferUses uses;
+  int64_t needed_tasks = 1;
+  int64_t code = 0;
+
+  bool is_group() const { return !staged.stages.empty(); }
+  bool has_product() const { return contains(mapped(staged.stages, &Stage::kind), Stage::Kind::product); }
+};
+
+bool commute(const Entry& a, const Entry& b) {
+  return blocks_of(a.staged.step).empty() && blocks_of(b.staged.step).empty() && conflicts(a.uses, b.uses).empty();
+}
+
+/// How a dimension of a grid walks some buffers.
+struct Walk {
+  Dims strides;  ///< In bytes.
+  int64_t extent = 0;
+  bool operator==(const Walk&) const = default;
+};
+
+/// Nothing unless that dimension is one and the same digit of each buffer in all stages.
+std::optional<Walk> walk_of(const StagedStep& group, int64_t dim, const Dims& buffers) {
+  Walk walk{Dims(buffers.size()), group.extent(dim)};
+  for (std::size_t n = 0; n < group.stages.size(); ++n) {
+    for (const MemoryAccess& access : accesses(group.stages[n])) {
+      const int64_t which = index_of(buffers, access.buffer);
+      if (which < 0) continue;
+      const int64_t stride =
+          bytes_of(access.dtype, digit_stride(group.stages[n], *access.address, group.grid[dim][n]).value_or(0));
+      if (stride == 0 || (walk.strides[which] != 0 && walk.strides[which] != stride)) return std::nullopt;
+      walk.strides[which] = stride;
+    }
+  }
+  return walk;
+}
+
+/// The dimensions along which a task of both groups touches the same part of `buffers`.
+std::vector<Dims> common_grid(const StagedStep& first, const StagedStep& second, const Dims& buffers) {
+  const auto theirs =
+      mapped(sequence(std::ssize(second.grid)), [&](int64_t dim) { return walk_of(second, dim, buffers); });
+  std::vector<Dims> grid;
+  for (int64_t dim = 0; dim < std::ssize(first.grid); ++dim) {
+    const std::optional<Walk> mine = walk_of(first, dim, buffers);
+    const int64_t match = mine ? index_of(theirs, mine) : -1;
+    if (match >= 0) grid.push_back(joined(first.grid[dim], second.grid[match]));
+  }
+  return grid;
+}
+
+int64_t tasks_for(const TileModel& model) { return std::clamp<int64_t>(model.wanted_tasks(), 1, model.most_tasks()); }
+
+class Grouper {
+public:
+  Grouper(const std::vector<Buffer>& buffers, const Backend& backend, bool frugal)
+      : buffers_(buffers), backend_(backend), frugal_(frugal) {}
+
+  std::vector<StagedStep> run(std::vector<StagedStep> block) {
+    for (StagedStep& staged : block) {
+      entries_.push_back(entry_of(std::move(staged)));
+      if (!entries_.back().is_group()) continue;
+      std::optional<int64_t> at = std::ssize(entries_) - 1;
+      while (at) at = absorb(*at);
+    }
+    block.clear();
+    for (Entry& entry : entries_) block.push_back(std::move(entry.staged));
+    return block;
+  }
+
+private:
+  Entry entry_of(StagedStep staged) const {
+    Entry entry{std::move(staged)};
+    entry.uses = uses_of(entry.staged);
+    if (!entry.is_group()) return entry;
+    const Stage& stage = entry.staged.stages[0];
+    entry.code = code_size(stage);
+    for (const int64_t loop : stage.loops_of(StageLoop::Kind::parallel)) entry.staged.grid.push_back({loop});
+    entry.needed_tasks = tasks_for(*backend_.tile_model(entry.staged, buffers_));
+    return entry;
+  }
+
+  /// Joins the group at `at` with the nearest earlier one that pays. Either it rises to that one, or that one sinks to
+  /// it. Returns where the pair now is.
+  std::optional<int64_t> absorb(int64_t at) {
+    const Entry& later = entries_[at];
+    bool can_rise = true;
+    for (int64_t other = at - 1; other >= std::max<int64_t>(at - farthest_group, 0); --other) {
+      const Entry& earlier = entries_[other];
+      if (frugal_ && std::holds_alternative<Communication>(earlier.staged.step.action)) break;
+      const bool independent = commute(earlier, later);
+      const Dims common = independent ? shared_input(earlier, later) : conflicts(earlier.uses, later.uses);
+      const bool can_meet =
+          earlier.is_group() && !common.empty() && (can_rise || (!independent && can_sink(other, at)));
+      if (std::optional<Entry> both = can_meet ? join(earlier, later, common) : std::nullopt) {
+        entries_[can_rise ? other : at] = *std::move(both);
+        entries_.erase(entries_.begin() + (can_rise ? at : other));
+        return can_rise ? other : at - 1;
+      }
+      can_rise = can_rise && independent;
+    }
+    return std::nullopt;
+  }
+
+  bool can_sink(int64_t from, int64_t to) const {
+    return std::all_of(entries_.begin() + from + 1, entries_.begin() + to,
+                       [&](const Entry& between) { return commute(entries_[from], between); });
+  }
+
+  /// The largest buffer that both read, if reading it once would matter.
+  Dims shared_input(const Entry& a, const Entry& b) const {
+    Dims best;
+    int64_t most = backend_.traits().cache_bytes / cache_shares;
+    for (const auto& [buffer, access] : a.uses) {
+      if (!b.uses.contains(buffer) || buffers_[buffer].bytes <= most) continue;
+      best = {buffer};
+      most = buffers_[buffer].bytes;
+    }
+    return best.empty() || a.has_product() || b.has_product() ? Dims{} : best;
+  }
+
+  /// A product that makes much of little, as attention's scores, gains more by going with its readers.
+  bool ends_in_large_product(const Entry& entry, const Dims& inputs) const {
+    constexpr int64_t growth = 2;
+    const Stage& last = entry.staged.stages.back();
+    int64_t input_bytes = 0;
+    for (const int64_t buffer : inputs) input_bytes += buffers_[buffer].bytes;
+    return last.kind == Stage::Kind::product && buffers_[last.stores[0].buffer].bytes > growth * input_bytes;
+  }
+
+  std::optional<Entry> join(const Entry& first, const Entry& second, const Dims& common) const {
+    if (first.staged.stages.size() + second.staged.stages.size() > most_stages) return std::nullopt;
+    if (first.code + second.code > most_kernel_code) return std::nullopt;
+    if (first.has_product() && ends_in_large_product(second, common)) return std::nullopt;
+
+    std::vector<Dims> grid = common_grid(first.staged, second.staged, common);
+    const int64_t needed = std::max(first.needed_tasks, second.needed_tasks);
+    const auto extent = [&](const Dims& loops) { return first.staged.stages[0].loops[loops[0]].extent; };
+    if (product(mapped(grid, extent)) < needed) return std::nullopt;
+
+    Entry both{
+        .staged = joined_groups(first.staged, second.staged), .uses = first.uses, .code = first.code + second.code};
+    both.staged.grid = std::move(grid);
+    const std::unique_ptr<TileModel> model = backend_.tile_model(both.staged, buffers_);
+    if (!model->fits() || model->most_tasks() < needed) return std::nullopt;
+    both.needed_tasks = std::max(needed, tasks_for(*model));
+    for (const auto& [buffer, access] : second.uses) both.uses[buffer] |= access;
+    return both;
+  }
+
+  const std::vector<Buffer>& buffers_;
+  const Backend& backend_;
+  bool frugal_;
+  std::vector<Entry> entries_;
+};
+
+}  // namespace
+
+void group_stages(StagedScript& script, const Backend& backend, bool frugal) {
+  for (std::vector<StagedStep>& block : script.blocks)
+    block = Grouper(script.buffers, backend, frugal).run(std::move(block));
+}
+
+}  // namespace tessera::detail

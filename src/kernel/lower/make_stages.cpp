@@ -1,0 +1,270 @@
+#include "kernel/lower/fusion.hpp"
+#include "kernel/lower/op_stages.hpp"
+#include "kernel/passes.hpp"
+
+namespace tessera::detail {
+namespace {
+
+/// Whether both have their elements in the same places.
+bool same_order(const StoredArray& a, const StoredArray& b) {
+  for (int64_t d = 0; d < a.type.rank(); ++d) {
+    if (a.type.extent(d) > 1 && a.strides[d] != b.strides[d]) return false;
+  }
+  return true;
+}
+
+StoredArray row_major(int64_t buffer, const TensorType& type) {
+  return {buffer, type, row_major_strides(type.shape())};
+}
+
+class Lowering {
+public:
+  Lowering(const Program& program, const Backend& backend)
+      : program_(program),
+        graph_(program.graph),
+        sources_{graph_, backend, UseIndex(graph_), choose_fused(graph_, backend),
+                 std::vector<std::optional<StoredArray>>(graph_.types.size())} {}
+
+  StagedScript run() {
+    const Region& body = graph_.body;
+    require(body.parameters.size() == program_.parameters.size() && body.results.size() == program_.results.size(),
+            "the ports do not match the program");
+    std::map<int64_t, StoredArray> donors;
+    for (int64_t n = 0; n < std::ssize(body.parameters); ++n) {
+      const Placement& placement = program_.parameters[n].placement;
+      const StoredArray argument = port(Buffer::Kind::argument, n, program_.parameters[n], body.parameters[n]);
+      sources_.stored[body.parameters[n]] = argument;
+      if (placement.donated) script_.donated.insert(argument.buffer);
+      if (placement.aliases) donors.emplace(*placement.aliases, argument);
+    }
+    std::vector<StoredArray> targets;
+    for (int64_t n = 0; n < std::ssize(body.results); ++n) {
+      targets.push_back(donors.contains(n) ? donors.at(n)
+                                           : port(Buffer::Kind::result, n, program_.results[n], body.results[n]));
+      wanted_.emplace(body.results[n], targets.back());
+    }
+    lower_region(body, targets);
+    for (const auto& [result, donor] : donors) script_.donated.erase(donor.buffer);
+    return std::move(script_);
+  }
+
+private:
+  int64_t add_buffer(Buffer buffer) {
+    script_.buffers.push_back(buffer);
+    return std::ssize(script_.buffers) - 1;
+  }
+
+  StoredArray port(Buffer::Kind kind, int64_t number, const Port& port, Id id) {
+    const ArraySpec spec = spec_of(port);
+    const TensorType tile = spec.tile_type();
+    require(tile == graph_.types[id], "'{}' has tiles of {}, not {}", port.name, tile, graph_.types[id]);
+    return {add_buffer({kind, number, tile.bytes(), spec.memory_kind()}), tile, spec.layout().strides(tile.shape())};
+  }
+
+  StoredArray temporary(const TensorType& type, MemoryKind memory = MemoryKind::device) {
+    return row_major(add_buffer({Buffer::Kind::temporary, 0, type.bytes(), memory}), type);
+  }
+
+  /// A new buffer like `model`.
+  StoredArray like(const StoredArray& model) {
+    return {temporary(model.type, script_.buffers[model.buffer].memory).buffer, model.type, model.strides};
+  }
+
+  /// A buffer for a new value. One that the program returns is made in the result's layout.
+  StoredArray define(Id id) {
+    return sources_.stored[id].emplace(wanted_.contains(id) ? like(wanted_.at(id)) : temporary(graph_.types[id]));
+  }
+
+  template <class Action>
+  StagedStep& add_step(std::string label, Action action) {
+    Step step{std::move(label), std::move(action)};
+    if (location_->file) step.locations.push_back(location_->as_written());
+    return script_.blocks[block_].emplace_back(StagedStep{std::move(step)});
+  }
+
+  void add_stage(const std::string& label, Stage stage) {
+    if (stage.volume() > 0) add_step(label, Launch{}).stages.push_back(std::move(stage));
+  }
+
+  /// The buffer that already holds the elements of `id`, if one does.
+  std::optional<StoredArray> existing(Id id) const {
+    const Node* node = sources_.fused(id);
+    if (node == nullptr) return sources_.stored[id];
+    const auto* view = node->as<View>();
+    if (view == nullptr && !node->is<Reshape>()) return std::nullopt;
+    const std::optional<StoredArray> source = existing(node->operands[0]);
+    const TensorType& type = graph_.types[id];
+    if (!source || source->type.elements() != type.elements()) return std::nullopt;
+    StoredArray array = row_major(source->buffer, type);
+    if (view == nullptr) return same_order(*source, row_major(0, source->type)) ? std::optional(array) : std::nullopt;
+    for (int64_t d = 0; d < source->type.rank(); ++d) {
+      const DimRead& read = view->map.reads[d];
+      if (read.is_plain(type.shape(), source->type.extent(d))) array.strides[read.terms[0].dim] = source->strides[d];
+      else if (source->type.extent(d) > 1 || read.may_miss(type.shape(), 1)) return std::nullopt;
+    }
+    return array;
+  }
+
+  void write(Id id, const StoredArray& target) {
+    const std::optional<StoredArray> source = existing(id);
+    if (source && same_order(*source, target)) add_step("copy", Copy{source->buffer, target.buffer});
+    else add_stage("copy", stage_of_value(id, target, sources_));
+  }
+
+  /// A buffer with the value in `layout`, which is only read.
+  StoredArray readable(Id id, const std::optional<Layout>& layout = {}) {
+    const TensorType& type = graph_.types[id];
+    const Dims strides = layout.value_or(Layout::row_major(type.rank())).strides(type.shape());
+    const std::optional<StoredArray> source = existing(id);
+    if (source && same_order(*source, {0, type, strides})) return {source->buffer, type, strides};
+    StoredArray copy{temporary(type).buffer, type, strides};
+    write(id, copy);
+    return copy;
+  }
+
+  /// Lowers a region into a new block, which leaves its results in `targets`.
+  int64_t lower_region(const Region& region, const std::vector<StoredArray>& targets) {
+    const int64_t outer = std::exchange(block_, std::ssize(script_.blocks));
+    script_.blocks.emplace_back();
+    const Location* const around = location_;
+    for (const Node& node : region.nodes) {
+      location_ = &node.location;
+      if (node.has_control_flow()) lower_control(node);
+      else at(node.location, [&] { lower(node); });
+    }
+    // A target may be what another result is made from, so all are made before any is overwritten.
+    const std::vector<StoredArray> staged = mapped(targets, [&](const StoredArray& target) { return like(target); });
+    const auto locate_result = [&](std::size_t n) {
+      const Node* producer = sources_.index.producer(region.results[n]);
+      location_ = producer != nullptr ? &producer->location : around;
+    };
+    for (std::size_t n = 0; n < targets.size(); ++n) {
+      locate_result(n);
+      write(region.results[n], staged[n]);
+    }
+    for (std::size_t n = 0; n < targets.size(); ++n) {
+      locate_result(n);
+      add_step("copy", Copy{staged[n].buffer, targets[n].buffer});
+    }
+    location_ = around;
+    return std::exchange(block_, outer);
+  }
+
+  void lower_control(const Node& node) {
+    if (node.is<Manual>()) throw ProgramError(node.location.describe("a per-device program has no manual_computation"));
+    const std::vector<StoredArray> results = mapped(node.results, [&](Id id) { return define(id); });
+    if (node.is<Case>()) lower_case(node, results);
+    else lower_loop(node, results);
+  }
+
+  void lower_case(const Node& node, const std::vector<StoredArray>& results) {
+    const int64_t index = readable(node.operands[0]).buffer;
+    const auto lower_branch = [&](const Region& branch) { return lower_region(branch, results); };
+    add_step("case", Choice{index, mapped(node.regions, lower_branch)});
+  }
+
+  void lower_loop(const Node& node, const std::vector<StoredArray>& state) {
+    for (std::size_t n = 0; n < state.size(); ++n) {
+      write(node.operands[n], state[n]);
+      for (const Region& region : node.regions) sources_.stored[region.parameters[n]] = state[n];
+    }
+    if (const std::optional<int64_t> trips = node.as<While>()->trips) {
+      add_step(formatted("loop of {} trips", *trips), CountedLoop{*trips, lower_region(node.regions[1], state)});
+      return;
+    }
+    const StoredArray predicate = temporary(i1);
+    const int64_t condition = lower_region(node.regions[0], {predicate});
+    add_step("while", WhileLoop{condition, predicate.buffer, lower_region(node.regions[1], state)});
+  }
+
+  void lower_call(const Node& node, const CustomCall& op) {
+    const CustomCallOptions& options = op.options;
+    require(op.whole_arrays.size() == node.operands.size() + node.results.size(),
+            "custom call {} has not been partitioned", op.target);
+    const auto layout = [](const std::map<int64_t, Layout>& layouts, std::size_t n, const TensorType& type) {
+      return layouts.contains(static_cast<int64_t>(n)) ? layouts.at(static_cast<int64_t>(n))
+                                                       : Layout::row_major(type.rank());
+    };
+    Call call{.target = op.target,
+              .attributes = options.attributes,
+              .scratch = temporary({u8, {options.scratch_bytes}}).buffer,
+              .whole_arrays = op.whole_arrays};
+    call.operands.resize(node.operands.size(), {-1});
+    for (const Id id : node.results) {
+      const TensorType& type = graph_.types[id];
+      call.results.push_back({temporary(type).buffer, type,
+                              layout(options.result_layouts, call.results.size(), type).strides(type.shape())});
+      sources_.stored[id] = call.results.back();
+    }
+    for (const auto& [result, operand] : options.aliases) {
+      call.operands[operand] = call.results[result];
+      write(node.operands[operand], call.operands[operand]);
+    }
+    for (std::size_t n = 0; n < node.operands.size(); ++n) {
+      if (call.operands[n].buffer < 0)
+        call.operands[n] =
+            readable(node.operands[n], layout(options.operand_layouts, n, graph_.types[node.operands[n]]));
+    }
+    add_step(node.location.describe("custom call " + op.target), std::move(call));
+  }
+
+  void lower_communication(const Node& node, const Communicate& op) {
+    const auto source = [&](Id id) {
+      const std::optional<StoredArray> array = existing(id);
+      return array ? *array : readable(id);
+    };
+    Communication step{op.schedule, mapped(node.operands, source), define(node.results[0])};
+    for (const int64_t elements : op.schedule->scratch)
+      step.scratch.push_back(temporary(op.type.with_shape({elements})).buffer);
+    std::vector<std::string> labels = mapped(op.schedule->rounds, &Round::label);
+    labels.erase(std::unique(labels.begin(), labels.end()), labels.end());
+    add_step(fmt::format("{} {}", fmt::join(labels, ", "), op.type), std::move(step));
+  }
+
+  void lower(const Node& node) {
+    if (!node.results.empty() && sources_.is_fused[node.results[0]]) return;
+    if (const auto* constant = node.as<Constant>()) {
+      sources_.stored[node.results[0]] = row_major(
+          add_buffer({Buffer::Kind::constant, std::ssize(script_.constants), constant->type.bytes()}), constant->type);
+      script_.constants.push_back({constant->bytes, *constant->bytes});
+    } else if (node.is<Barrier>()) {
+      for (std::size_t n = 0; n < node.results.size(); ++n)
+        sources_.stored[node.results[n]] = readable(node.operands[n]);
+    } else if (const auto* relocate = node.as<Relocate>()) {
+      const StoredArray moved = temporary(graph_.types[node.results[0]], relocate->kind);
+      sources_.stored[node.results[0]] = moved;
+      write(node.operands[0], moved);
+    } else if (const auto* call = node.as<CustomCall>()) {
+      lower_call(node, *call);
+    } else if (const auto* communicate = node.as<Communicate>()) {
+      lower_communication(node, *communicate);
+    } else {
+      const std::string name = node.op.visit([]<class T>(const T& op) {
+        if constexpr (std::is_same_v<T, Elementwise>) return short_name(op.fn);
+        else return std::string(T::name);
+      });
+      require(can_fuse(node, graph_) || node.is<Reduce, Scan, Dot, Scatter, Sort, Concatenate>(),
+              "a per-device program has no {}", name);
+      const std::vector<StoredArray> results = mapped(node.results, [&](Id id) { return define(id); });
+      for (std::size_t n = 0; node.is<Scatter>() && n < results.size(); ++n) write(node.operands[n], results[n]);
+      for (Stage& stage : stages_of(node, results, sources_, [&](const TensorType& type) { return temporary(type); }))
+        add_stage(fmt::format("{} {}", name, results[0].type), std::move(stage));
+    }
+  }
+
+  const Program& program_;
+  const Graph& graph_;
+
+  Sources sources_;
+  std::unordered_map<Id, StoredArray> wanted_;
+  StagedScript script_;
+  int64_t block_ = 0;
+  const Location nowhere_;
+  const Location* location_ = &nowhere_;  ///< Of the node that is being lowered.
+};
+
+}  // namespace
+
+StagedScript make_stages(const Program& program, const Backend& backend) { return Lowering(program, backend).run(); }
+
+}  // namespace tessera::detail

@@ -1,0 +1,148 @@
+#include "kernel/stage.hpp"
+
+namespace tessera::detail {
+
+int64_t StageLoop::granule() const {
+  int64_t common = extent;
+  if (!limit) return common;
+  for (const Affine::Term term : limit->terms) common = std::gcd(common, term.scale);
+  return std::gcd(common, limit->constant);
+}
+
+Ref Stage::atom_of(int64_t loop) const {
+  const auto found = std::find_if(exprs.begin(), exprs.end(), [&](const Expr& expr) {
+    return expr.kind == Expr::Kind::loop && expr.number == loop;
+  });
+  return found == exprs.end() ? always : static_cast<Ref>(found - exprs.begin());
+}
+
+Dims Stage::loops_of(StageLoop::Kind wanted) const {
+  Dims found = sequence(std::ssize(loops));
+  std::erase_if(found, [&](int64_t loop) { return loops[loop].kind != wanted; });
+  return found;
+}
+
+std::vector<LoopSet> Stage::dependencies() const {
+  LoopSet serial;
+  for (const int64_t loop : loops_of(StageLoop::Kind::serial)) serial.add(loop);
+
+  std::vector<LoopSet> sets;
+  sets.reserve(exprs.size());
+  for (const Expr& expr : exprs) {
+    LoopSet set = expr.kind == Expr::Kind::state ? LoopSet::all() : LoopSet();
+    if (expr.kind == Expr::Kind::loop) set.add(expr.number);
+    // What a scatter reads of its own result changes with every serial step.
+    const auto rewrites_it = [&](const Store& store) { return store.buffer == expr.number; };
+    if (expr.kind == Expr::Kind::load && std::ranges::any_of(stores, rewrites_it)) set.add(serial);
+    for (const Affine::Term term : expr.affine.terms) set.add(sets[term.atom]);
+    for (const Ref argument : expr.arguments) set.add(sets[argument]);
+    sets.push_back(set);
+  }
+  return sets;
+}
+
+int64_t Stage::cost() const {
+  int64_t total = std::ssize(stores);
+  for (const Expr& expr : exprs) {
+    if (expr.kind == Expr::Kind::apply) total += info(expr.fn()).cost;
+    if (expr.kind == Expr::Kind::load) ++total;
+  }
+  return total;
+}
+
+int64_t Stage::work() const {
+  constexpr int64_t comparisons_per_element = 16;  // The logarithm of a long line.
+  return kind == Kind::sort ? volume() / loops.back().extent * comparisons_per_element : volume();
+}
+
+std::vector<MemoryAccess> accesses(const Stage& stage) {
+  std::vector<MemoryAccess> found;
+  for (const Expr& expr : stage.exprs) {
+    if (expr.kind == Expr::Kind::load) found.push_back({expr.number, expr.dtype, &expr.affine, false});
+  }
+  for (const Store& store : stage.stores)
+    found.push_back({store.buffer, stage.exprs[store.value].dtype, &store.address, true});
+  return found;
+}
+
+void add_uses(const Stage& stage, BufferUses& uses) {
+  for (const MemoryAccess& access : accesses(stage))
+    uses[access.buffer] |= access.writes ? Access::write : Access::read;
+  if (stage.resumes) uses[stage.stores[0].buffer] |= Access::read;
+}
+
+std::optional<int64_t> linear_stride(const Stage& stage, const std::vector<LoopSet>& dependencies,
+                                     const Affine& address, int64_t loop) {
+  int64_t stride = 0;
+  for (const auto& [atom, scale] : address.terms) {
+    if (!dependencies[atom].has(loop)) continue;
+    if (stage.exprs[atom].kind != Expr::Kind::loop) return std::nullopt;
+    stride = scale;
+  }
+  return stride;
+}
+
+std::optional<int64_t> digit_stride(const Stage& stage, const Affine& address, int64_t loop) {
+  const Ref atom = stage.atom_of(loop);
+  const int64_t stride = address.scale_of(atom);
+  if (stride <= 0) return std::nullopt;
+  const int64_t period = stride * stage.loops[loop].extent;
+  Affine lower = address;
+  std::erase_if(lower.terms, [&](Affine::Term term) { return term.atom == atom || term.scale % period == 0; });
+  const Interval range = range_of(lower, stage.exprs);
+  if (floor_mod(range.begin, period) + range.size() > stride) return std::nullopt;
+  return stride;
+}
+
+bool is_transposed_load(const Stage& stage, const std::vector<LoopSet>& dependencies, const Expr& expr, int64_t along,
+                        int64_t across) {
+  if (expr.kind != Expr::Kind::load || expr.guard() != always) return false;
+  return linear_stride(stage, dependencies, expr.affine, across) == 1 &&
+         std::abs(linear_stride(stage, dependencies, expr.affine, along).value_or(0)) > 1;
+}
+
+const Expr* plain_load(const Stage& stage, Ref ref) {
+  const Expr& expr = stage.exprs[ref];
+  if (expr.kind == Expr::Kind::apply && expr.fn() == Fn::convert) return plain_load(stage, expr.arguments[0]);
+  if (expr.kind != Expr::Kind::load || expr.guard() != always) return nullptr;
+  const auto is_quotient = [&](Affine::Term term) { return stage.exprs[term.atom].kind == Expr::Kind::quotient; };
+  return std::ranges::any_of(expr.affine.terms, is_quotient) ? nullptr : &expr;
+}
+
+bool runs_along(const Stage& stage, Ref operand, int64_t loop) {
+  const std::vector<LoopSet> dependencies = stage.dependencies();
+  for (std::size_t ref = 0; ref < dependencies.size(); ++ref) {
+    const Expr& expr = stage.exprs[ref];
+    const bool is_whole_load = expr.kind == Expr::Kind::load && dependencies[ref] == dependencies[operand];
+    if (is_whole_load && stage.stride(expr.affine, loop) == 1) return true;
+  }
+  return false;
+}
+
+Dims summed_in_order(const Stage& stage) {
+  const std::vector<MemoryAccess> all = accesses(stage);
+  const auto reach = [&](int64_t loop) {
+    int64_t total = 0;
+    for (const MemoryAccess& access : all) total += std::abs(stage.stride(*access.address, loop));
+    return total;
+  };
+  return sorted_by(stage.loops_of(StageLoop::Kind::reduced), [&](int64_t loop) { return -reach(loop); });
+}
+
+ProductBlock block_of(const Stage& product) {
+  const std::vector<LoopSet> dependencies = product.dependencies();
+  ProductBlock block;
+  for (const int64_t loop : product.loops_of(StageLoop::Kind::parallel)) {
+    const bool is_along_rows = product.stride(product.stores[0].address, loop) == 1;
+    if (is_along_rows && !dependencies[product.next[0]].has(loop)) block.width = product.loops[loop].extent;
+    if (!dependencies[product.next[1]].has(loop)) block.height *= product.loops[loop].extent;
+  }
+  return block;
+}
+
+Dims sorted_by(Dims numbers, const std::function<int64_t(int64_t)>& key) {
+  std::stable_sort(numbers.begin(), numbers.end(), [&](int64_t a, int64_t b) { return key(a) < key(b); });
+  return numbers;
+}
+
+}  // namespace tessera::detail

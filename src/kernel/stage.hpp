@@ -1,0 +1,136 @@
+#pragma once
+
+#include "image/script.hpp"
+#include "kernel/expr.hpp"
+#include "kernel/loop_set.hpp"
+
+namespace tessera::detail {
+
+struct StageLoop {
+  enum class Kind : std::uint8_t {
+    parallel,
+    serial,   ///< Its steps must run in order, on one thread.
+    reduced,  ///< The accumulators run along it.
+  };
+  int64_t extent = 1;
+  Kind kind = Kind::parallel;
+  std::optional<Affine> limit;  ///< It stops here if that is sooner, as in the last tile.
+
+  /// The greatest number that divides every count of steps that it has.
+  int64_t granule() const;
+};
+
+struct Store {
+  int64_t buffer = 0;
+  Affine address;
+  Ref value = 0;
+  Ref guard = always;
+};
+
+/// An element that will be needed soon. Its address may be outside the buffer.
+struct Prefetch {
+  int64_t buffer = 0;
+  DType dtype = f32;
+  Affine address;
+};
+
+/// How a stage uses the processor. A backend fills in the part that it has a use for.
+struct Mapping {
+  Dims order;                ///< Of the loops, from the outside in.
+  int64_t vector = no_loop;  ///< The loop that runs in `lanes` at once.
+  int64_t lanes = 1;
+  int64_t across = no_loop;  ///< The loop along which some loads are contiguous, and are transposed in registers.
+  int64_t rows = no_loop;    ///< Of a product: the loop of which `height` steps are kept in registers.
+  int64_t height = 1;
+  int64_t sum_steps = 1;         ///< Of a product: how many steps of its sum are written out in a row.
+  bool has_padded_rows = false;  ///< Of a product: its second operand may be read past the limit of `vector`.
+  Dims unrolled;                 ///< The loops that are written out step by step, so that they can address registers.
+  int64_t team = 1;              ///< How many threads share the steps of one result.
+  /// What it stores is still there from the thread's last task, unless that was elsewhere along these of the grid.
+  std::optional<Dims> renewed_along;
+  std::vector<Prefetch> prefetches;  ///< At each step.
+};
+
+/// The most terms that are added to a float one after another. The rounding error of a sum grows with that number, so
+/// longer ones are sums of sums. A product has more sums than registers for a second level, and so pays more for it.
+inline constexpr int64_t longest_reduction_run = 64;
+inline constexpr int64_t longest_product_run = 512;
+
+/// A nest of loops over expressions: one op with all that is fused into it, for a whole array or for a tile.
+struct Stage {
+  enum class Kind : std::uint8_t {
+    map,      ///< Stores at each step.
+    reduce,   ///< Takes the accumulators from `initial` through `next` along the reduced loops, and then stores.
+    scan,     ///< The same, but stores after each step.
+    product,  ///< Sums `next[0]` times `next[1]`, and then stores. Only the second changes along the result's rows.
+    sort,     ///< Stores the first `initial[0]` of the order in which `next[0]` puts the steps of its last two loops.
+    pack,     ///< A map that copies an operand into the order in which the next stage reads it.
+  };
+  Kind kind = Kind::map;
+  std::vector<StageLoop> loops;
+  Exprs exprs;
+  std::vector<Store> stores;
+  std::vector<Ref> initial;
+  std::vector<Ref> next;
+  std::optional<Reduction> reduction;  ///< If the accumulator may be split into lanes.
+  /// Of a product: the guard under which its sum goes on from what the place of its store holds.
+  std::optional<Ref> resumes;
+  bool pairs = false;  ///< Of a product: each element of its operands holds two of 16 bits.
+  /// Of a running sum of f32: its accumulators are the sums of the recent terms and of the earlier ones. After each run
+  /// of terms, as much of the first moves into the second as that can hold.
+  bool has_two_parts = false;
+  Mapping mapping;
+
+  /// The atom of a loop, or `always` if nothing uses it.
+  Ref atom_of(int64_t loop) const;
+  int64_t stride(const Affine& address, int64_t loop) const { return address.scale_of(atom_of(loop)); }
+  int64_t volume() const { return product(mapped(loops, &StageLoop::extent)); }
+  int64_t steps(const Dims& some) const { return product(mapped(pick(loops, some), &StageLoop::extent)); }
+  Dims loops_of(StageLoop::Kind wanted) const;
+  /// For each expression, the loops that it changes along.
+  std::vector<LoopSet> dependencies() const;
+  /// Roughly the vector instructions of one step.
+  int64_t cost() const;
+  /// Roughly how many steps it takes. Those of a sort are comparisons.
+  int64_t work() const;
+};
+
+/// A load or a store.
+struct MemoryAccess {
+  int64_t buffer;
+  DType dtype;
+  const Affine* address;
+  bool writes;
+};
+/// The loads, and then the stores.
+std::vector<MemoryAccess> accesses(const Stage& stage);
+/// Adds what a stage does with its buffers.
+void add_uses(const Stage& stage, BufferUses& uses);
+
+/// The step of `address` along `loop`, unless the loop also reaches it through a quotient or through data.
+std::optional<int64_t> linear_stride(const Stage& stage, const std::vector<LoopSet>& dependencies,
+                                     const Affine& address, int64_t loop);
+/// The stride of `loop` in `address`, if the loop is one whole digit of it: the other terms never carry into it.
+std::optional<int64_t> digit_stride(const Stage& stage, const Affine& address, int64_t loop);
+/// Whether a load is contiguous along `across` and not along `along`, so that blocks of it are best transposed.
+bool is_transposed_load(const Stage& stage, const std::vector<LoopSet>& dependencies, const Expr& expr, int64_t along,
+                        int64_t across);
+
+/// The load that an operand of a product is, apart from conversions, or null.
+const Expr* plain_load(const Stage& stage, Ref ref);
+/// Whether an operand of a product has a load that is contiguous along `loop`, and changes wherever the operand does.
+bool runs_along(const Stage& stage, Ref operand, int64_t loop);
+/// The summed loops, with those along which the operands are most nearly contiguous last.
+Dims summed_in_order(const Stage& stage);
+
+/// The results of a product that could share their operands in registers.
+struct ProductBlock {
+  int64_t width = 0;   ///< Of the result's rows, if only the second operand changes along them.
+  int64_t height = 1;  ///< How many results use each element of the second operand.
+};
+ProductBlock block_of(const Stage& product);
+
+/// By rising keys, and otherwise as they are.
+Dims sorted_by(Dims numbers, const std::function<int64_t(int64_t)>& key);
+
+}  // namespace tessera::detail

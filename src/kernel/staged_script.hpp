@@ -1,0 +1,46 @@
+#pragma once
+
+// A script in the making, whose launches are still stages on whole arrays and whose temporaries have no places.
+
+#include <set>
+
+#include "kernel/stage.hpp"
+
+namespace tessera::detail {
+
+using BufferSet = std::set<int64_t>;
+
+/// A step, and for a Launch the group of stages that will be its kernel.
+struct StagedStep {
+  Step step;
+  std::vector<Stage> stages;
+  std::vector<Dims> grid;  ///< For each dimension that tasks may divide, the loop of each stage that runs along it.
+
+  int64_t extent(int64_t dim) const { return stages[0].loops[grid[dim][0]].extent; }
+  Dims extents() const {
+    return mapped(sequence(std::ssize(grid)), [this](int64_t dim) { return extent(dim); });
+  }
+  /// The loop of one stage for each dimension of the grid.
+  Dims grid_loops(std::size_t stage) const {
+    return mapped(grid, [stage](const Dims& loops) { return loops[stage]; });
+  }
+};
+
+struct StagedScript {
+  std::vector<Buffer> buffers;
+  std::vector<std::vector<StagedStep>> blocks;
+  std::vector<SharedBytes> constants;
+  BufferSet donated;  ///< Argument buffers that may be overwritten.
+};
+
+/// Without the buffers of its blocks.
+BufferUses uses_of(const StagedStep& step);
+
+/// The launch of the stages of both, with no grid yet.
+StagedStep joined_groups(const StagedStep& first, const StagedStep& second);
+
+std::string to_text(const StagedScript& script);
+/// Throws InternalError unless each stage is well formed, and each grid fits its stages.
+void verify(const StagedScript& script);
+
+}  // namespace tessera::detail

@@ -1,0 +1,1 @@
+#include "codegen/code_state.hpp"

@@ -1,0 +1,111 @@
+#include "runtime/comm/shard_copies.hpp"
+
+#include "runtime/drivers/staging.hpp"
+
+namespace tessera::detail {
+namespace {
+
+/// A shard's tile, and the boxes of it that lie in memory without gaps, its slabs.
+class Tile {
+public:
+  explicit Tile(const ArraySpec& spec)
+      : type_(spec.tile_type()),
+        order_(spec.layout().minor_to_major()),
+        strides_(spec.layout().strides(type_.shape())) {}
+
+  Box whole() const { return Box::of(type_.shape()); }
+
+  /// The slabs that fit the staging memory and meet `wanted`.
+  std::vector<Box> slabs(const Box& wanted) const {
+    if (wanted.volume() == 0) return {};
+    Dims shape(type_.rank());
+    int64_t room = Staging::part_bytes / element_bytes(type_.dtype());
+    for (const int64_t dim : order_) {
+      shape[dim] = std::min(room, type_.shape()[dim]);
+      room = shape[dim] == type_.shape()[dim] ? room / shape[dim] : 1;
+    }
+    Dims counts(shape.size());
+    std::transform(type_.shape().begin(), type_.shape().end(), shape.begin(), counts.begin(), ceil_div);
+    std::vector<Box> found;
+    for_each_index(counts, [&](Dims origin) {
+      std::transform(origin.begin(), origin.end(), shape.begin(), origin.begin(), std::multiplies{});
+      const Box slab = intersect(Box::at(origin, shape), whole());
+      if (intersect(slab, wanted).volume() > 0) found.push_back(slab);
+    });
+    return found;
+  }
+
+  Interval bytes_of(const Box& slab) const {
+    const int64_t start = distance(whole(), slab, strides_);
+    return {start, start + slab.volume() * element_bytes(type_.dtype())};
+  }
+
+  /// Copies the part of `block` that lies in `slab` to `data`, which holds that slab.
+  void write(const Box& slab, std::byte* data, const UserBlock& block) const {
+    const Box common = intersect(slab, block.box);
+    if (common.volume() == 0) return;
+    const BlockMove move(type_.dtype(), common.shape(), strides_, block.strides);
+    std::byte* to = data + distance(slab, common, strides_);
+    if (block.data == nullptr) move.fill(to, block.fill);
+    else move.copy(to, block.data + distance(block.box, common, block.strides));
+  }
+
+  void read(const Box& slab, const std::byte* data, const UserBlock& block, std::optional<Reduction> reduction) const {
+    const Box common = intersect(slab, block.box);
+    if (common.volume() == 0) return;
+    const BlockMove move(type_.dtype(), common.shape(), block.strides, strides_);
+    std::byte* to = block.data + distance(block.box, common, block.strides);
+    const std::byte* from = data + distance(slab, common, strides_);
+    if (reduction) move.combine(to, from, *reduction);
+    else if (to != from) move.copy(to, from);
+  }
+
+private:
+  /// In bytes, between their first elements.
+  int64_t distance(const Box& outer, const Box& inner, const Dims& strides) const {
+    return (inner_product(inner.origin(), strides) - inner_product(outer.origin(), strides)) *
+           element_bytes(type_.dtype());
+  }
+
+  TensorType type_;
+  Dims order_;
+  Dims strides_;
+};
+
+}  // namespace
+
+std::byte* shard_of(const Storage& storage, int64_t device) {
+  if (!storage.client->local.contains(device))
+    throw ProgramError("device {} belongs to process {}, so its shard of {} is not here; reshard the array first",
+                       device, storage.client->process_of(device), storage.spec->type());
+  return storage.shards[storage.spec->sharding().mesh().position(device).value_or(0)].get();
+}
+
+void write_shard(const Storage& storage, int64_t device, std::span<const UserBlock> blocks) {
+  std::byte* shard = shard_of(storage, device);
+  const Tile tile(*storage.spec);
+  Staging* staging = storage.client->driver->staging(device);
+  if (staging == nullptr) {
+    for (const UserBlock& block : blocks) tile.write(tile.whole(), shard, block);
+    return;
+  }
+  const std::vector<Box> slabs = tile.slabs(tile.whole());
+  const std::vector<Interval> parts = mapped(slabs, [&](const Box& slab) { return tile.bytes_of(slab); });
+  staging->upload(shard, parts, [&](std::size_t n, std::byte* data) {
+    const auto covers = [&](const UserBlock& block) { return intersect(block.box, slabs[n]) == slabs[n]; };
+    if (std::none_of(blocks.begin(), blocks.end(), covers)) std::fill_n(data, parts[n].size(), std::byte{});
+    for (const UserBlock& block : blocks) tile.write(slabs[n], data, block);
+  });
+}
+
+void read_shard(const Storage& storage, int64_t device, const UserBlock& block, std::optional<Reduction> reduction) {
+  const std::byte* shard = shard_of(storage, device);
+  const Tile tile(*storage.spec);
+  Staging* staging = storage.client->driver->staging(device);
+  if (staging == nullptr) return tile.read(tile.whole(), shard, block, reduction);
+  const std::vector<Box> slabs = tile.slabs(block.box);
+  const std::vector<Interval> parts = mapped(slabs, [&](const Box& slab) { return tile.bytes_of(slab); });
+  staging->download(shard, parts, [&](std::size_t n, std::byte* data) { tile.read(slabs[n], data, block, reduction); });
+}
+
+}  // namespace tessera::detail

@@ -1,0 +1,265 @@
+#include "runtime/comm/transfers.hpp"
+
+#include "runtime/comm/routes.hpp"
+
+namespace tessera::detail {
+namespace {
+
+constexpr int64_t host_task_bytes = int64_t{128} << 10;
+/// Starting a block takes as long as copying this much.
+constexpr int64_t block_overhead_bytes = 256;
+
+/// A slot's buffer, and its strides.
+std::pair<int64_t, Dims> resolve(const Slot& slot, const Communication& step) {
+  if (slot.kind == Slot::Kind::scratch) return {step.scratch.at(slot.index), row_major_strides(slot.shape)};
+  const StoredArray& array = slot.kind == Slot::Kind::source ? step.sources.at(slot.index) : step.target;
+  return {array.buffer, array.strides};
+}
+
+/// A transfer in buffers and bytes, with its devices still as partitions. Nothing if there is nothing to do.
+std::optional<Move> move_of(const Transfer& transfer, const Communication& step) {
+  const DType dtype = step.target.type.dtype();
+  const Piece& piece = transfer.piece;
+  const auto [to, to_strides] = resolve(transfer.to, step);
+  const auto [from, from_strides] = resolve(transfer.from, step);
+  const auto start = [&](const std::vector<Run>& runs, const Dims& strides) {
+    return inner_product(mapped(runs, &Run::start), strides) * element_bytes(dtype);
+  };
+  const auto steps = [](const std::vector<Run>& runs, Dims strides) {
+    for (std::size_t d = 0; d < runs.size(); ++d) strides[d] *= runs[d].step;
+    return strides;
+  };
+  const bool in_place = to == from && piece.senders == Dims{transfer.receiver} &&
+                        start(piece.to, to_strides) == start(piece.from, from_strides) && !transfer.onto;
+  if (in_place || product(piece.counts) == 0) return std::nullopt;
+  const BlockMove whole(dtype, piece.counts, steps(piece.to, to_strides),
+                        piece.senders.empty() ? steps(piece.to, to_strides) : steps(piece.from, from_strides));
+  return Move{{whole, start(piece.to, to_strides), start(piece.from, from_strides)},
+              transfer.receiver,
+              piece.senders,
+              to,
+              from,
+              piece.fill,
+              transfer.reduction,
+              transfer.onto.has_value()};
+}
+
+std::vector<Move> parts_of(const Move& whole, int64_t bytes) {
+  return mapped(whole.part.move.split(bytes), [&](const BlockMove::Part& part) {
+    Move move = whole;
+    move.part = {part.move, whole.part.to + part.to, whole.part.from + part.from};
+    return move;
+  });
+}
+
+/// Makes `next` one more block of the series of `last`, if it follows in step and they fit in a task.
+bool extend_series(Move& last, const Move& next) {
+  const auto is_copy = [](const Move& move) { return move.senders.size() == 1 && !move.onto; };
+  const bool alike = is_copy(last) && is_copy(next) && last.receiver == next.receiver && last.to == next.to &&
+                     last.from == next.from && last.part.move.levels() == next.part.move.levels();
+  const int64_t count = last.series.count;
+  if (!alike || (count + 1) * next.part.move.bytes() > host_task_bytes / 2) return false;
+  const Move::Series span{count + 1, next.senders[0] - last.senders[0], next.part.to - last.part.to,
+                          next.part.from - last.part.from};
+  if (count == 1) {
+    last.series = span;
+    return true;
+  }
+  const Move::Series& step = last.series;
+  if (span.sender != count * step.sender || span.to != count * step.to || span.from != count * step.from) return false;
+  ++last.series.count;
+  return true;
+}
+
+/// Gathers small moves into tasks. One that adds onto the move before it stays with that.
+void make_tasks(MoveSet& set) {
+  int64_t pending = 0;
+  for (std::size_t n = 0; n < set.moves.size(); ++n) {
+    const Move& move = set.moves[n];
+    const int64_t bytes = move.part.move.bytes();
+    set.bytes += move.series.count * bytes;
+    pending += move.series.count * (bytes * std::max<int64_t>(std::ssize(move.senders), 1) + block_overhead_bytes);
+    const Move* next = n + 1 < set.moves.size() ? &set.moves[n + 1] : nullptr;
+    const bool continued = next != nullptr && next->onto && next->receiver == move.receiver && next->to == move.to &&
+                           next->part.to == move.part.to;
+    if (next != nullptr && (pending < host_task_bytes / 2 || continued)) continue;
+    set.task_ends.push_back(n + 1);
+    pending = 0;
+  }
+}
+
+class Expansion {
+public:
+  Expansion(const Communication& step, const Script& script, const Assignment& assignment, const ClientState& client)
+      : step_(step),
+        script_(script),
+        assignment_(assignment),
+        client_(client),
+        on_gpu_(client.driver->gpu_of(client.local.begin)) {
+    for (const int64_t partition : assignment.partitions) members_.emplace(partition, members_.size());
+  }
+
+  Transfers run() {
+    for (const Round& round : step_.schedule->rounds) add_round(round);
+    return std::move(result_);
+  }
+
+private:
+  /// The moves between processes that go in one batch: the routes of all, and those that this process has a part in.
+  struct PlannedBatch {
+    explicit PlannedBatch(int64_t processes) : routes(processes) {}
+    Routes routes;
+    std::vector<Move> moves;
+  };
+
+  /// One of the two phases of a round, while it is being put together.
+  struct PlannedPhase {
+    Transfers::Phase phase;
+    std::map<int64_t, int64_t> blocks_sent;  ///< By process, to others. Likewise:
+    std::map<int64_t, int64_t> blocks_received;
+    int64_t most_blocks = 0;
+    std::map<int64_t, PlannedBatch> batches;
+  };
+
+  int64_t process_of(int64_t member) const { return client_.process_of(assignment_.devices[member]); }
+  bool is_local(int64_t member) const { return client_.local.contains(assignment_.devices[member]); }
+  bool crosses(const Move& move) const {
+    return std::any_of(move.senders.begin(), move.senders.end(),
+                       [&](int64_t sender) { return process_of(sender) != process_of(move.receiver); });
+  }
+  int64_t task_bytes() const { return on_gpu_ ? limits::elements : host_task_bytes; }
+
+  /// Calls `visit(move, relayed)` for the moves of all processes, between members.
+  template <class Visit>
+  void for_each_move(const Round& round, const Visit& visit) const {
+    const Topology& topology = client_.topology;
+    const Hosts hosts{!client_.network       ? limits::devices
+                      : topology.hosts() > 1 ? topology.devices_per_host()
+                                             : client_.local.size()};
+    for (int64_t replica = 0; replica < assignment_.replicas; ++replica) {
+      const auto member = [&](int64_t partition) { return replica * std::ssize(members_) + members_.at(partition); };
+      for_each_transfer(round, hosts, [&](const Transfer& transfer, bool relayed) {
+        std::optional<Move> move = move_of(transfer, step_);
+        if (!move) return;
+        move->receiver = member(move->receiver);
+        for (int64_t& sender : move->senders) sender = member(sender);
+        visit(*move, relayed);
+      });
+    }
+  }
+
+  /// The moves are made twice and not kept, since most are those of other processes.
+  void add_round(const Round& round) {
+    std::array<PlannedPhase, 2> phases;
+    for (PlannedPhase& planned : phases) planned.phase.received.resize(assignment_.devices.size());
+    for_each_move(round, [&](const Move& move, bool relayed) { count(phases[relayed ? 1 : 0], move); });
+    if (phases[0].most_blocks + phases[1].most_blocks > 0)
+      for_each_move(round, [&](const Move& move, bool relayed) { route(phases[relayed ? 1 : 0], move); });
+    for (PlannedPhase& planned : phases) {
+      make_tasks(planned.phase.local);
+      for (const auto& [number, batch] : planned.batches) add_batch(planned.phase, batch);
+      if (!planned.phase.local.moves.empty() || !planned.batches.empty())
+        result_.phases.push_back(std::move(planned.phase));
+    }
+  }
+
+  /// Keeps a move within this process, and counts the blocks of one between processes.
+  void count(PlannedPhase& planned, const Move& move) {
+    const Dims& senders = move.senders;
+    if (is_local(move.receiver)) {
+      const int64_t bytes = move.part.move.bytes();
+      result_.bytes_touched += bytes * (std::ssize(senders) + 1);
+      planned.phase.received[move.receiver] +=
+          bytes * (std::ssize(senders) - std::count(senders.begin(), senders.end(), move.receiver));
+    }
+    std::vector<Move>& local = planned.phase.local.moves;
+    if (crosses(move)) {
+      for (const int64_t sender : senders)
+        planned.most_blocks = std::max({planned.most_blocks, ++planned.blocks_sent[process_of(sender)],
+                                        ++planned.blocks_received[process_of(move.receiver)]});
+    } else if (is_local(move.receiver) && (local.empty() || !extend_series(local.back(), move))) {
+      local = joined(std::move(local), parts_of(move, task_bytes()));
+    }
+  }
+
+  /// Each batch has a slice of every move, so that all pairs of processes are busy throughout.
+  void route(PlannedPhase& planned, const Move& move) const {
+    constexpr int64_t least_slice = 4096;
+    if (!crosses(move)) return;
+    const int64_t batch_bytes = int64_t{on_gpu_ ? 16 : 1} << 20;
+    const int64_t slice = std::max(batch_bytes / planned.most_blocks, least_slice);
+    const bool is_mine = is_local(move.receiver) || std::any_of(move.senders.begin(), move.senders.end(),
+                                                                [&](int64_t sender) { return is_local(sender); });
+    int64_t done = 0;
+    for (Move& part : parts_of(move, std::min(slice, task_bytes()))) {
+      const BlockMove& block = part.part.move;
+      PlannedBatch& batch = planned.batches.try_emplace(done / slice, client_.network->size()).first->second;
+      done += block.bytes();
+      for (const int64_t sender : move.senders) {
+        if (process_of(sender) == process_of(move.receiver)) continue;
+        batch.routes.add(process_of(sender), process_of(move.receiver), block.bytes(),
+                         joined({sender, part.from, part.part.from}, block.source_pattern()));
+      }
+      if (is_mine) batch.moves.push_back(std::move(part));
+    }
+  }
+
+  void add_batch(Transfers::Phase& phase, const PlannedBatch& planned) {
+    const int64_t slot = std::ssize(phase.batches) % Transport::slots;
+    const int64_t me = client_.network->rank();
+    Transfers::Batch& batch = phase.batches.emplace_back();
+    batch.post = planned.routes.post_of(me, client_.transport());
+
+    std::map<int64_t, int64_t> written;
+    std::map<int64_t, int64_t> read;
+    for (const auto& [messages, next] : {std::pair(&batch.post.sends, &written), {&batch.post.receives, &read}}) {
+      for (const Message& message : *messages) {
+        if (message.peer != me) next->emplace(message.peer, message.offset);
+        result_.bytes_posted += message.bytes;
+        result_.box_bytes = std::max(result_.box_bytes, message.offset + message.bytes);
+      }
+    }
+    // All peers of an all-gather get the same bytes, which are packed once.
+    if (batch.post.pattern == Post::Pattern::all_gather) written.erase(std::next(written.begin()), written.end());
+
+    for (const Move& move : planned.moves) {
+      const BlockMove::Part& part = move.part;
+      const auto take = [&](int64_t& next) { return std::exchange(next, next + Routes::room(part.move.bytes())); };
+      for (const int64_t& sender : move.senders) {
+        if (is_local(move.receiver)) {
+          Move& own = batch.unpack.moves.emplace_back(move);
+          std::tie(own.senders, own.onto) = std::pair(Dims{sender}, move.onto || &sender != move.senders.data());
+          if (is_local(sender)) continue;
+          own.part = {part.move.from_dense(), part.to, take(read.at(process_of(sender)))};
+          std::tie(own.senders[0], own.from) = std::pair(move.receiver, inbox_of(script_, slot));
+        } else if (const auto next = written.find(process_of(move.receiver));
+                   is_local(sender) && next != written.end()) {
+          batch.pack.moves.push_back({{part.move.to_dense(), take(next->second), part.from},
+                                      sender,
+                                      {sender},
+                                      outbox_of(script_, slot),
+                                      move.from});
+        }
+      }
+    }
+    make_tasks(batch.pack);
+    make_tasks(batch.unpack);
+  }
+
+  const Communication& step_;
+  const Script& script_;
+  const Assignment& assignment_;
+  const ClientState& client_;
+  bool on_gpu_;
+  std::unordered_map<int64_t, int64_t> members_;
+  Transfers result_;
+};
+
+}  // namespace
+
+Transfers expand_transfers(const Communication& step, const Script& script, const Assignment& assignment,
+                           const ClientState& client) {
+  return Expansion(step, script, assignment, client).run();
+}
+
+}  // namespace tessera::detail

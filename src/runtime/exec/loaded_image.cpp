@@ -1,0 +1,135 @@
+#include "runtime/exec/loaded_image.hpp"
+
+#include "runtime/exec/frame.hpp"
+#include "runtime/exec/invocation.hpp"
+#include "runtime/memory.hpp"
+
+namespace tessera::detail {
+namespace {
+
+bool communicates(const Step& step, const Script& script) {
+  bool found = std::holds_alternative<Communication>(step.action);
+  for (const int64_t block : blocks_of(step)) {
+    for (const Step& inner : script.blocks[block]) found = found || communicates(inner, script);
+  }
+  return found;
+}
+
+/// How many steps a block runs, as far as `most`; or more than that if the devices' data decides it.
+int64_t steps_run(const Script& script, int64_t block, int64_t most) {
+  int64_t count = 0;
+  for (const Step& step : script.blocks[block]) {
+    const auto* loop = std::get_if<CountedLoop>(&step.action);
+    if (loop != nullptr) count += std::clamp<int64_t>(loop->trips, 0, most + 1) * steps_run(script, loop->body, most);
+    else count += blocks_of(step).empty() ? 1 : most + 1;
+    if (count > most) return most + 1;
+  }
+  return count;
+}
+
+}  // namespace
+
+LoadedImage::LoadedImage(std::shared_ptr<const ClientState> owner, Executable source, const LoadOptions& options)
+    : client(std::move(owner)),
+      executable(std::move(source)),
+      script(executable.image()->script.value()),
+      assignment(executable.image()->assignment),
+      local_members(sequence(std::ssize(assignment.devices))),
+      kernels(client->driver->load(script)),
+      parameters(bind(executable.parameters(), Buffer::Kind::argument)),
+      results(bind(executable.results(), Buffer::Kind::result)) {
+  std::erase_if(local_members, [&](int64_t member) { return !client->local.contains(assignment.devices[member]); });
+  prepare_steps(options);
+  for (const int64_t member : local_members) {
+    const int64_t device = assignment.devices[member];
+    const auto [copies, added] = constants.try_emplace(client->driver->gpu_of(device));
+    if (added)
+      copies->second = mapped(script.constants, [&](const SharedBytes& any) { return load_constant(any, device); });
+  }
+  for (int64_t n = 0; n < std::ssize(parameters); ++n) {
+    if (const auto result = executable.parameters()[n].aliases) results[*result].donor = n;
+  }
+}
+
+LoadedImage::~LoadedImage() = default;
+
+/// The host reads a constant where it lies, which for a saved executable is in the mapped file.
+std::shared_ptr<std::byte> LoadedImage::load_constant(const SharedBytes& constant, int64_t device) const {
+  auto* start = reinterpret_cast<std::byte*>(const_cast<char*>(constant.bytes.data()));
+  const bool is_aligned = reinterpret_cast<std::uintptr_t>(start) % buffer_alignment == 0;
+  if (is_aligned && !client->driver->gpu_of(device)) return {std::const_pointer_cast<void>(constant.owner), start};
+
+  std::shared_ptr<std::byte> copy = allocate(client->allocator, std::ssize(constant.bytes), device, MemoryKind::device);
+  client->driver->copy(copy.get(), start, std::ssize(constant.bytes), device);
+  return copy;
+}
+
+void LoadedImage::prepare_steps(const LoadOptions& options) {
+  constexpr int64_t brief_nanoseconds = 30'000;
+  constexpr int64_t least_aside_bytes = int64_t{64} << 10;  // Less crosses the network sooner than a thread wakes.
+  constexpr int64_t most_replayed_steps = 10'000;           // Of loops, since a recording holds every trip.
+  const bool on_host = !client->driver->gpu_of(client->local.begin);
+  int64_t number = 0;
+  int64_t nanoseconds = 0;
+  fixed = !client->network &&
+          (script.blocks.size() == 1 || steps_run(script, 0, most_replayed_steps) <= most_replayed_steps);
+  for (const std::vector<Step>& block : script.blocks) {
+    blocks.emplace_back();
+    for (const Step& step : block) {
+      Prepared& prepared = blocks.back().emplace_back(prepare(step, options));
+      prepared.number = number++;
+      nanoseconds += host_nanoseconds(prepared.flops, prepared.bytes);
+      const bool loops =
+          std::holds_alternative<WhileLoop>(step.action) || std::holds_alternative<CountedLoop>(step.action);
+      fixed = fixed && !prepared.custom;
+      brief = brief && nanoseconds < brief_nanoseconds && !loops && !prepared.custom;
+      only_communicates = only_communicates && prepared.transfers;
+      if (!prepared.transfers) continue;
+      box_bytes = std::max(box_bytes, prepared.transfers->box_bytes);
+      prepared.runs_aside =
+          on_host && step.stream == StepStream::transfer && prepared.transfers->bytes_posted >= least_aside_bytes;
+    }
+  }
+  brief = brief && on_host && !client->network;
+  // In a cluster, a process must know that its call has failed before it starts the next with the others.
+  stays_in_flight = !on_host && !client->network;
+}
+
+LoadedImage::Prepared LoadedImage::prepare(const Step& step, const LoadOptions& options) {
+  const int64_t members = std::ssize(local_members);
+  Prepared prepared{.step = &step, .communicates = communicates(step, script)};
+  if (const auto* launch = std::get_if<Launch>(&step.action)) {
+    prepared.flops = script.kernels[launch->call.kernel].flops * members;
+    prepared.bytes = script.kernels[launch->call.kernel].bytes * members;
+  } else if (const auto* copy = std::get_if<Copy>(&step.action)) {
+    prepared.bytes = 2 * script.buffers[copy->to].bytes * members;
+  } else if (const auto* communication = std::get_if<Communication>(&step.action)) {
+    prepared.transfers =
+        std::make_unique<const Transfers>(expand_transfers(*communication, script, assignment, *client));
+    prepared.bytes = prepared.transfers->bytes_touched;
+  } else if (const auto* call = std::get_if<Call>(&step.action)) {
+    const auto found = options.kernels.find(call->target);
+    if (found == options.kernels.end() || !found->second)
+      throw Unsupported("{} needs the kernel '{}'; give it in LoadOptions::kernels when the executable is loaded",
+                        step.label, call->target);
+    prepared.custom = found->second;
+  }
+  return prepared;
+}
+
+std::vector<LoadedImage::Binding> LoadedImage::bind(const std::vector<NamedSpec>& ports, Buffer::Kind kind) const {
+  std::unordered_map<int64_t, int64_t> members;
+  for (const int64_t device : assignment.devices) members.emplace(device, members.size());
+  std::vector<Binding> bindings = mapped(ports, [&](const NamedSpec& port) {
+    return Binding{
+        .spec = std::make_shared<const ArraySpec>(port.spec),
+        .shard_bytes = port.spec.tile_type().bytes(),
+        .members = mapped(port.spec.sharding().mesh().devices(), [&](int64_t device) { return members.at(device); })};
+  });
+  for (int64_t n = 0; n < std::ssize(script.buffers); ++n) {
+    if (script.buffers[n].kind == kind) bindings[script.buffers[n].index].buffer = n;
+  }
+  return bindings;
+}
+
+}  // namespace tessera::detail

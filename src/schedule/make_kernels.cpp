@@ -1,0 +1,63 @@
+#include "schedule/passes.hpp"
+
+namespace tessera::detail {
+namespace {
+
+/// How many steps use each buffer.
+Dims count_users(const StagedScript& script) {
+  Dims users(script.buffers.size());
+  for (const std::vector<StagedStep>& block : script.blocks) {
+    for (const StagedStep& staged : block) {
+      for (const auto& [buffer, access] : uses_of(staged)) ++users[buffer];
+    }
+  }
+  return users;
+}
+
+/// Drops the buffers that no step uses, and numbers the others as they come up.
+void renumber_buffers(Script& script) {
+  const std::vector<Buffer> all = std::exchange(script.buffers, {});
+  std::vector<std::optional<int64_t>> numbers(all.size());
+  const auto renumber = [&](int64_t& buffer, Access /*access*/) {
+    std::optional<int64_t>& number = numbers[buffer];
+    if (!number) {
+      number = std::ssize(script.buffers);
+      script.buffers.push_back(all[buffer]);
+    }
+    buffer = *number;
+  };
+  for (std::vector<Step>& block : script.blocks) {
+    for (Step& step : block) for_each_buffer(step, renumber);
+  }
+}
+
+}  // namespace
+
+ScriptWithKernels make_kernels(StagedScript staged, const Backend& backend) {
+  const Dims users = count_users(staged);
+  Script script{.buffers = std::move(staged.buffers), .constants = std::move(staged.constants)};
+  KernelTable table;
+  const auto make_launch = [&](StagedStep& group) {
+    BufferSet unshared;
+    for (const auto& [buffer, access] : uses_of(group)) {
+      if (users[buffer] == 1 && script.buffers[buffer].kind == Buffer::Kind::temporary) unshared.insert(buffer);
+    }
+    Launch launch = backend.make_launch(group, unshared, script.buffers, table);
+    group.step.label = formatted("{}: {}", table.infos[launch.call.kernel].name, group.step.label);
+    group.step.action = std::move(launch);
+    group.stages.clear();  // While they are still in the cache.
+  };
+
+  for (std::vector<StagedStep>& block : staged.blocks) {
+    std::vector<Step>& steps = script.blocks.emplace_back();
+    for (StagedStep& step : block) {
+      if (!step.stages.empty()) make_launch(step);
+      steps.push_back(std::move(step.step));
+    }
+  }
+  script.kernels = std::move(table.infos);
+  renumber_buffers(script);
+  return {std::move(script), std::move(table.kernels)};
+}
+
+}  // namespace tessera::detail

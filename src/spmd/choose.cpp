@@ -1,0 +1,229 @@
+#include "spmd/choose.hpp"
+
+namespace tessera::detail {
+namespace {
+
+/// The axes of each factor.
+using Assignment = std::vector<Axes>;
+
+/// Operands that stay partial along some axes, and leave the result so.
+struct Carry {
+  Dims operands;
+  Axes axes;
+};
+
+class Chooser {
+public:
+  Chooser(const Node& node, const Factors& rule, const Graph& graph, const Shardings& shardings,
+          const Versions& versions, const TileBuilder& tiles)
+      : node_(node),
+        rule_(rule),
+        graph_(graph),
+        shardings_(shardings),
+        versions_(versions),
+        tiles_(tiles),
+        reduction_(node.regions.empty() ? Reduction::sum
+                                        : graph.reduction_of(node.regions[0]).value_or(Reduction::sum)),
+        at_hand_(mapped(node.operands, [&](Id id) { return versions.at_hand(id); })) {}
+
+  Division run() const {
+    std::vector<Assignment> hints;
+    const auto hint = [&](std::size_t tensor, const Sharding& sharding) {
+      Assignment axes(rule_.kinds.size());
+      for (int64_t d = 0; d < sharding.rank(); ++d) {
+        if (may_split(rule_.tensors[tensor][d])) axes[rule_.tensors[tensor][d]] = sharding.axes(d);
+      }
+      if (!contains(hints, axes) && hints.size() < most_hints) hints.push_back(std::move(axes));
+    };
+    for (std::size_t n = 0; n < node_.results.size(); ++n)
+      hint(node_.operands.size() + n, tiles_.regular(shardings_[node_.results[n]]));
+    for (std::size_t n = 0; n < node_.operands.size(); ++n) {
+      for (const Sharding& sharding : at_hand_[n]) hint(n, sharding);
+    }
+    if (hints.empty()) hints.emplace_back(rule_.kinds.size());
+
+    std::optional<Division> best;
+    double least = HUGE_VAL;
+    for (const Carry& carry : carries()) {
+      const std::vector<Assignment> all = candidates(hints, carry.axes);
+      for (const Assignment& candidate : all) {
+        Division division = divide(candidate, carry);
+        if (all.size() == 1 && carry.axes.empty() && !best) return division;
+        const double cost = price(division, candidate, carry);
+        if (cost < least * (1 - 1e-9)) std::tie(best, least) = std::pair(std::move(division), cost);
+      }
+    }
+    return best.value();
+  }
+
+private:
+  static constexpr std::size_t most_hints = 6;
+
+  /// The sets of operands that may be partial sums, since that changes no more than the order of a sum. Floats must be
+  /// whole before they are scaled, or even negated: parts overflow, meet a zero or have signs where their sum does not.
+  std::vector<Dims> linear_in() const {
+    if (node_.operands.empty()) return {};
+    const DType dtype = graph_.types[node_.operands[0]].dtype();
+    const bool distributes = !is_float(dtype);
+    if (node_.is<Reduce>() && graph_.reduction_of(node_.regions[0]) == Reduction::sum) return {{0}};
+    if (const auto* dot = node_.as<Dot>()) {
+      const bool converts = dot->dtype != dtype || graph_.types[node_.operands[1]].dtype() != dtype;
+      if (distributes && !converts) return {{0}, {1}};
+    }
+    if (node_.is<Scatter>() && is_summand() && replaces(node_.regions[0])) return {{0, 2}};
+    const auto* op = node_.as<Elementwise>();
+    if (op == nullptr) return {};
+    if (op->fn == Fn::add) return {{0, 1}};
+    // Of two lookups, the devices that hold neither would make -0 - -0, and the difference could not be -0.
+    const bool has_terms = std::ranges::any_of(node_.operands, [&](Id id) { return versions_.has_long_sum(id); });
+    if (op->fn == Fn::subtract && (distributes || has_terms)) return {{0, 1}};
+    if (op->fn == Fn::multiply && distributes) return {{0}, {1}};
+    if (op->fn == Fn::negate && distributes) return {{0}};
+    const bool may_narrow = tiles_.options().compile.partial_sums == CompileOptions::PartialSums::input ||
+                            !shardings_[node_.results[0]].unreduced().empty();
+    if (op->fn == Fn::convert && is_float(dtype) && is_narrow_float(op->to) && may_narrow) return {{0}};
+    return {};
+  }
+
+  static bool replaces(const Region& combiner) {
+    return combiner.results == Ids{combiner.parameters[1]} && combiner.parameters.size() == 2;
+  }
+  bool is_summand() const { return node_.results.size() == 1 && versions_.is_summand(node_.results[0]); }
+
+  /// The axes along which all of `operands` are partial sums. On its way to an accumulator, a term that is whole can
+  /// join them: one device adds it.
+  Axes partial_axes(const Dims& operands) const {
+    const auto* op = node_.as<Elementwise>();
+    const bool takes_whole =
+        is_summand() && op != nullptr && op->fn == Fn::add && !is_narrow_float(graph_.types[node_.results[0]].dtype());
+    std::optional<Axes> axes;
+    for (const int64_t n : operands) {
+      const bool is_sum = !at_hand_[n].empty() && at_hand_[n][0].reduction() == Reduction::sum;
+      const Axes own = is_sum ? at_hand_[n][0].unreduced() : Axes{};
+      if (versions_.is_undecided(node_.operands[n]) || (takes_whole && own.empty())) continue;
+      axes = axes ? shared(*axes, own) : own;
+    }
+    // A stack that is to be split along them would be that much larger.
+    return without(axes.value_or(Axes{}), node_.is<Scatter>() ? shardings_[node_.results[0]].used_axes() : Axes{});
+  }
+
+  /// Partial tables of f16 or bf16 would each be rounded.
+  bool may_split(int64_t factor) const {
+    if (factor == Factors::none) return false;
+    return rule_.kinds[factor] != FactorKind::reduce || !node_.is<Scatter>() ||
+           !rounds_each_step(reduction_, graph_.types[node_.results[0]].dtype());
+  }
+
+  /// Those that keep sums partial come first, so that they win ties.
+  std::vector<Carry> carries() const {
+    std::vector<Carry> found;
+    for (const Dims& operands : linear_in()) {
+      const Axes axes = partial_axes(operands);
+      if (!axes.empty()) found.push_back({operands, axes});
+    }
+    return joined(std::move(found), {Carry{}});
+  }
+
+  /// Each hint alone, filled in by each other one, and filled in by all.
+  static std::vector<Assignment> candidates(const std::vector<Assignment>& hints, const Axes& taken) {
+    const auto filled = [&](Assignment axes, const Assignment& hint) {
+      for (std::size_t factor = 0; factor < axes.size(); ++factor) {
+        if (hint[factor].empty() || !is_prefix(axes[factor], hint[factor])) continue;
+        Axes others = taken;
+        for (std::size_t other = 0; other < axes.size(); ++other) {
+          if (other != factor) others = joined(std::move(others), axes[other]);
+        }
+        const Axes longer = prefix_without(hint[factor], others);
+        if (parts(longer) > parts(axes[factor])) axes[factor] = longer;
+      }
+      return axes;
+    };
+    std::vector<Assignment> found;
+    const auto add = [&](const Assignment& axes) {
+      if (!contains(found, axes)) found.push_back(axes);
+    };
+    for (const Assignment& first : hints) {
+      const Assignment alone = filled(Assignment(first.size()), first);
+      add(alone);
+      for (const Assignment& second : hints) {
+        const Assignment pair = filled(alone, second);
+        add(pair);
+        add(std::accumulate(hints.begin(), hints.end(), pair, filled));
+      }
+    }
+    return found;
+  }
+
+  Division divide(const Assignment& axes, const Carry& carry) const {
+    Division division;
+    for (std::size_t factor = 0; factor < axes.size(); ++factor) {
+      if (rule_.kinds[factor] == FactorKind::reduce)
+        division.reduced = joined(std::move(division.reduced), axes[factor]);
+    }
+    const auto sharding = [&](std::size_t tensor, const Axes& unreduced) {
+      return tiles_.split(mapped(rule_.tensors[tensor],
+                                 [&](int64_t factor) { return factor == Factors::none ? Axes{} : axes[factor]; }),
+                          unreduced, reduction_);
+    };
+    for (int64_t n = 0; n < std::ssize(node_.operands); ++n) {
+      // A scatter into partial tables must count the table's own values once.
+      const Axes reduced = node_.is<Scatter>() && n == 0 ? division.reduced : Axes{};
+      division.operands.push_back(sharding(n, joined(reduced, contains(carry.operands, n) ? carry.axes : Axes{})));
+    }
+    for (std::size_t n = 0; n < node_.results.size(); ++n)
+      division.results.push_back(sharding(node_.operands.size() + n, joined(division.reduced, carry.axes)));
+    return division;
+  }
+
+  double price(const Division& division, const Assignment& axes, const Carry& carry) const {
+    const CostModel& costs = tiles_.options().costs;
+    double seconds = 0;
+    double touched = 0;
+    const auto touch = [&](Id id, const Sharding& sharding) {
+      const TensorType& type = graph_.types[id];
+      if (!versions_.is_free(id) && versions_.view_of(id) == nullptr)
+        touched += static_cast<double>(type.with_shape(sharding.tile_shape(type.shape())).bytes());
+    };
+    for (std::size_t n = 0; n < node_.operands.size(); ++n) {
+      if (index_of(node_.operands, node_.operands[n]) != static_cast<int64_t>(n) &&
+          division.operands[n] == division.operands[index_of(node_.operands, node_.operands[n])])
+        continue;
+      seconds += versions_.price(node_.operands[n], division.operands[n]);
+      touch(node_.operands[n], division.operands[n]);
+    }
+    for (std::size_t n = 0; n < node_.results.size(); ++n) {
+      const bool is_reduced_later = is_summand() && !carry.axes.empty();
+      if (!is_reduced_later)
+        seconds += tiles_.price(graph_.types[node_.results[n]], division.results[n], shardings_[node_.results[n]]);
+      touch(node_.results[n], division.results[n]);
+    }
+    // An elementwise op on a partial sum fuses into what made the sum.
+    if (node_.is<Elementwise>() && !carry.axes.empty()) touched = 0;
+    if (const auto* dot = node_.as<Dot>()) {
+      const Dims extents = dot->extents(graph_.types_of(node_.operands));
+      double flops = 2;
+      for (std::size_t label = 0; label < extents.size(); ++label)
+        flops *= static_cast<double>(ceil_div(extents[label], parts(axes[label])));
+      seconds += flops / costs.flops;
+    }
+    return seconds + touched / costs.memory_bandwidth;
+  }
+
+  const Node& node_;
+  const Factors& rule_;
+  const Graph& graph_;
+  const Shardings& shardings_;
+  const Versions& versions_;
+  const TileBuilder& tiles_;
+  Reduction reduction_;
+  std::vector<std::vector<Sharding>> at_hand_;
+};
+
+}  // namespace
+
+Division choose_division(const Node& node, const Factors& rule, const Graph& graph, const Shardings& shardings,
+                         const Versions& versions, const TileBuilder& tiles) {
+  return Chooser(node, rule, graph, shardings, versions, tiles).run();
+}
+
+}  // namespace tessera::detail

@@ -1,0 +1,31 @@
+#pragma once
+
+// From a program on whole arrays to the one that each device runs.
+
+#include <tessera/compiler/options.hpp>
+#include <tessera/ir/program.hpp>
+#include <tessera/runtime/executable.hpp>
+
+namespace tessera::detail {
+
+/// The sharding that each value should have, and after them that of each of the program's results.
+using Shardings = std::vector<Sharding>;
+
+/// Spreads the annotated shardings over all values, forwards and backwards, by factor rules.
+Shardings propagate(const Program& program);
+
+struct PartitionOptions {
+  CompileOptions compile;
+  CostModel costs;
+  bool frugal = false;  ///< Gathers a value again for each use, instead of keeping it.
+};
+
+/// Rewrites a program on whole arrays into the one that each device runs on its tiles.
+/// Requires: an expanded graph. Ensures: devices communicate only in Communicate ops, and every port has a sharding.
+Program partition(const Program& global, const Shardings& shardings, const PartitionOptions& options,
+                  std::vector<Replication>& replications);
+
+/// Gives every port of a per-device program a layout, and every donated parameter the result that it becomes, if any.
+void assign_layouts(Program& program);
+
+}  // namespace tessera::detail

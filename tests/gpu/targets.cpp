@@ -1,0 +1,94 @@
+#include <sstream>
+
+#include "image/image.hpp"
+#include "support/check.hpp"
+#include "support/files.hpp"
+
+namespace tessera::test {
+namespace {
+
+Computation of_rows(Value (*function)(const Input&)) {
+  const Builder builder;
+  return builder.build({function(builder.parameter("x", {f32, {512, 1024}}))});
+}
+
+Computation softmax_rows() {
+  return of_rows([](const Input& x) { return softmax(x.value); });
+}
+
+std::string code_of(const Executable& executable) { return executable.image()->script.value_or(detail::Script{}).code; }
+
+TEST_SUITE("compiler") {
+  TEST_CASE("a softmax or a layer norm is one GPU kernel, with warp shuffles and wide loads") {
+    const CompileOptions text = CompileOptions().set("gpu_code=assembly");
+    // SPIR-V loads a word element by element. The first load tells the driver that the word is aligned.
+    const std::vector<std::tuple<Topology, std::string, std::string>> targets{
+        {Topology::cuda("sm_80"), "shfl.sync.bfly", "ld.global.v"},
+        {Topology::hip("gfx90a"), "ds_bpermute", "global_load_dwordx4"},
+        {Topology::opencl(), "OpGroupNonUniformShuffleXor", "Aligned 16"}};
+    const auto loads_of = [](const Executable& executable) {
+      std::istringstream code(code_of(executable));
+      std::string loads;
+      for (std::string line; std::getline(code, line);) loads += mentions(line, "OpStore") ? "" : line;
+      return loads;
+    };
+    const Builder builder;
+    const Computation odd_rows = builder.build({softmax(builder.parameter("x", {f32, {512, 1023}}))});
+    for (const auto& [topology, shuffle, wide] : targets) {
+      for (const Computation& program : {softmax_rows(), of_rows([](const Input& x) { return layer_norm(x.value); })}) {
+        const Executable executable = Compiler().compile(program, topology, text);
+        CHECK((executable.kernels().size() == 1 && executable.figures().temp_bytes == 0));
+        CHECK(mentions(code_of(executable), shuffle));
+        CHECK(mentions(loads_of(executable), wide));
+      }
+      CHECK_FALSE(mentions(loads_of(Compiler().compile(odd_rows, topology, text)), wide));
+    }
+    CHECK(mentions(code_of(Compiler().compile(of_rows(transpose), Topology::cuda("sm_100"), text)), "st.shared"));
+  }
+
+  TEST_CASE("an object carries its kernel table, and is the same every time") {
+    for (const Topology& topology : {Topology::hip("gfx942"), Topology::cuda("sm_90")}) {
+      const Executable executable = Compiler().compile(softmax_rows(), topology);
+      CHECK((executable.serialize() == Compiler().compile(softmax_rows(), topology).serialize()));
+      std::map<std::string, std::int64_t> table = executable.kernels()[0].properties;
+      CHECK((table["arguments"] == 2 && table["threads"] == 256));
+      if (!code_of(executable).starts_with("\177ELF") && topology.target().platform == "cuda") {
+        MESSAGE("skipped: there is no CUDA toolkit, so the code is PTX");
+        continue;
+      }
+      CHECK((table["registers"] > 8 && table["shared_bytes"] >= 4096 && table.at("spill_bytes") == 0));
+    }
+  }
+
+  TEST_CASE("SPIR-V does not depend on what the process compiled before") {
+    const Builder builder;
+    Value x = builder.parameter("x", {f32, {40, 90}});
+    for (int n = 0; n < 6; ++n) x = softmax(slice_in_dim(transpose(x), 0, 1, x.extent(1)));
+    const Computation program = builder.build({x});
+    const std::string first = code_of(Compiler().compile(program, Topology::opencl()));
+    for (int n = 0; n < 8; ++n) CHECK((code_of(Compiler().compile(program, Topology::opencl())) == first));
+  }
+
+  TEST_CASE("a device library is needed only by the programs that call into it") {
+    const CompileOptions bare = CompileOptions().set("cuda_toolkit=/nowhere").set("rocm_device_libs=/nowhere");
+    CHECK(mentions(code_of(Compiler().compile(softmax_rows(), Topology::cuda("sm_90"), bare)), ".entry kernel0"));
+    CHECK(code_of(Compiler().compile(softmax_rows(), Topology::hip("gfx942"), bare)).starts_with("\177ELF"));
+    CHECK_REFUSED("libdevice.10.bc, which is not in /nowhere; set the option cuda_toolkit",
+                  Compiler().compile(of_rows(sin), Topology::cuda("sm_90"), bare));
+    CHECK_REFUSED("ocml.bc, which is not in /nowhere; set the option rocm_device_libs",
+                  Compiler().compile(of_rows(sin), Topology::hip("gfx942"), bare));
+    CHECK(mentions(code_of(Compiler().compile(softmax_rows(), Topology::cuda("sm_110"))), ".target sm_103"));
+    CHECK_REFUSED("valid: sm_80", Compiler().compile(softmax_rows(), Topology::cuda("sm_35")));
+  }
+
+  TEST_CASE("a sum of many arrays stays within a GPU's limit on arguments") {
+    const Builder builder;
+    Value total = builder.parameter("", {f32, {64}});
+    for (int n = 0; n < 300; ++n) total = total + builder.parameter("", {f32, {64}});
+    const Executable executable = Compiler().compile(builder.build({total}), Topology::opencl());
+    for (const KernelInfo& kernel : executable.kernels()) CHECK(kernel.properties.at("arguments") <= 120);
+  }
+}
+
+}  // namespace
+}  // namespace tessera::test
