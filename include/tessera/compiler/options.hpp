@@ -25,8 +25,8 @@ struct GpuTargetOptions {
 
   Code code = Code::binary;  ///< `gpu_code`. Of assembly, only PTX can be loaded.
   /// `cuda_toolkit`: the folder with `bin/ptxas` and `nvvm/libdevice`. By default the usual ones are searched.
-  std::string cuda_toolkit;
-  std::string rocm_device_libs;  ///< `rocm_device_libs`: the folder with `ocml.bc`. Likewise.
+  std::string cuda_toolkit{};
+  std::string rocm_device_libs{};  ///< `rocm_device_libs`: the folder with `ocml.bc`. Likewise.
   bool blas = true;  ///< `gpu_blas`: large plain products go to the vendor's library, where the GPU's machine has it.
 };
 
@@ -36,38 +36,38 @@ struct TESSERA_API CompileOptions {
   enum class Replicated : std::uint8_t { report, error };
   enum class StopAfter : std::uint8_t { code, layouts };
 
-  std::string reshard = "auto";      ///< `reshard`: one of `strategy_names`.
-  ReshardStrategy reshard_strategy;  ///< The user's own, which is asked first.
-  std::optional<CostModel> costs;    ///< By default that of the topology.
+  std::string reshard = "auto";        ///< `reshard`: one of `strategy_names`.
+  ReshardStrategy reshard_strategy{};  ///< The user's own, which is asked first.
+  std::optional<CostModel> costs{};    ///< By default that of the topology.
   std::string
-      cost_figures;  ///< `costs`: some figures as a CostModel prints, or `@FILE`. They replace those of that model.
-  std::optional<std::int64_t> memory_limit;  ///< `memory_limit`: on `Figures::temp_bytes`, in bytes, KiB, MiB or GiB.
+      cost_figures{};  ///< `costs`: some figures as a CostModel prints, or `@FILE`. They replace those of that model.
+  std::optional<std::int64_t> memory_limit{};  ///< `memory_limit`: on `Figures::temp_bytes`, in bytes, KiB, MiB or GiB.
   PartialSums partial_sums = PartialSums::f32;  ///< `partial_sums`: the type in which sums of f16 and bf16 travel.
   Replicated replicated = Replicated::report;   ///< `replicated`: what to do about an op that cannot be split.
 
   /// `layout.PORT`: `{0,1}` or `auto`, for which the value is empty. PORT is a name, `parameterN` or `resultN`.
-  std::map<std::string, std::optional<Layout>> layouts;
-  std::map<std::string, MemoryKind> memory_kinds;  ///< `memory_kind.PORT`.
+  std::map<std::string, std::optional<Layout>> layouts{};
+  std::map<std::string, MemoryKind> memory_kinds{};  ///< `memory_kind.PORT`.
 
   std::int64_t replicas = 1;  ///< `replicas`: copies of the mesh. With several, each array gains a first dimension.
-  Dims device_assignment;     ///< `device_assignment`: the device for each of the program's, replica by replica.
+  Dims device_assignment{};   ///< `device_assignment`: the device for each of the program's, replica by replica.
 
   StopAfter stop_after = StopAfter::code;  ///< `stop_after`: with `layouts` the executable has its specs but no code.
-  GpuTargetOptions gpu;
+  GpuTargetOptions gpu{};
 
   std::int64_t threads = 0;  ///< `threads`: for generating code. With 0, as many as the process has cores.
-  Executor executor;         ///< Runs the code generation instead.
+  Executor executor{};       ///< Runs the code generation instead.
 
-  std::string dump;     ///< `dump`: a folder for the program after each pass.
+  std::string dump{};   ///< `dump`: a folder for the program after each pass.
   bool verify = false;  ///< `verify`: check the kernel IR after each pass, and the MLIR of each shard.
-  ModuleHook before_optimization;
-  ModuleHook after_optimization;
-  std::function<void(const PassTime&)> on_pass;  ///< Called as each pass ends.
+  ModuleHook before_optimization{};
+  ModuleHook after_optimization{};
+  std::function<void(const PassTime&)> on_pass{};  ///< Called as each pass ends.
 
-  std::string cache;                                 ///< `cache`: a folder for executables, which processes may share.
+  std::string cache{};                               ///< `cache`: a folder for executables, which processes may share.
   std::int64_t cache_bytes = std::int64_t{1} << 30;  ///< `cache_bytes`: beyond it, the least recently used are removed.
   /// `cache_key`: stands for the user's hooks, strategy and target. Without it, they bypass the cache.
-  std::string cache_key;
+  std::string cache_key{};
 
   /// Applies one `KEY=VALUE`. An unknown key or value throws ProgramError with the valid ones.
   CompileOptions& set(std::string_view assignment);

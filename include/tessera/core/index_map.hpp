@@ -13,7 +13,7 @@ struct DimRead {
     bool operator==(const Term&) const = default;
   };
 
-  std::vector<Term> terms;
+  std::vector<Term> terms{};
   int64_t offset = 0;
   int64_t divisor = 1;
 
@@ -41,7 +41,7 @@ struct DimRead {
 /// of this form.
 struct IndexMap {
   Dims shape;
-  std::vector<DimRead> reads;  ///< One for each dimension of the source.
+  std::vector<DimRead> reads{};  ///< One for each dimension of the source.
 
   /// Source dimension `d` is dimension `dims[d]` of the view.
   static IndexMap along(Dims shape, const Dims& dims) {

@@ -71,10 +71,10 @@ public:
 
 private:
   struct Data {
-    std::vector<MeshAxis> axes;
-    Dims devices;
+    std::vector<MeshAxis> axes{};
+    Dims devices{};
     std::int64_t size = 1;
-    Dims positions;  ///< Of each device, or -1. Empty if `devices` is.
+    Dims positions{};  ///< Of each device, or -1. Empty if `devices` is.
   };
 
   std::shared_ptr<const Data> data_;

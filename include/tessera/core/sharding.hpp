@@ -17,9 +17,9 @@ struct Halo {
 
 /// How one dimension is split.
 struct TESSERA_API DimSharding {
-  Axes axes;
-  Dims offsets;  ///< Where each tile starts. If empty, tiles have `ceil(extent / parts)` elements.
-  Halo halo;
+  Axes axes{};
+  Dims offsets{};  ///< Where each tile starts. If empty, tiles have `ceil(extent / parts)` elements.
+  Halo halo{};
 
   std::int64_t parts() const { return detail::parts(axes); }
 

@@ -7,9 +7,9 @@ namespace tessera {
 
 /// The processor that kernels are compiled for.
 struct TargetDescription {
-  std::string platform;               ///< `host`, `cuda`, `hip`, `opencl`, or the name of a target of the user's.
-  std::string processor;              ///< Such as `x86-64-v3`, `aarch64`, `sm_90`, `gfx942` or `spirv`.
-  std::vector<std::string> features;  ///< Beyond those that the processor implies, in LLVM's spelling.
+  std::string platform{};               ///< `host`, `cuda`, `hip`, `opencl`, or the name of a target of the user's.
+  std::string processor{};              ///< Such as `x86-64-v3`, `aarch64`, `sm_90`, `gfx942` or `spirv`.
+  std::vector<std::string> features{};  ///< Beyond those that the processor implies, in LLVM's spelling.
 
   bool operator==(const TargetDescription&) const = default;
 };

@@ -51,9 +51,9 @@ using Body = std::function<Values(const Values&)>;
 
 /// A result of a computation, with its name and placement if wanted.
 struct Result {
-  Value value;
-  std::string name;
-  Placement placement;
+  Value value{};
+  std::string name{};
+  Placement placement{};
 
   Result(Value value) : value(std::move(value)) {}
   Result(std::string name, Value value, Placement placement = {})

@@ -9,13 +9,13 @@ struct Program;
 
 /// Where a parameter or result lives. The compiler infers the sharding and uses row-major order unless told.
 struct Placement {
-  std::optional<ShardingConstraint> sharding;
-  std::optional<Layout> layout;
+  std::optional<ShardingConstraint> sharding{};
+  std::optional<Layout> layout{};
   bool auto_layout = false;  ///< The compiler chooses the layout.
   MemoryKind memory_kind = MemoryKind::device;
   bool donated = false;  ///< The call consumes this argument, and may write a result in its place.
   std::optional<std::int64_t>
-      aliases;  ///< That result, which must have its spec. Without it the compiler looks for one.
+      aliases{};  ///< That result, which must have its spec. Without it the compiler looks for one.
 
   static Placement of(const ArraySpec& spec) {
     return {.sharding = spec.sharding(), .layout = spec.layout(), .memory_kind = spec.memory_kind()};

@@ -16,9 +16,9 @@ TESSERA_DEFERRED Value shard_like(const Value& x, const Value& other, Caller cal
 TESSERA_DEFERRED Value place(const Value& x, MemoryKind kind, Caller caller = {});
 
 struct ManualOptions {
-  std::vector<ShardingConstraint> in;   ///< One for each operand.
-  std::vector<ShardingConstraint> out;  ///< One for each result.
-  std::optional<Split> axes;            ///< The manual ones; all if not given. The compiler partitions over the others.
+  std::vector<ShardingConstraint> in{};   ///< One for each operand.
+  std::vector<ShardingConstraint> out{};  ///< One for each result.
+  std::optional<Split> axes{};  ///< The manual ones; all if not given. The compiler partitions over the others.
   /// A result is refused if it may differ along a manual axis that its sharding does not use. With `false` you vouch
   /// that none does.
   bool check_replication = true;

@@ -130,7 +130,7 @@ public:
 
 private:
   struct Open {
-    Region region;
+    Region region{};
     int64_t serial = 0;
     Scope scope = Scope::open;
     std::size_t parent = 0;

@@ -8,14 +8,15 @@ namespace tessera {
 
 /// The dimension numbers of StableHLO's gather and scatter. The slices are a gather's result or a scatter's updates.
 struct IndexingDims {
-  Dims window_dims;       ///< Of the slices: those that run along the table. The others run along the indices.
-  Dims collapsed_dims;    ///< Of the table: those with a window of one, which the slices lack.
-  Dims table_batch_dims;  ///< Of the table: those that go with `index_batch_dims`.
-  Dims index_batch_dims;
-  Dims indexed_dims;  ///< Of the table: the one that each entry of an index vector addresses.
-  std::optional<std::int64_t> index_vector_dim;  ///< Of the indices; the last if not given. One past it means scalars.
-  bool indices_are_sorted = false;               ///< A promise. Today no kernel relies on it, or on the next.
-  bool unique_indices = false;                   ///< Of a scatter: a promise that no two updates meet.
+  Dims window_dims{};       ///< Of the slices: those that run along the table. The others run along the indices.
+  Dims collapsed_dims{};    ///< Of the table: those with a window of one, which the slices lack.
+  Dims table_batch_dims{};  ///< Of the table: those that go with `index_batch_dims`.
+  Dims index_batch_dims{};
+  Dims indexed_dims{};  ///< Of the table: the one that each entry of an index vector addresses.
+  std::optional<std::int64_t>
+      index_vector_dim{};           ///< Of the indices; the last if not given. One past it means scalars.
+  bool indices_are_sorted = false;  ///< A promise. Today no kernel relies on it, or on the next.
+  bool unique_indices = false;      ///< Of a scatter: a promise that no two updates meet.
 };
 
 /// StableHLO's gather. Starts are clamped so that each window of `slice_sizes` lies inside the table.

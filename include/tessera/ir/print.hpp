@@ -11,7 +11,7 @@ struct PrintOptions {
   /// In bytes. Larger ones are left out, so the text cannot be read back.
   int64_t largest_constant = limits::elements;
   bool locations = false;
-  std::function<std::string(Id)> comment;  ///< About a node's first result.
+  std::function<std::string(Id)> comment{};  ///< About a node's first result.
 };
 
 /// Writes a Program in MLIR's generic syntax. Ops that StableHLO cannot say become `tessera.NAME` with their encoding.

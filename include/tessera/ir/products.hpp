@@ -6,10 +6,10 @@ namespace tessera {
 
 /// The dimensions that `dot_general` sums over, and those that it pairs up, in the same order on both sides.
 struct DotDims {
-  Dims lhs_contracting;
-  Dims rhs_contracting;
-  Dims lhs_batch;
-  Dims rhs_batch;
+  Dims lhs_contracting{};
+  Dims rhs_contracting{};
+  Dims lhs_batch{};
+  Dims rhs_batch{};
   Precision precision = Precision::unspecified;
 };
 
@@ -30,11 +30,11 @@ Value einsum(std::string equation, const Input& first, const More&... more) {
 }
 
 struct ConvolutionOptions {
-  Window window;  ///< Over the spatial dimensions.
-  ConvolutionDims dims;
+  Window window{};  ///< Over the spatial dimensions.
+  ConvolutionDims dims{};
   std::int64_t feature_groups = 1;
   std::int64_t batch_groups = 1;
-  std::optional<DType> dtype;  ///< Of the result.
+  std::optional<DType> dtype{};  ///< Of the result.
   Precision precision = Precision::unspecified;
 };
 

@@ -11,10 +11,11 @@ struct Program {
   std::string name;
   Graph graph;
   std::vector<Port> parameters;
-  std::vector<Port> results;
-  Mesh mesh;                        ///< Has all the devices that the program names.
-  bool per_device = false;          ///< The graph works on tiles, and every port has a closed sharding.
-  std::optional<Location> on_host;  ///< Of an op that must be computed on the host, so that no GPU can run the program.
+  std::vector<Port> results{};
+  Mesh mesh{};              ///< Has all the devices that the program names.
+  bool per_device = false;  ///< The graph works on tiles, and every port has a closed sharding.
+  std::optional<Location>
+      on_host{};  ///< Of an op that must be computed on the host, so that no GPU can run the program.
 };
 
 inline Port checked_port(Port port) {

@@ -8,8 +8,8 @@ namespace tessera::detail {
 
 struct Spelling {
   std::string name;
-  std::string attributes;
-  std::string region;  ///< One that StableHLO has and the op does not.
+  std::string attributes{};
+  std::string region{};  ///< One that StableHLO has and the op does not.
 };
 using MaybeSpelling = std::optional<Spelling>;
 

@@ -22,7 +22,7 @@ struct Exchange {
   Axes reduced;  ///< Of the source: receivers combine what all devices along these hold, in order.
   Axes fresh;    ///< Of the destination: one device along these gets each element, and the others the identity.
   Reduction reduction = Reduction::sum;
-  std::optional<Bits> fill;  ///< For indices that the maps send outside the source. Without it they are left alone.
+  std::optional<Bits> fill{};  ///< For indices that the maps send outside the source. Without it they are left alone.
   Bits identity = 0;
 
   bool operator==(const Exchange&) const = default;
@@ -39,9 +39,9 @@ struct Segment {
   static constexpr int64_t outside = -1;
   int64_t tile = outside;
   int64_t count = 0;
-  Run to;                       ///< In the receiver's buffer.
-  Run from;                     ///< In the sender's buffer.
-  std::optional<int64_t> held;  ///< Where it starts in the receiver's own source buffer, if it is there.
+  Run to;                         ///< In the receiver's buffer.
+  Run from{};                     ///< In the sender's buffer.
+  std::optional<int64_t> held{};  ///< Where it starts in the receiver's own source buffer, if it is there.
 };
 
 /// Cuts what `need` covers into segments. `own` is the receiver's tile of the source, if it has one.

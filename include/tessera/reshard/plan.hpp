@@ -11,7 +11,7 @@ struct ProblemOptions {
   /// The source's halos are out of date, so they are fetched again. With equal ends this is a halo refresh.
   bool refresh_halos = false;
   /// Axes along which devices hold unrelated arrays, as in a manual region. No data may travel along them.
-  Axes manual_axes;
+  Axes manual_axes{};
   bool operator==(const ProblemOptions&) const = default;
 };
 

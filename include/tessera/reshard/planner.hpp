@@ -28,9 +28,9 @@ inline ReshardPlan gather(const ReshardProblem& problem, const CostModel& costs)
 
 struct PlanOptions {
   std::string strategy = "auto";  ///< `auto` takes the plan that `costs` thinks fastest.
-  ReshardStrategy custom;         ///< Asked first. Where it declines, `strategy` decides.
-  CostModel costs;
-  std::optional<std::int64_t> memory_limit;  ///< On each device's scratch bytes.
+  ReshardStrategy custom{};       ///< Asked first. Where it declines, `strategy` decides.
+  CostModel costs{};
+  std::optional<std::int64_t> memory_limit{};  ///< On each device's scratch bytes.
 };
 
 /// Plans a reshard. It needs no compiler and no devices.

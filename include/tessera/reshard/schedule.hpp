@@ -11,7 +11,7 @@ struct Slot {
   enum class Kind : std::uint8_t { source, target, scratch };
   Kind kind = Kind::source;
   std::int64_t index = 0;
-  Dims shape;  ///< Of a scratch buffer, which is row-major.
+  Dims shape{};  ///< Of a scratch buffer, which is row-major.
   bool operator==(const Slot&) const = default;
 };
 
@@ -36,17 +36,17 @@ struct BoxCopy {
 /// Moves that may all happen at once: an exchange between two slots, or a list of copies.
 struct Round {
   std::string label;
-  std::optional<Exchange> exchange;
-  Slot from;
-  Slot to;
-  std::vector<BoxCopy> copies;
+  std::optional<Exchange> exchange{};
+  Slot from{};
+  Slot to{};
+  std::vector<BoxCopy> copies{};
   bool operator==(const Round&) const = default;
 };
 
 /// Data movement as the runtime carries it out: rounds, one after another.
 struct Schedule {
-  std::vector<Round> rounds;
-  Dims scratch;  ///< The elements of each scratch buffer.
+  std::vector<Round> rounds{};
+  Dims scratch{};  ///< The elements of each scratch buffer.
 
   int64_t scratch_elements() const { return std::accumulate(scratch.begin(), scratch.end(), int64_t{0}); }
 

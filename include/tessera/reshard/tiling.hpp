@@ -23,7 +23,7 @@ struct DimTiling {
 /// windows all come down to this.
 struct Tiling {
   Mesh mesh;
-  std::vector<DimTiling> dims;
+  std::vector<DimTiling> dims{};
 
   const Span& span(std::size_t dim, int64_t position) const {
     return dims[dim].spans[coordinate(dims[dim].axes, position)];

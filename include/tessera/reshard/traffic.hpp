@@ -37,8 +37,8 @@ struct Volume {
 /// What one device gets in a round: in all, from its own host, and from itself. Each includes the next.
 struct Intake {
   Volume all;
-  Volume host;
-  Volume self;
+  Volume host{};
+  Volume self{};
 };
 
 /// Adds up the intakes of a round.

@@ -66,12 +66,12 @@ public:
 private:
   /// The array's element at `buffer index + shift`, combined over `parts`; or `fill`, if there are no parts.
   struct Content {
-    Dims shift;
-    Dims parts;
+    Dims shift{};
+    Dims parts{};
     Bits fill = 0;
   };
   struct Patch {
-    Box box;
+    Box box{};
     Content content;
   };
   using Key = std::tuple<int64_t, Slot::Kind, int64_t>;

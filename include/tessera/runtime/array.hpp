@@ -19,7 +19,7 @@ template <class Void>
 struct BasicHostView {
   Void* data = nullptr;
   TensorType type;
-  Dims strides;  ///< In elements. Row-major if empty.
+  Dims strides{};  ///< In elements. Row-major if empty.
 };
 using HostView = BasicHostView<const void>;
 using MutableHostView = BasicHostView<void>;

@@ -6,7 +6,7 @@
 namespace tessera {
 
 struct BenchmarkOptions {
-  CostModel costs;
+  CostModel costs{};
   double seconds = 0.2;  ///< For the timed runs together.
   std::int64_t least_runs = 5;
 };

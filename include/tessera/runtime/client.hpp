@@ -29,29 +29,29 @@ public:
 struct GpuOptions {
   /// The driver's numbers of the GPUs to use. By default one for each device, or as many as there are. Devices take
   /// them in turn, so several may share one.
-  Dims ordinals;
+  Dims ordinals{};
   void* context = nullptr;  ///< A `CUcontext` or a `cl_context`, whose one GPU all devices then share.
   /// A stream or command queue of the first GPU. Calls and copies start after the work queued on it. On CUDA and HIP,
   /// null is each GPU's default stream.
   void* stream = nullptr;
   bool graphs = true;  ///< On CUDA, replay a call as a graph.
   /// The file to open for `driver`, `blas` or `collectives`, instead of the usual one. An empty name turns it off.
-  std::map<std::string, std::string> libraries;
+  std::map<std::string, std::string> libraries{};
 };
 
 struct ClientOptions {
   std::int64_t devices = 1;  ///< Of this process.
   std::int64_t threads = 0;  ///< That all devices share. With 0, as many as the process has cores.
-  Executor executor;         ///< If given, it runs the `threads` workers, and the client keeps no pool.
-  std::shared_ptr<Allocator> allocator;
-  std::optional<Cluster> cluster;  ///< Joins the devices of its processes, in the order of their ranks.
-  GpuOptions gpu;
+  Executor executor{};       ///< If given, it runs the `threads` workers, and the client keeps no pool.
+  std::shared_ptr<Allocator> allocator{};
+  std::optional<Cluster> cluster{};  ///< Joins the devices of its processes, in the order of their ranks.
+  GpuOptions gpu{};
 };
 
 struct ExecuteOptions {
-  std::optional<Stream> stream;  ///< The client's own if not given. A cluster has only that one.
-  std::span<const Event> after;
-  std::shared_ptr<Profile> profile;  ///< Filled in by the time the call has ended.
+  std::optional<Stream> stream{};  ///< The client's own if not given. A cluster has only that one.
+  std::span<const Event> after{};
+  std::shared_ptr<Profile> profile{};  ///< Filled in by the time the call has ended.
 };
 
 /// One device's tile of an operand or result of a custom call.
@@ -75,7 +75,7 @@ struct CallContext {
 using CustomKernel = std::function<void(const CallContext&)>;
 
 struct LoadOptions {
-  std::map<std::string, CustomKernel> kernels;
+  std::map<std::string, CustomKernel> kernels{};
 };
 
 /// An executable that is ready to run. Many threads may call it at once.

@@ -13,10 +13,10 @@ struct Image;
 
 /// A parameter or result of an executable.
 struct NamedSpec {
-  std::string name;
-  ArraySpec spec;
-  bool donated = false;                 ///< Of a parameter: a call consumes the argument.
-  std::optional<std::int64_t> aliases;  ///< Of a parameter: the result that is written in its place.
+  std::string name{};
+  ArraySpec spec{};
+  bool donated = false;                   ///< Of a parameter: a call consumes the argument.
+  std::optional<std::int64_t> aliases{};  ///< Of a parameter: the result that is written in its place.
 };
 
 struct KernelInfo {

@@ -22,7 +22,7 @@ struct StepTime {
 struct TESSERA_API Profile {
   bool time_steps = true;        ///< Set it to false to count `bytes_moved` alone.
   std::int64_t bytes_moved = 0;  ///< That devices read from other devices.
-  std::vector<StepTime> steps;
+  std::vector<StepTime> steps{};
 
   /// Time, GFLOP/s and GB/s of each step, the slowest first.
   std::string table() const;

@@ -48,7 +48,7 @@ struct CustomCall {
   std::string target;
   Types results;
   CustomCallOptions options;
-  std::vector<ArraySpec> whole_arrays;  ///< After partitioning, what the operands and results are tiles of.
+  std::vector<ArraySpec> whole_arrays{};  ///< After partitioning, what the operands and results are tiles of.
 
   /// The letters of each operand and result.
   std::vector<std::string> terms() const {

@@ -123,7 +123,7 @@ struct Collective {
   Kind kind = Kind::all_reduce;
   /// For a permute, pairs of source and target. A broadcast comes from a group's first. Only its groups and those of an
   /// all_reduce may differ in size.
-  std::vector<Dims> groups;
+  std::vector<Dims> groups{};
   int64_t split_dim = -1;
   int64_t concat_dim = -1;
   Reduction reduction = Reduction::sum;

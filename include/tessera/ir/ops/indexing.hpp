@@ -66,7 +66,7 @@ struct Gather {
   static constexpr std::string_view name = "gather";
   Addressing addressing;
   Dims shape;
-  std::optional<Bits> fill;  ///< If given, starts are not clamped, and elements outside the table read as this.
+  std::optional<Bits> fill{};  ///< If given, starts are not clamped, and elements outside the table read as this.
 
   Types infer(const Signature& signature) const {
     require_counts(name, signature, 2);

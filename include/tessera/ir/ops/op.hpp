@@ -40,8 +40,8 @@ enum class FactorKind : std::uint8_t {
 struct Factors {
   static constexpr int64_t none = -1;  ///< The op needs this dimension whole.
 
-  std::vector<FactorKind> kinds;
-  std::vector<Dims> tensors;
+  std::vector<FactorKind> kinds{};
+  std::vector<Dims> tensors{};
 
   /// `count` factors that pass through, and no tensors yet.
   static Factors passing(int64_t count) { return {.kinds = std::vector(count, FactorKind::pass)}; }

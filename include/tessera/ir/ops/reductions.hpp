@@ -102,7 +102,7 @@ struct Scan {
 struct Sort {
   static constexpr std::string_view name = "sort";
   int64_t dim = 0;
-  std::optional<int64_t> keep;  ///< Only this many from the start are wanted.
+  std::optional<int64_t> keep{};  ///< Only this many from the start are wanted.
 
   Types infer(const Signature& signature) const {
     require_counts(name, signature, signature.operands.size(), 1);
