@@ -54,7 +54,7 @@ forbid 'llvm|mlir|lld' include src/{support,image,runtime,graph,spmd,kernel,sche
 forbid 'cuda|cublas|hip/|nccl|CL/' include src
 forbid 'mpi' include src --exclude=mpi_session.hpp
 forbid 'flatbuffers|image/executable_generated' include src --exclude-dir=image
-forbid 'range/' include/tessera/{core,ir,runtime,compiler}
+forbid 'range/' include src --exclude=collectives.hpp
 
 # Comments may give examples, and LLVM needs a list of its targets.
 shared=(src/{graph,spmd,kernel,schedule,codegen} src/compiler/{pipeline,pass_runner,generate_code}.cpp)
@@ -66,7 +66,7 @@ fi
 if grep -r -n -E 'v1::|read_format1' src --exclude-dir=image; then fail 'only src/image knows format 1'; fi
 
 # A deferred function that no library instantiates would link only for those who include its definition.
-for pair in core:src/runtime/values.cpp ir:src/compiler/builder.cpp; do
+for pair in core:src/runtime/values.cpp reshard:src/runtime/planner.cpp ir:src/compiler/builder.cpp; do
   defined=$(cat "include/tessera/${pair%:*}"/definitions/*.hpp | grep -c '^template <int>')
   instantiated=$(grep -c '^template ' "${pair#*:}")
   ((defined == instantiated)) || fail "${pair#*:} instantiates $instantiated of $defined deferred functions"

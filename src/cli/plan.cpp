@@ -1,6 +1,7 @@
 #include <nlohmann/json.hpp>
 
-#include <tessera/reshard.hpp>
+#include <tessera/reshard/picture.hpp>
+#include <tessera/reshard/planner.hpp>
 
 #include "cli/request.hpp"
 #include "support/files.hpp"

@@ -80,10 +80,11 @@ Reg on_floats(Fn fn, const Regs& arguments) {
   if (fn == Fn::sign) return choose(x > 0, 1, choose(x < 0, -1, x));
   if (fn == Fn::rsqrt) return one() / code.primitive(Fn::sqrt, x);
   if (fn == Fn::logistic) return one() / (on_floats(Fn::exp, {code.primitive(Fn::negate, x)}) + 1);
-  if (const Reg fast = x.dtype == f32 ? emit_approximation(fn, arguments) : Reg{}) return fast;
+  const Reg fast = x.dtype == f32 ? emit_approximation(fn, arguments) : Reg{};
+  if (fast) return fast;
   if (fn == Fn::maximum || fn == Fn::minimum) return code.extremum(fn, x, arguments[1]);
   if (info(fn).libm.empty()) return code.primitive(fn, x, arguments[1]);
-  return code.call(fmt::format("{}{}", info(fn).libm, x.dtype == f32 ? "f" : ""), arguments);
+  return code.call(formatted("{}{}", info(fn).libm, x.dtype == f32 ? "f" : ""), arguments);
 }
 
 }  // namespace

@@ -106,7 +106,7 @@ Regs advance(Scope scope, const Regs& state) {
                      first.kind == Expr::Kind::apply && first.arguments.size() == 2;
   if (picks) {
     const Regs pair = scope.values(first.arguments);
-    next = {emit_combine(stage.reduction.value_or(Reduction::max), pair[0], pair[1])};
+    next = {emit_combine(*stage.reduction, pair[0], pair[1])};
   } else {
     next = scope.values(stage.next);
   }

@@ -270,8 +270,8 @@ Reg Scope::guards_are_usual() {
 
 Reg Scope::compute(Ref ref) {
   const Expr& expr = stage_->exprs[ref];
-  if (const std::optional<bool> settled = expr.dtype == i1 ? known(ref) : std::nullopt)
-    return code().constant(i1, *settled ? 1 : 0);
+  const std::optional<bool> settled = expr.dtype == i1 ? known(ref) : std::nullopt;
+  if (settled) return code().constant(i1, *settled ? 1 : 0);
   switch (expr.kind) {
     case Kind::tile: return kernel_->tile[expr.number];
     case Kind::trip: return kernel_->trips[expr.number];
@@ -296,8 +296,8 @@ Reg Scope::compute(Ref ref) {
                                    : load(expr.number, expr.dtype, expr.affine, guard_value(guard));
     }
     default:
-      if (const std::optional<bool> side = expr.fn() == Fn::select ? known(expr.arguments[0]) : std::nullopt)
-        return value(expr.arguments[*side ? 1 : 2]);
+      const std::optional<bool> side = expr.fn() == Fn::select ? known(expr.arguments[0]) : std::nullopt;
+      if (side) return value(expr.arguments[*side ? 1 : 2]);
       return emit_function(expr.fn(), values(expr.arguments), expr.dtype);
   }
 }

@@ -4,6 +4,9 @@
 
 namespace tessera {
 
+template Values detail::Draft::add(const detail::Op&, const Values&, std::vector<detail::Region>);
+template detail::Region detail::Draft::region(const detail::Types&, const Body&, Scope);
+template std::string detail::to_text(const detail::Program&, detail::PrintOptions);
 template const TensorType& Value::stored_type() const;
 template std::int64_t Value::extent(std::int64_t, Caller) const;
 template Builder Value::builder() const;

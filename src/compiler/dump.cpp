@@ -14,7 +14,7 @@ Dump::Dump(const std::string& parent, const std::string& program) {
   std::string name = program.substr(0, 64);
   std::replace_if(name.begin(), name.end(), [](unsigned char c) { return std::isalnum(c) == 0; }, '_');
   for (int number = 0;; ++number) {
-    folder_ = fmt::format("{}/{}.{}", parent, name.empty() ? "program" : name, number);
+    folder_ = formatted("{}/{}.{}", parent, name.empty() ? "program" : name, number);
     if (::mkdir(folder_.c_str(), 0777) == 0) return;
     if (errno != EEXIST) throw_errno("create the folder " + folder_);
   }

@@ -93,7 +93,7 @@ void generate_code(ScriptWithKernels& lowered, const Backend& backend, const Tar
   std::vector<std::exception_ptr> failures(shards.size());
   const auto task = [&](int64_t n) {
     try {
-      objects[n] = compile_shard(lowered, shards[n], backend, target, options, dump, fmt::format("shard{}", n));
+      objects[n] = compile_shard(lowered, shards[n], backend, target, options, dump, formatted("shard{}", n));
     } catch (...) {
       failures[n] = std::current_exception();
     }

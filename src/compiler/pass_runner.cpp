@@ -38,7 +38,7 @@ void PassRunner::write(const char* name, const char* extension, const std::strin
 }
 
 void PassRunner::inspect(const char* name, const Program& program, const std::function<std::string(Id)>& comment) {
-  if (dump_) write(name, "mlir", Printer(program, {largest_dumped_constant, true, comment}).text());
+  if (dump_) write(name, "mlir", to_text(program, {largest_dumped_constant, true, comment}));
 }
 
 void PassRunner::inspect(const char* name, const Sharded& sharded) {

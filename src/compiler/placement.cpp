@@ -11,7 +11,7 @@ Port& find_port(Program& program, const std::string& name) {
     for (const auto& [ports, stem] :
          {std::pair(&program.parameters, "parameter"), std::pair(&program.results, "result")}) {
       for (std::size_t n = 0; n < ports->size(); ++n) {
-        if (name == (by_number ? fmt::format("{}{}", stem, n) : (*ports)[n].name)) return (*ports)[n];
+        if (name == (by_number ? formatted("{}{}", stem, n) : (*ports)[n].name)) return (*ports)[n];
         if (!by_number) names.push_back((*ports)[n].name);
       }
     }

@@ -25,9 +25,8 @@ public:
                              runs_along(product, product.next[0], loop);
       return (block.height == 1 || is_narrow) && runs_along(product, product.next[1], loop);
     };
-    const int64_t least_width = block.height >= many_rows ? 2 : narrow_width;
-    return block.width >= least_width &&
-           std::ranges::none_of(product.loops_of(StageLoop::Kind::reduced), is_better_along);
+    const bool is_wide = block.width >= narrow_width || (block.width > 1 && block.height >= many_rows);
+    return is_wide && std::ranges::none_of(product.loops_of(StageLoop::Kind::reduced), is_better_along);
   }
 
   int64_t sorted_indices(int64_t /*length*/, int64_t kept) const override { return kept; }

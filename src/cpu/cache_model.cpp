@@ -11,28 +11,29 @@ constexpr int64_t enough_long_tasks = 4;    ///< Where each reads or packs the s
 constexpr int64_t work_of_wanted_task = 3;  ///< A join may not leave fewer tasks than there are of this size.
 
 // The work that a task grows to.
-constexpr int64_t work_of_map_task = 2;
-constexpr int64_t work_of_product_task = 20;  ///< It has a pack to repay.
-constexpr int64_t work_of_thin_task = 50;     ///< It needs long rows to stream its second operand.
-constexpr int64_t least_work_of_thin_task = 5;
-constexpr int64_t thin_slowdown = 4;  ///< A thin product waits for memory at each multiply-add.
+constexpr int64_t work_of_map_task = 2;         ///< Small tiles stay in the nearest cache.
+constexpr int64_t work_of_product_task = 20;    ///< It has a pack to repay.
+constexpr int64_t work_of_thin_task = 50;       ///< It needs long rows to stream its second operand.
+constexpr int64_t least_work_of_thin_task = 5;  ///< To get more tasks, it may shrink so far.
+constexpr int64_t thin_slowdown = 4;            ///< A thin product waits for memory at each multiply-add.
 
 constexpr int64_t minor_stage_share = 16;  ///< A stage with less than that share of the first one's steps has no say.
 constexpr int64_t vectors_in_strided_row = 4;     ///< Fewer cache lines would waste the prefetcher's work.
 constexpr int64_t vectors_in_transposed_row = 2;  ///< So that both halves of a cache line are used.
 
 constexpr int64_t least_panels_of_whole_sum = 3;  ///< Where fewer fit in a pack, the sum is cut into chunks instead.
-constexpr int64_t panels_of_chunk = 8;
-constexpr int64_t rows_for_pack = 96;    ///< That repay packing.
+constexpr int64_t panels_of_chunk = 8;            ///< The first operand is read again for each so many.
+constexpr int64_t rows_for_pack = 96;             ///< That repay packing.
 constexpr int64_t rows_for_chunk = 512;  ///< The pack of a chunk is never kept for the next task, so it needs more.
 
 /// The multiple of `unit` nearest below `wanted` that cuts `extent` evenly, or else most nearly so.
 int64_t balanced(int64_t extent, int64_t unit, int64_t wanted) {
-  constexpr int64_t most_tries = 256;
+  constexpr int64_t most_tries = 256;       // It keeps the time short for long dimensions.
+  constexpr int64_t worth_of_even_cut = 3;  // Such a part of the size may be lost for it.
   if (wanted >= extent) return extent;
   const int64_t largest = wanted / unit * unit;
-  // An even cut is worth losing a third of the size.
-  const int64_t smallest = std::max({ceil_div(2 * wanted, 3), largest - (most_tries - 1) * unit, int64_t{1}});
+  const int64_t last_tried = largest - (most_tries - 1) * unit;
+  const int64_t smallest = std::max({wanted - wanted / worth_of_even_cut, last_tried, int64_t{1}});
   for (int64_t tile = largest; tile >= smallest; tile -= unit) {
     if (extent % tile == 0) return tile;
   }
@@ -139,11 +140,7 @@ private:
     products_.push_back(product);
   }
 
-  int64_t tasks(const Dims& tile) const {
-    int64_t count = 1;
-    for (std::size_t dim = 0; dim < tile.size(); ++dim) count *= ceil_div(extents_[dim], tile[dim]);
-    return count;
-  }
+  int64_t tasks(const Dims& tile) const { return count_tiles(extents_, tile); }
 
   /// The bytes that a tile passes from stage to stage.
   int64_t footprint(const Dims& tile) const {
@@ -168,7 +165,7 @@ private:
   /// Makes a tile longer by half at a time, up to `most_size`, while its work is at most `most_work`.
   void grow(Dims& tile, int64_t dim, int64_t most_size, int64_t most_work = INT64_MAX) const {
     const int64_t unit = least_[dim];
-    const int64_t most_footprint = traits_.cache_bytes / 4;  // As much again is read, beside the packs.
+    const int64_t most_footprint = (traits_.cache_bytes - pack_budget(traits_)) / 2;  // As much again is read.
     most_size = std::min(most_size, extents_[dim]);
     Dims next = tile;
     while (tile[dim] < most_size) {

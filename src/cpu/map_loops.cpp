@@ -14,10 +14,13 @@ constexpr double joined_lane_cost = 8;  ///< For each lane, when a reduction end
 constexpr int dearest_vector_function = 100;  ///< A dearer one is a call for each lane.
 
 // Several registers at once hide the latency of an accumulator, and the overhead of a short body.
-constexpr int64_t cheap_reduction = 12;  ///< It gets four, and any other reduction two.
-constexpr int64_t cheap_map = 64;        ///< It gets two.
-constexpr int64_t dearest_unrolled_step = 200;
-constexpr int64_t least_unrolled_trips = 16;  ///< With fewer, a masked last trip would cost what they save.
+constexpr int64_t usual_registers = 2;
+constexpr int64_t registers_of_cheap_reduction = 4;  ///< An addition takes about so many cycles.
+constexpr int64_t cheap_reduction = 12;
+constexpr int64_t cheap_map = 64;               ///< A dearer one hides the overhead by itself.
+constexpr int64_t dearest_unrolled_step = 200;  ///< A dearer one needs all registers.
+constexpr int64_t brief_stages_in_task = 4;     ///< So brief a stage does not repay more code.
+constexpr int64_t least_unrolled_trips = 16;    ///< With fewer, a masked last trip would cost what they save.
 
 /// The loop along which a stage writes with `stride`, if that has no limit.
 int64_t loop_with_stride(const Stage& stage, int64_t stride) {
@@ -114,7 +117,8 @@ private:
     std::erase_if(parallel, [&](int64_t loop) { return limited_by(loop) != no_loop; });
     const bool is_map = stage_.kind == Stage::Kind::map || stage_.kind == Stage::Kind::pack;
     const bool can_split_sum = stage_.reduction || stage_.has_two_parts;
-    for (const int64_t loop : can_split_sum ? joined(parallel, stage_.loops_of(Kind::reduced)) : parallel) {
+    const Dims candidates = can_split_sum ? joined(parallel, stage_.loops_of(Kind::reduced)) : parallel;
+    for (const int64_t loop : candidates) {
       consider(priced(loop, no_loop));
       if (!is_map || !fills_vector(loop)) continue;
       for (const int64_t across : parallel) {
@@ -127,11 +131,12 @@ private:
   int64_t registers_at_once(const Candidate& best) const {
     const int64_t cost = stage_.cost();
     const bool runs_along_lanes = stage_.has_two_parts && stage_.loops[best.vector].kind == Kind::reduced;
-    const bool is_brief = stage_.volume() * cost < traits_.task_instructions / 4;
+    const bool is_brief = stage_.volume() * cost < traits_.task_instructions / brief_stages_in_task;
     if (best.gathers || best.across != no_loop || stage_.kind == Stage::Kind::pack) return 1;
     if (runs_along_lanes || is_brief || cost > dearest_unrolled_step) return 1;
-    if (stage_.kind == Stage::Kind::reduce) return cost <= cheap_reduction ? 4 : 2;
-    return cost <= cheap_map ? 2 : 1;
+    if (stage_.kind == Stage::Kind::reduce)
+      return cost <= cheap_reduction ? registers_of_cheap_reduction : usual_registers;
+    return cost <= cheap_map ? usual_registers : 1;
   }
 
   int64_t unrolled_lanes(const Candidate& best) const {

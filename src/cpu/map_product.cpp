@@ -20,7 +20,8 @@ constexpr int64_t thin_chunk = 16;
 /// Chunks of at least `long_chunk` steps are a multiple of `chunk_unit`, so that their rows start at cache lines.
 constexpr int64_t long_chunk = 64;
 constexpr int64_t chunk_unit = 16;
-/// A tile with so many multiply-adds repays the code of two steps in a row.
+/// A tile with so many multiply-adds repays the code of several steps in a row.
+constexpr int64_t unrolled_steps = 2;
 constexpr int64_t least_unrolled_volume = int64_t{1} << 18;
 /// A pack reads short runs that are far apart, which the processor does not foresee. So it fetches so many runs ahead,
 /// if they are more than so many panels apart.
@@ -68,7 +69,8 @@ public:
     chunk_ = chunk_steps();
     for (const int64_t loop : stage_.loops_of(Kind::parallel)) {
       if (loop == shape_.columns || loop == shape_.rows) continue;
-      (shape_.second.has(loop) ? batches_ : rows_).push_back(loop);
+      if (shape_.second.has(loop)) batches_.push_back(loop);
+      else rows_.push_back(loop);
     }
     if (shape_.rows != no_loop) rows_.push_back(shape_.rows);
   }
@@ -108,9 +110,7 @@ private:
     return is_chunked() ? builder.trip(depth_ + std::ssize(batches_), chunks()) : Affine{};
   }
 
-  TileLoop batch_loop(int64_t batch, Statements body) const {
-    ExprBuilder bounds;
-    const StageLoop loop = ExprCopier(stage_, bounds).copy(stage_.loops[batch]);
+  TileLoop as_tile_loop(const StageLoop& loop, const ExprBuilder& bounds, Statements body) const {
     return {.extent = loop.extent,
             .exprs = bounds.exprs,
             .limit = loop.limit,
@@ -118,14 +118,16 @@ private:
             .body = std::move(body)};
   }
 
+  TileLoop batch_loop(int64_t batch, Statements body) const {
+    ExprBuilder bounds;
+    const StageLoop loop = ExprCopier(stage_, bounds).copy(stage_.loops[batch]);
+    return as_tile_loop(loop, bounds, std::move(body));
+  }
+
   TileLoop chunk_loop(Statements body) const {
     ExprBuilder bounds;
     const StageLoop loop = major_part(ExprCopier(stage_, bounds).copy(stage_.loops[summed_[0]]), chunk_, bounds);
-    return {.extent = loop.extent,
-            .exprs = bounds.exprs,
-            .limit = loop.limit,
-            .carried = own_result(),
-            .body = std::move(body)};
+    return as_tile_loop(loop, bounds, std::move(body));
   }
 
   Dims own_result() const {
@@ -151,8 +153,8 @@ private:
       own = minor_part(own, size, part * size, builder);
     };
     cut.panel = std::ssize(builder.loops);
-    split(shape_.columns, shape_.width,
-          builder.add_loop(major_part(builder.loops[cut.numbers[shape_.columns]], shape_.width, builder)));
+    const StageLoop panels = major_part(builder.loops[cut.numbers[shape_.columns]], shape_.width, builder);
+    split(shape_.columns, shape_.width, builder.add_loop(panels));
     if (is_chunked()) split(summed_[0], chunk_, chunk_number(builder));
 
     for (int64_t loop = 0; loop < std::ssize(stage_.loops); ++loop) {
@@ -255,7 +257,7 @@ private:
             .lanes = shape_.width,
             .rows = shape_.rows == no_loop ? no_loop : cut.numbers[shape_.rows],
             .height = shape_.height,
-            .sum_steps = volume >= least_unrolled_volume && is_even ? 2 : 1,
+            .sum_steps = volume >= least_unrolled_volume && is_even ? unrolled_steps : 1,
             .has_padded_rows = shape_.packs};
   }
 

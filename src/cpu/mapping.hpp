@@ -25,14 +25,15 @@ Mapping map_loops(const Stage& stage, const ProcessorTraits& traits);
 
 /// Whether a buffer is too large to be found in a core's own cache.
 inline bool is_far(const KernelBuffer& buffer, const ProcessorTraits& traits) {
-  return buffer.bytes() > 2 * traits.cache_bytes;
+  constexpr int64_t near_caches = 2;  // Of a buffer that is only a little larger, much is still there.
+  return buffer.bytes() > near_caches * traits.cache_bytes;
 }
 
 /// How many elements a sort stage keeps.
 inline int64_t sort_keeps(const Stage& stage) { return static_cast<int64_t>(stage.exprs[stage.initial[0]].bits); }
 /// Whether those are so few that it inserts each into a short list, instead of merging.
 inline bool sorts_by_insertion(const Stage& stage) {
-  constexpr int64_t longest_cheap_list = 24;
+  constexpr int64_t longest_cheap_list = 24;  // Moving half of it takes as long as the passes of a merge.
   const int64_t kept = sort_keeps(stage);
   return kept <= longest_cheap_list || kept * kept <= stage.loops.back().extent;
 }
@@ -64,8 +65,11 @@ ProductShape shape_product(const Stage& stage, const ProcessorTraits& traits);
 
 /// The bytes that packs should take, which leaves half of the cache to the first operand and the results.
 inline int64_t pack_budget(const ProcessorTraits& traits) { return traits.cache_bytes / 2; }
-/// A pack may take a quarter more, which costs less than cutting its sum into chunks.
-inline int64_t most_pack_bytes(const ProcessorTraits& traits) { return pack_budget(traits) * 5 / 4; }
+/// A pack may go a little over its budget, which costs less than cutting its sum into chunks.
+inline int64_t most_pack_bytes(const ProcessorTraits& traits) {
+  constexpr int64_t spare_percent = 25;
+  return pack_budget(traits) + pack_budget(traits) * spare_percent / 100;
+}
 
 /// The statements for a tile of a product of the shape `whole`, inside `depth` loops. Adds its pack to `kernel`.
 Statements map_product(Stage stage, const ProductShape& whole, int64_t depth, Kernel& kernel,

@@ -82,7 +82,9 @@ private:
 
     // Dimensions that lie together in a dense operand and in the result become one loop.
     int64_t width = extents[result.back()];
-    for (int64_t n = 1; use_index().made_by<View>(operand) == nullptr && n <= dim && n < std::ssize(result); ++n) {
+    const bool is_dense = use_index().made_by<View>(operand) == nullptr;
+    const int64_t neighbours = is_dense ? std::min(dim, std::ssize(result) - 1) : 0;
+    for (int64_t n = 1; n <= neighbours; ++n) {
       const int64_t label = result[result.size() - 1 - n];
       if (labels[dim - n] != label || contains(others, label)) break;
       width *= extents[label];

@@ -7,11 +7,12 @@ constexpr int64_t most_thin_rows = 8;    ///< With so few, packing the second op
 constexpr int64_t enough_rows = 24;      ///< A later loop with so many is taken for the rows, even if it is shorter.
 constexpr int64_t most_block_rows = 12;  ///< Each needs a general register for its address.
 constexpr int64_t spare_registers = 2;   ///< For the element that is broadcast, and for a mask.
+constexpr std::array<int64_t, 3> block_vectors{1, 2, 4};  ///< In a row. Wider blocks have too few rows.
 
 // What a step of a block takes, in multiply-adds.
-constexpr double latency_cover = 10;  ///< Fewer independent sums leave the units waiting.
-constexpr double load_time = 1.2;     ///< Loads run beside the arithmetic, but at this rate.
-constexpr double load_overhead = 0.1;
+constexpr double latency_cover = 10;   ///< Fewer independent sums leave the units waiting.
+constexpr double load_time = 1.2;      ///< Loads run beside the arithmetic, but at this rate.
+constexpr double load_overhead = 0.1;  ///< It settles ties for the block with fewer loads.
 
 // A second operand is read where it is, if its rows are close or if it is small.
 constexpr int64_t close_panels = 2;
@@ -20,7 +21,7 @@ constexpr int64_t small_operands_in_cache = 32;
 /// Chooses the block with the most useful multiply-adds per cycle.
 void choose_block(ProductShape& shape, int64_t columns, int64_t rows, int64_t lanes, const ProcessorTraits& traits) {
   double best = 0;
-  for (const int64_t vectors : {1, 2, 4}) {
+  for (const int64_t vectors : block_vectors) {
     const int64_t height =
         std::min({(traits.vector_registers - vectors - spare_registers) / vectors, rows, most_block_rows});
     const auto sums = static_cast<double>(height * vectors);

@@ -41,11 +41,7 @@ public:
   }
   Dims task_order() const override { return order_; }
 
-  int64_t most_tasks() const override {
-    int64_t count = 1;
-    for (std::size_t dim = 0; dim < least_.size(); ++dim) count *= ceil_div(extents_[dim], least_[dim]);
-    return count;
-  }
+  int64_t most_tasks() const override { return count_tiles(extents_, least_); }
 
   Dims tile_sizes() const override {
     const int64_t steps_per_place = std::max<int64_t>(work_ / product(extents_), 1);

@@ -10,7 +10,6 @@ namespace {
 
 /// Each thread has the code once for each of its up to 64 results.
 constexpr int64_t most_epilogue_code = 192;
-constexpr int64_t farthest_product = 48;  ///< In steps before the maps. It keeps the time linear.
 
 /// The loops of a stage, from the longest stride in `address` to the shortest, if it takes each number from 0 up to
 /// their steps once.
@@ -75,8 +74,7 @@ private:
   bool add(const Stage& map, const Affine& key, const Dims& order, const Affine& place) {
     ExprBuilder& builder = rewriter_.builder;
     ExprCopier copier(map, builder);
-    const std::vector<Affine> digits = digits_of(place, mapped(pick(map.loops, order), &StageLoop::extent), builder);
-    for (std::size_t n = 0; n < order.size(); ++n) copier.indices[order[n]] = digits[n];
+    copier.set_digits(order, place);
     const auto address_of = [&](const Affine& address) { return address == key ? place : copier.copy(address); };
 
     for (Ref ref = 0; ref < std::ssize(map.exprs); ++ref) {
@@ -138,19 +136,20 @@ void attach_last(std::vector<StagedStep>& steps) {
   const int64_t last = std::ssize(steps) - 1;
   const BufferUses maps = uses_of(steps[last]);
   BufferUses between;
-  for (int64_t at = last - 1; at >= std::max<int64_t>(last - farthest_product, 0); --at) {
+  for (int64_t at = last - 1; at >= std::max<int64_t>(last - farthest_join, 0); --at) {
     // Only kernels are passed, so that no buffer comes to live across a communication or a loop.
     if (steps[at].stages.empty()) return;
     const BufferUses uses = uses_of(steps[at]);
     const bool can_rise = conflicts(maps, between).empty();
     const bool can_meet = is_lone_product(steps[at]) && maps.contains(steps[at].stages[0].stores[0].buffer) &&
                           (can_rise || conflicts(uses, between).empty());
-    if (std::optional<StagedStep> both = can_meet ? attached(steps[at], steps[last]) : std::nullopt) {
+    std::optional<StagedStep> both = can_meet ? attached(steps[at], steps[last]) : std::nullopt;
+    if (both) {
       steps[can_rise ? at : last] = *std::move(both);
       steps.erase(steps.begin() + (can_rise ? last : at));
       return;
     }
-    for (const auto& [buffer, access] : uses) between[buffer] |= access;
+    between |= uses;
   }
 }
 

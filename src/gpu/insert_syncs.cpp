@@ -10,10 +10,6 @@ BufferUses shared_uses(const Statement& statement, const Kernel& kernel) {
   return uses;
 }
 
-void add_to(BufferUses& all, const BufferUses& more) {
-  for (const auto& [buffer, access] : more) all[buffer] |= access;
-}
-
 /// What statements do at their two ends, where they may meet the work of other threads.
 struct Ends {
   BufferUses before_first_sync;
@@ -32,7 +28,7 @@ Ends ends_of(Statement& statement, const Kernel& kernel) {
     loop->body.emplace_back(Sync{});
     trip.after_last_sync.clear();
   }
-  add_to(trip.after_last_sync, shared_uses(TileLoop{.exprs = loop->exprs}, kernel));
+  trip.after_last_sync |= shared_uses(TileLoop{.exprs = loop->exprs}, kernel);
   return {all, trip.after_last_sync};
 }
 
@@ -47,8 +43,8 @@ Ends insert_syncs(Statements& statements, const Kernel& kernel) {
       ends.after_last_sync.clear();
       has_met = true;
     }
-    if (!has_met) add_to(ends.before_first_sync, own.before_first_sync);
-    add_to(ends.after_last_sync, own.after_last_sync);
+    if (!has_met) ends.before_first_sync |= own.before_first_sync;
+    ends.after_last_sync |= own.after_last_sync;
     if (!is_sync) statements.push_back(std::move(statement));
   }
   return ends;

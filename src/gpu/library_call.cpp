@@ -66,9 +66,9 @@ std::optional<MatrixProduct> as_matrices(const Stage& stage) {
 
 /// It holds the partial results of a sum that is cut into parts.
 int64_t workspace_bytes(const MatrixProduct& product) {
-  constexpr int64_t most = int64_t{32} << 20;  // What NVIDIA recommends for Hopper.
-  constexpr int64_t least = int64_t{64} << 10;
-  constexpr int64_t shortest_part = 256;
+  constexpr int64_t most = int64_t{32} << 20;   // What NVIDIA recommends for Hopper.
+  constexpr int64_t least = int64_t{64} << 10;  // For what an algorithm keeps beside them.
+  constexpr int64_t shortest_part = 256;        // A guess at the finest cut that pays.
   const int64_t result_bytes = bytes_of(product.c.dtype, product.batch * product.rows * product.columns);
   const int64_t parts = product.depth / shortest_part;
   return std::clamp(std::min(result_bytes, most) * std::min(parts, most), least, most) + workspace_alignment;

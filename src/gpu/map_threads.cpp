@@ -6,11 +6,11 @@ namespace {
 
 using Kind = StageLoop::Kind;
 
-constexpr int64_t most_lanes = 8;             ///< Of a thread. Words of 16 bytes hold no more of 16 bits.
-constexpr int64_t dearest_vector_step = 200;  ///< A dearer one needs the registers, and hides its loads anyway.
-constexpr int least_library_cost = 60;        ///< From this cost on, a function of f32 may be a library's.
-constexpr int64_t least_steps_of_member = 2;  ///< In a team. With fewer, combining takes longer than reducing.
-constexpr int64_t shortest_transposed_side = 8;
+constexpr int64_t most_lanes = 8;                 ///< Of a thread. Words of 16 bytes hold no more of 16 bits.
+constexpr int64_t dearest_vector_step = 200;      ///< A dearer one needs the registers, and hides its loads anyway.
+constexpr int least_library_cost = 60;            ///< From this cost on, a function of f32 may be a library's.
+constexpr int64_t least_steps_of_member = 2;      ///< In a team. With fewer, combining takes longer than reducing.
+constexpr int64_t shortest_transposed_side = 8;   ///< Shorter runs do not fill a sector of memory.
 constexpr std::size_t most_transposed_loads = 2;  ///< Their tiles have to fit in shared memory.
 constexpr int64_t most_transposed_work = 2;       ///< In blocks' worth, for the same reason.
 

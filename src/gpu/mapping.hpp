@@ -9,6 +9,7 @@
 
 namespace tessera::detail {
 
+/// Every GPU has room for several such blocks on each of its processors.
 inline constexpr int64_t block_threads = 256;
 /// OpenCL promises room for 128 addresses among a kernel's arguments.
 inline constexpr std::size_t most_kernel_buffers = 120;

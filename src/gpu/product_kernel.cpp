@@ -142,12 +142,6 @@ private:
     });
   }
 
-  /// Sets some loops of the product to the digits of `flat`.
-  void set_indices(ExprCopier& copier, const Dims& loops, const Affine& flat, ExprBuilder& builder) const {
-    const std::vector<Affine> digits = digits_of(flat, mapped(pick(stage_.loops, loops), &StageLoop::extent), builder);
-    for (std::size_t n = 0; n < loops.size(); ++n) copier.indices[loops[n]] = digits[n];
-  }
-
   /// Places past the end of the operand or of the sum are zero.
   Stage fetch(const Side& side, const Trips& trips) const {
     NestBuilder builder;
@@ -160,11 +154,12 @@ private:
     const Affine in_side = side.first(builder) + place;
 
     ExprCopier copier(stage_, builder);
-    set_indices(copier, loops_.batch, builder.tile(0, kernel_.grid[0]), builder);
-    set_indices(copier, side.loops, in_side, builder);
-    set_indices(copier, loops_.summed, in_sum, builder);
+    copier.set_digits(loops_.batch, builder.tile(0, kernel_.grid[0]));
+    copier.set_digits(side.loops, in_side);
+    copier.set_digits(loops_.summed, in_sum);
     const Ref is_in_sum = depth_ % block_side == 0 ? always : builder.within(in_sum, depth_);
-    const Ref inside = copier.load_guard = builder.both(is_in_sum, builder.within(in_side, side.extent));
+    const Ref inside = builder.both(is_in_sum, builder.within(in_side, side.extent));
+    copier.load_guard = inside;
     Ref value = copier.copy(side.operand);
     if (inside != always) value = builder.apply(Fn::select, {inside, value, builder.constant(dtype_, 0)});
 
@@ -199,11 +194,11 @@ private:
     NestBuilder builder;
     const Parts parts(builder, rows_, columns_);
     ExprCopier copier(stage_, builder);
-    set_indices(copier, loops_.batch, builder.tile(0, kernel_.grid[0]), builder);
+    copier.set_digits(loops_.batch, builder.tile(0, kernel_.grid[0]));
     const auto enter = [&](const Side& side, int64_t loop, const Affine& in_tile, const Affine& in_part) {
       const Affine first = side.first(builder) + in_tile;
       if (side.extent % side.tile() != 0) builder.loops[loop].limit = Affine{side.extent} - first;
-      set_indices(copier, side.loops, first + in_part, builder);
+      copier.set_digits(side.loops, first + in_part);
     };
     enter(rows_, Parts::row_loop, parts.first_row, parts.row);
     enter(columns_, Parts::column_loop, parts.first_column, parts.column);

@@ -42,14 +42,14 @@ Value FoldingBuilder::add(const Op& op, const Values& operands) {
   constexpr int64_t largest_shared_constant = 4096;
   const TensorType type = op.infer({types_of(operands)})[0];
   if (type.elements() == 0 && !(op.as<View>() != nullptr && operands[0].rank() == 0)) return splat(type, 0);
-  std::string key = fmt::format("{} ", op.index());
+  std::string key = formatted("{} ", op.index());
   const Folded folded = op.visit([&]<class T>(const T& typed) -> Folded {
     if constexpr (std::is_same_v<T, Constant>) {
       if (type.rank() > 0 &&
           std::equal(typed.bytes->begin() + element_bytes(type.dtype()), typed.bytes->end(), typed.bytes->begin()))
         return splat(type, typed.element(0));
       key += type.bytes() <= largest_shared_constant ? encoded(typed)
-                                                     : fmt::format("{} {}", type, fmt::ptr(typed.bytes.get()));
+                                                     : formatted("{} {}", type, fmt::ptr(typed.bytes.get()));
     } else if constexpr (is_one_of<T, Iota, Elementwise, View, Reshape, Concatenate, Gather, Dot, Convolution>) {
       encode(key, typed);
     }

@@ -7,19 +7,21 @@ namespace {
 
 // Sizes of work are in tasks: the least work that is worth handing to another thread.
 constexpr int64_t tasks_in_reduction_part = 2;
-constexpr int64_t least_reduction_parts = 4;
-constexpr int64_t most_reduction_parts = 512;
-constexpr int64_t shortest_reduction_part =
-    32;                                ///< In terms of one result. Shorter ones cost more to join than to sum.
-constexpr int64_t enough_results = 8;  ///< To occupy the threads without splitting.
+constexpr int64_t least_reduction_parts = 4;     ///< Fewer do not repay a second reduction.
+constexpr int64_t most_reduction_parts = 512;    ///< That second one has few results too, so it must stay short.
+constexpr int64_t shortest_reduction_part = 32;  ///< In terms. Shorter ones cost more to join than to sum.
+constexpr int64_t enough_results = 8;            ///< To occupy the threads without splitting.
+constexpr int64_t worth_of_even_parts = 4;       ///< They need no padding, which is worth so many times fewer.
 
 constexpr int64_t most_split_results = 32768;  ///< A product with more has enough tiles.
-constexpr int64_t least_split_tasks = 256;
-constexpr int64_t product_parts_in_task = 8;  ///< A part of a sum has at least that share of a task's steps.
-constexpr int64_t most_product_parts = 32;
+constexpr int64_t least_split_tasks = 256;     ///< A smaller product ends before its parts could be shared out.
+constexpr int64_t product_parts_in_task = 8;   ///< A part of a sum has at least that share of a task's steps.
+constexpr int64_t least_product_parts = 4;     ///< Fewer do not repay storing them.
+constexpr int64_t most_product_parts = 32;     ///< Each is a whole result in memory.
+constexpr int64_t slack_of_even_parts = 2;     ///< The factor by which their number may miss the one that is wanted.
 
-// A kernel sums a product in two levels, of 512 runs with 256 terms each, and would lose digits beyond that. One with
-// few rows has runs of 16 if it walks across the rows of its large operand.
+// A kernel sums a product in two levels, and would lose digits beyond these lengths. One with few rows may have short
+// runs, if it walks across the rows of its large operand.
 constexpr int64_t longest_product_sum = int64_t{512} * 256;
 constexpr int64_t longest_thin_sum = int64_t{512} * 16;
 constexpr int64_t most_thin_rows = 8;
@@ -37,9 +39,9 @@ public:
 private:
   Values rewrite(const Node& node, const Values& operands) override {
     if (const auto* dot = node.as<Dot>()) return {split_product(*dot, operands)};
-    std::optional<Value> split;
-    if (const auto kind = node.is<Reduce>() ? source().reduction_of(node.regions[0]) : std::nullopt)
-      split = split_reduce(*node.as<Reduce>(), *kind, operands);
+    if (!node.is<Reduce>()) return copy(node, operands);
+    const std::optional<Reduction> kind = source().reduction_of(node.regions[0]);
+    const std::optional<Value> split = kind ? split_reduce(*node.as<Reduce>(), *kind, operands) : std::nullopt;
     return split ? Values{*split} : copy(node, operands);
   }
 
@@ -57,7 +59,7 @@ private:
     const int64_t most = std::min({elements / part_elements, product(pick(x.shape(), dims)) / shortest_reduction_part,
                                    x.extent(dim), most_reduction_parts});
     const int64_t even = divisor_up_to(x.extent(dim), most);
-    const int64_t parts = 4 * even > most ? even : most;  // Even parts need no padding, and are worth having fewer.
+    const int64_t parts = worth_of_even_parts * even > most ? even : most;
     if (parts < 2) return std::nullopt;
     const Dims inner = mapped(op.dims, [&](int64_t d) { return d < dim ? d : d + 1; });
     const Value partial = reduce_in_type(in_parts(x, dim, parts, identity(kind, x.dtype())), kind, inner);
@@ -70,12 +72,12 @@ private:
     const int64_t results = product(pick(extents, op.result));
     const Dims summed = other_dims(op.labels(), op.result);
     const int64_t depth = product(pick(extents, summed));
-    if (results > most_split_results || depth < grain_ / 2 || results * depth < least_split_tasks * grain_)
-      return short_products(op, operands);
     const int64_t most = std::min(most_product_parts, product_parts_in_task * depth / grain_);
+    if (results > most_split_results || most < least_product_parts || results * depth < least_split_tasks * grain_)
+      return short_products(op, operands);
     Dims order = op.lhs;
     std::erase_if(order, [&](int64_t label) {
-      return !contains(summed, label) || 2 * divisor_up_to(extents[label], most) <= most;
+      return !contains(summed, label) || slack_of_even_parts * divisor_up_to(extents[label], most) <= most;
     });
     if (order.empty()) return short_products(op, operands);
     return in_batches(op, operands, order[0], divisor_up_to(extents[order[0]], most));
@@ -89,7 +91,7 @@ private:
     if (!is_float(op.dtype) || wanted <= 1) return emit(op, operands);
     const int64_t label =
         *std::ranges::find_if(op.lhs, [&](int64_t any) { return contains(summed, any) && extents[any] > 1; });
-    const int64_t even = divisor_up_to(extents[label], std::min(2 * wanted, extents[label]));
+    const int64_t even = divisor_up_to(extents[label], std::min(slack_of_even_parts * wanted, extents[label]));
     return in_batches(op, operands, label, even >= wanted ? even : std::min(wanted, extents[label]));
   }
 

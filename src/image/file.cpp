@@ -13,6 +13,8 @@ constexpr std::string_view magic = "tessera-executable ";
 constexpr std::int64_t newest_format = 2;
 /// Spaces make the line this long, which aligns the body.
 constexpr std::size_t header_bytes = 2 * detail::buffer_alignment;
+/// A smaller file is copied, which takes no time and leaves it free to change.
+constexpr std::size_t least_mapped_bytes = 1 << 20;
 
 std::size_t length_of(std::span<const std::string_view> pieces) {
   std::size_t length = 0;
@@ -22,6 +24,7 @@ std::size_t length_of(std::span<const std::string_view> pieces) {
 
 /// Calls `write` with the pieces of the file.
 void write_pieces(const detail::Image& image, const std::function<void(std::span<const std::string_view>)>& write) {
+  require_unchanged_file(image);
   const detail::Body2 body = detail::write_format2(image);
   const std::vector<std::string_view> pieces = detail::joined<std::string_view>({body.table}, body.data);
   std::string header = detail::formatted("{}{} {} {}", magic, newest_format, length_of(pieces), detail::digest(pieces));
@@ -41,7 +44,7 @@ SharedBytes aligned(const SharedBytes& given) {
   return {copy, {start, given.bytes.size()}};
 }
 
-Executable read_executable(const SharedBytes& file) {
+detail::Image read_image(const SharedBytes& file) {
   if (!Executable::is_serialized(file.bytes)) throw ProgramError("this is not a Tessera executable");
   const std::size_t newline = file.bytes.find('\n');
   if (newline == std::string_view::npos) throw ProgramError("the executable is cut short");
@@ -60,7 +63,7 @@ Executable read_executable(const SharedBytes& file) {
 
   detail::Image image = format == 1 ? detail::read_format1(body) : detail::read_format2(aligned({file.owner, body}));
   validate(image);
-  return Executable(std::make_shared<const detail::Image>(std::move(image)));
+  return image;
 }
 
 }  // namespace
@@ -76,7 +79,9 @@ std::string Executable::serialize() const {
   return bytes;
 }
 
-Executable Executable::deserialize(std::string_view bytes) { return read_executable({nullptr, bytes}); }
+Executable Executable::deserialize(std::string_view bytes) {
+  return Executable(std::make_shared<const detail::Image>(read_image({nullptr, bytes})));
+}
 
 void Executable::save(const std::string& path) const {
   const detail::PendingFile file(path);
@@ -88,7 +93,12 @@ Executable Executable::load(const std::string& path) {
   SharedBytes file;
   file.bytes = detail::open_to_read(path).view(file.owner);
   try {
-    return read_executable(file);
+    if (file.bytes.size() < least_mapped_bytes) return deserialize(file.bytes);
+    const auto image = std::make_shared<detail::Image>(read_image(file));
+    const std::string_view header = file.bytes.substr(0, header_bytes);
+    const bool holds_constants = file.owner.use_count() > 1;
+    if (holds_constants) image->file = {path, {file.owner, header}, std::string(header)};
+    return Executable(image);
   } catch (const ProgramError& error) {
     throw ProgramError("{}: {}", path, error.what());
   }

@@ -14,6 +14,13 @@ struct Assignment {
   Dims devices;  ///< For each member, the client's device.
 };
 
+/// The file in which the constants of an image lie.
+struct MappedFile {
+  std::string path;
+  SharedBytes header;  ///< Where it is mapped. It has the checksum of all the rest.
+  std::string loaded_header;
+};
+
 struct Image {
   std::string name;
   std::string fingerprint;
@@ -25,10 +32,18 @@ struct Image {
   std::optional<Script> script;  ///< Missing if the compiler stopped early.
   Figures figures;
   std::vector<Replication> replications;
+  std::optional<MappedFile> file;
 };
 
 /// Throws ProgramError unless the numbers by which its parts refer to each other are in range.
 void validate(const Image& image);
+
+/// Throws ProgramError if another executable has been written into its file, as `cp` does.
+inline void require_unchanged_file(const Image& image) {
+  if (!image.file || image.file->header.bytes == image.file->loaded_header) return;
+  throw ProgramError("{} was overwritten while it was loaded; load it again, and replace it with save or mv",
+                     image.file->path);
+}
 
 // Saved code is called as follows, so these conventions are a part of the file format.
 

@@ -89,9 +89,13 @@ private:
   }
 
   std::shared_ptr<const Schedule> get(const schema::Schedule* schedule) {
-    std::shared_ptr<const Schedule>& known = schedules_[schedule];
-    if (!known) known = std::make_shared<const Schedule>(Schedule{all(schedule->rounds()), all(schedule->scratch())});
-    return known;
+    return std::make_shared<const Schedule>(Schedule{all(schedule->rounds()), all(schedule->scratch())});
+  }
+
+  Communication get(const schema::Communication* moves) {
+    const int64_t schedule = moves->schedule();
+    if (schedule < 0 || schedule >= std::ssize(schedules_)) refuse_corrupt("schedule number");
+    return {schedules_[schedule], all(moves->sources()), get(moves->target()), all(moves->scratch())};
   }
 
   StoredArray get(const schema::StoredArray* array) {
@@ -132,8 +136,7 @@ private:
   decltype(Step::action) action_of(const schema::Step& step) {
     if (const auto* launch = step.action_as_Launch()) return Launch{get(launch->call()), maybe(launch->library())};
     if (const auto* copy = step.action_as_Copy()) return Copy{copy->from(), copy->to()};
-    if (const auto* moves = step.action_as_Communication())
-      return Communication{get(moves->schedule()), all(moves->sources()), get(moves->target()), all(moves->scratch())};
+    if (const auto* moves = step.action_as_Communication()) return get(moves);
     if (const auto* call = step.action_as_Call()) return get(call);
     if (const auto* loop = step.action_as_WhileLoop())
       return WhileLoop{loop->condition(), loop->predicate(), loop->body()};
@@ -168,6 +171,7 @@ private:
   }
 
   Script get(const schema::Script* script) {
+    schedules_ = all(script->schedules());
     return {.buffers = all(script->buffers()),
             .blocks = all(script->blocks()),
             .constants = all(script->constants()),
@@ -197,7 +201,7 @@ private:
   }
 
   SharedBytes data_;
-  std::map<const schema::Schedule*, std::shared_ptr<const Schedule>> schedules_;
+  std::vector<std::shared_ptr<const Schedule>> schedules_;
 };
 
 }  // namespace
@@ -211,7 +215,9 @@ Image read_format2(const SharedBytes& body) {
     refuse_corrupt("length of its steps");
 
   constexpr flatbuffers::uoffset_t most_depth = 64;
-  flatbuffers::Verifier verifier(start, length, most_depth, /*_max_tables=*/INT32_MAX);
+  // With more, it would have tables that are in several places, and could unfold without bound.
+  const auto most_tables = static_cast<flatbuffers::uoffset_t>(length / sizeof(flatbuffers::soffset_t));
+  flatbuffers::Verifier verifier(start, length, most_depth, most_tables);
   if (!schema::VerifySizePrefixedExecutableBuffer(verifier)) refuse_corrupt("table");
   return Reader({body.owner, body.bytes.substr(data)}).run(*schema::GetSizePrefixedExecutable(start));
 }

@@ -180,6 +180,11 @@ void for_each_buffer(AnyStep& step, const Visit& visit) {
 /// What is done with each of some buffers.
 using BufferUses = std::map<int64_t, Access>;
 
+inline BufferUses& operator|=(BufferUses& all, const BufferUses& more) {
+  for (const auto& [buffer, access] : more) all[buffer] |= access;
+  return all;
+}
+
 inline BufferUses uses_of(const Step& step) {
   BufferUses uses;
   for_each_buffer(step, [&](int64_t buffer, Access access) { uses[buffer] |= access; });

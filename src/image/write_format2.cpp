@@ -142,12 +142,15 @@ private:
     return schema::CreateRound(out_, label, exchange, from, to, put(round.copies));
   }
 
-  /// Steps that share a schedule share its table.
   Offset<schema::Schedule> put(const Schedule& schedule) {
-    Offset<schema::Schedule>& known = schedules_[&schedule];
-    if (!known.IsNull()) return known;
     const auto rounds = put(schedule.rounds);
-    return known = schema::CreateSchedule(out_, rounds, put(schedule.scratch));
+    return schema::CreateSchedule(out_, rounds, put(schedule.scratch));
+  }
+
+  int64_t number_of(const Schedule& schedule) {
+    const auto [known, is_new] = schedule_numbers_.try_emplace(&schedule, std::ssize(schedules_));
+    if (is_new) schedules_.push_back(put(schedule));
+    return known->second;
   }
 
   Offset<schema::StoredArray> put(const StoredArray& array) {
@@ -183,7 +186,7 @@ private:
   Offset<schema::Copy> put(const Copy& copy) { return schema::CreateCopy(out_, copy.from, copy.to); }
 
   Offset<schema::Communication> put(const Communication& communication) {
-    const auto schedule = put(*communication.schedule);
+    const int64_t schedule = number_of(*communication.schedule);
     const auto sources = put(communication.sources);
     const auto target = put(communication.target);
     return schema::CreateCommunication(out_, schedule, sources, target, put(communication.scratch));
@@ -252,7 +255,8 @@ private:
     const auto constants =
         put_structs(mapped(script.constants, [this](const SharedBytes& any) { return outside(any.bytes); }));
     const auto arena_bytes = put(script.arena_bytes);
-    return schema::CreateScript(out_, buffers, blocks, constants, arena_bytes, put(script.kernels), &code);
+    const auto schedules = out_.CreateVector(schedules_);
+    return schema::CreateScript(out_, buffers, blocks, constants, arena_bytes, put(script.kernels), &code, schedules);
   }
 
   Offset<schema::Port> put(const NamedSpec& port) {
@@ -277,7 +281,8 @@ private:
 
   flatbuffers::FlatBufferBuilder out_;
   std::set<std::string> needs_;
-  std::map<const Schedule*, Offset<schema::Schedule>> schedules_;
+  std::vector<Offset<schema::Schedule>> schedules_;
+  std::map<const Schedule*, int64_t> schedule_numbers_;
   std::vector<std::string_view> data_;
   int64_t data_bytes_ = 0;
 };

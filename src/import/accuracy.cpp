@@ -30,8 +30,8 @@ Value convert_accurately(Fn fn, const Use& use) {
   if (asked.mentions("DEFAULT")) return apply_to(use.operands);
   const DType dtype = use[0].dtype();
   if (!asked.mentions("HIGHEST") && !tolerates_f64(fn, dtype, asked))
-    use.refuse(fmt::format("its result_accuracy is tighter than can be promised in {}; allow ulps = {}",
-                           to_string(dtype), dtype == f64 ? f64_ulps : rounded_ulps));
+    use.refuse(formatted("its result_accuracy is tighter than can be promised in {}; allow ulps = {}", to_string(dtype),
+                         dtype == f64 ? f64_ulps : rounded_ulps));
   return convert(apply_to(mapped(use.operands, [](const Value& x) { return convert(x, f64); })), dtype);
 }
 

@@ -121,7 +121,7 @@ HloSharding Annotations::read_hlo(Scanner& in, int64_t rank) const {
     if (in.accept("last_tile_dim_replicate")) extra = {"replicated"};
     if (in.accept("last_tile_dims=")) in.each("{", "}", [&] { extra.push_back(in.word()); });
     if (std::ssize(tiles) != rank + std::ssize(extra))
-      in.fail(fmt::format("the tiles do not fit an array of rank {}", rank));
+      in.fail(formatted("the tiles do not fit an array of rank {}", rank));
     std::vector<DimSharding> dims(rank);
     Axes unreduced;
     for (int64_t d = 0; d < std::ssize(tiles); ++d) {

@@ -63,7 +63,7 @@ Values reduce_op(const Use& use) {
   while (!in.accept("applies")) in.take(1);
   const std::string name = in.word("_.");
   const std::optional<Fn> fn = find_fn(name.starts_with("mhlo.") ? "stablehlo" + name.substr(name.find('.')) : name);
-  if (!fn) use.refuse(fmt::format("it applies {}, which is not an elementwise op", name));
+  if (!fn) use.refuse(formatted("it applies {}, which is not an elementwise op", name));
   return reduce_with(use.first(count), use.from(count), dims,
                      [&](const Values& pair) { return Values{emit(Elementwise{*fn}, pair)}; });
 }

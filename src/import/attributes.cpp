@@ -88,7 +88,7 @@ void Attributes::add(const std::string& key, mlir::Attribute value) {
     if (key == "mhlo.frontend_attributes") add(value);
     return;
   }
-  text_ += fmt::format("; {} = {} ", key, text);
+  text_ += formatted("; {} = {} ", key, text);
 }
 
 std::size_t Attributes::find(std::string_view word, std::size_t from) const {

@@ -28,7 +28,7 @@ Mesh read_inline_mesh(Scanner& in) {
   if (in.accept(",")) {
     expect_all(in, {"device_ids", "=", "dense", "<"});
     devices = in.numbers();
-    expect_all(in, {">", ":", "tensor", "<", fmt::format("{}xi64", devices.size()), ">"});
+    expect_all(in, {">", ":", "tensor", "<", formatted("{}xi64", devices.size()), ">"});
   }
   in.expect(">");
   return {axes, devices};

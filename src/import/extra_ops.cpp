@@ -144,7 +144,7 @@ Values convert_broadcasting(std::string_view name, Use use) {
     const bool is_placed = has_dims && x.rank() > 0 && x.rank() < std::ssize(shape);
     x = is_placed ? broadcast_in_dim(x, shape, use.attributes.integers({"broadcast_dimensions"})) : broadcast(x, shape);
   }
-  return convert_as(fmt::format("mhlo.{}", name), use);
+  return convert_as(formatted("mhlo.{}", name), use);
 }
 
 const Converters& extra_converters() {

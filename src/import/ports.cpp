@@ -47,7 +47,7 @@ private:
       const std::vector<std::optional<ShardingConstraint>> asked = shardings(given, types[n]);
       const std::optional<std::string> whole = given.string("tessera.whole");
       for (std::size_t k = 0; k < flat.size(); ++k) {
-        Port port{given.string("tessera.name").value_or(fmt::format("{}{}", stem, found.size())),
+        Port port{given.string("tessera.name").value_or(formatted("{}{}", stem, found.size())),
                   whole ? TensorType::parse(*whole) : flat[k], placement_of(given)};
         port.placement.sharding = asked[k];
         found.push_back(std::move(port));

@@ -47,7 +47,7 @@ Value rounded_as(const Use& use, std::string_view key, const Value& x) {
   for (const DType dtype : {f16, bf16, f32, f64}) {
     if (name == to_string(dtype)) return convert(x, dtype);
   }
-  use.refuse(fmt::format("its algorithm has the {} {}; use f16, bf16, tf32, f32 or f64", key, name));
+  use.refuse(formatted("its algorithm has the {} {}; use f16, bf16, tf32, f32 or f64", key, name));
 }
 
 /// An algorithm of several narrow products stands in for one of f32, so it gets that.

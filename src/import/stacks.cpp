@@ -14,7 +14,7 @@ public:
   Border(const Mesh& devices, const Axes& manual) : manual_(manual) {
     std::vector<MeshAxis> named;
     for (const Axis digit : refined({{1, devices.size()}}, manual)) {
-      named.push_back({fmt::format("axis{}", named.size()), digit.size});
+      named.push_back({formatted("axis{}", named.size()), digit.size});
       if (!independent(digit, manual)) names_.names.push_back(named.back().name);
     }
     mesh_ = Mesh(std::move(named), devices.devices());

@@ -137,7 +137,7 @@ void ParsedText::check_nesting() const {
       depth = std::max<std::int64_t>(depth - 1, 0);
     } else if ((c == '(' || c == '[' || c == '{' || c == '<') && ++depth > brackets_per_level * limits::nesting) {
       throw Unsupported(at_offset(at).describe(
-          fmt::format("brackets are nested deeper than the limit of {}", brackets_per_level * limits::nesting)));
+          formatted("brackets are nested deeper than the limit of {}", brackets_per_level * limits::nesting)));
     }
   }
 }

@@ -48,7 +48,7 @@ Values convert_as(std::string_view name, const Use& use) {
   // MHLO has the ops of both.
   if (name.starts_with("mhlo.")) {
     for (const std::string_view dialect : {"stablehlo", "chlo"}) {
-      if (auto results = convert_if_known(fmt::format("{}{}", dialect, name.substr(name.find('.'))), use))
+      if (auto results = convert_if_known(formatted("{}{}", dialect, name.substr(name.find('.'))), use))
         return *std::move(results);
     }
   }

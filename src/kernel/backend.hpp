@@ -1,6 +1,6 @@
 #pragma once
 
-// All that differs between kinds of processor. src/cpu/ and src/gpu/ each implement it, and no other code knows which.
+// What differs between kinds of processor. src/cpu/ and src/gpu/ each implement it, and no pass knows which it serves.
 
 #include <tessera/compiler/target.hpp>
 #include <tessera/ir/graph.hpp>
@@ -10,6 +10,12 @@
 namespace tessera::detail {
 
 class Code;
+
+inline int64_t count_tiles(const Dims& extents, const Dims& sizes) {
+  int64_t count = 1;
+  for (std::size_t dim = 0; dim < extents.size(); ++dim) count *= ceil_div(extents[dim], sizes[dim]);
+  return count;
+}
 
 /// What decides the tiles of one group of stages. Lists have an entry for each dimension of its grid.
 class TileModel {

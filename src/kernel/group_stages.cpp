@@ -4,9 +4,7 @@
 namespace tessera::detail {
 namespace {
 
-/// How far back a stage looks for a group, in steps. It keeps the time linear.
-constexpr int64_t farthest_group = 48;
-constexpr std::size_t most_stages = 24;
+constexpr std::size_t most_stages = 24;  ///< Each join looks at all of them, so this keeps the time linear too.
 /// Independent stages are joined if both read a buffer that takes more than one such share of the cache.
 constexpr int64_t cache_shares = 4;
 
@@ -97,14 +95,15 @@ private:
   std::optional<int64_t> absorb(int64_t at) {
     const Entry& later = entries_[at];
     bool can_rise = true;
-    for (int64_t other = at - 1; other >= std::max<int64_t>(at - farthest_group, 0); --other) {
+    for (int64_t other = at - 1; other >= std::max<int64_t>(at - farthest_join, 0); --other) {
       const Entry& earlier = entries_[other];
       if (frugal_ && std::holds_alternative<Communication>(earlier.staged.step.action)) break;
       const bool independent = commute(earlier, later);
       const Dims common = independent ? shared_input(earlier, later) : conflicts(earlier.uses, later.uses);
       const bool can_meet =
           earlier.is_group() && !common.empty() && (can_rise || (!independent && can_sink(other, at)));
-      if (std::optional<Entry> both = can_meet ? join(earlier, later, common) : std::nullopt) {
+      std::optional<Entry> both = can_meet ? join(earlier, later, common) : std::nullopt;
+      if (both) {
         entries_[can_rise ? other : at] = *std::move(both);
         entries_.erase(entries_.begin() + (can_rise ? at : other));
         return can_rise ? other : at - 1;
@@ -133,7 +132,7 @@ private:
 
   /// A product that makes much of little, as attention's scores, gains more by going with its readers.
   bool ends_in_large_product(const Entry& entry, const Dims& inputs) const {
-    constexpr int64_t growth = 2;
+    constexpr int64_t growth = 2;  // Its inputs are written and read, so less would save nothing.
     const Stage& last = entry.staged.stages.back();
     int64_t input_bytes = 0;
     for (const int64_t buffer : inputs) input_bytes += buffers_[buffer].bytes;
@@ -156,7 +155,7 @@ private:
     const std::unique_ptr<TileModel> model = backend_.tile_model(both.staged, buffers_);
     if (!model->fits() || model->most_tasks() < needed) return std::nullopt;
     both.needed_tasks = std::max(needed, tasks_for(*model));
-    for (const auto& [buffer, access] : second.uses) both.uses[buffer] |= access;
+    both.uses |= second.uses;
     return both;
   }
 

@@ -23,13 +23,16 @@ std::string constant_text(DType dtype, Bits bits) {
   return is_signed(dtype) ? formatted("{}({})", dtype, sign_extended(dtype, bits)) : formatted("{}({})", dtype, bits);
 }
 
-/// Each function has a line of its own. All else stands where it is used.
+/// Texts that were repeated at each use would double with each level of an address.
+constexpr std::size_t longest_repeated_text = 60;
+
+/// Each function has a line of its own, and so has whatever is long. All else stands where it is used.
 class ExprPrinter {
 public:
   explicit ExprPrinter(const Exprs& exprs) {
     for (const Expr& expr : exprs) {
       std::string own = text_of(expr);
-      if (expr.kind == Expr::Kind::apply) {
+      if (expr.kind == Expr::Kind::apply || own.size() > longest_repeated_text) {
         const std::string name = formatted("%{}", lines.size());
         lines.push_back(name + " = " + std::exchange(own, name));
       }

@@ -113,6 +113,11 @@ Ref ExprCopier::copy(Ref ref) {
   return refs_[ref];
 }
 
+void ExprCopier::set_digits(const Dims& loops, const Affine& flat) {
+  const std::vector<Affine> digits = digits_of(flat, mapped(pick(source_.loops, loops), &StageLoop::extent), target_);
+  for (std::size_t n = 0; n < loops.size(); ++n) indices[loops[n]] = digits[n];
+}
+
 Affine NestBuilder::add_loop(StageLoop added) {
   loops.push_back(std::move(added));
   return loop(std::ssize(loops) - 1, loops.back().extent);
@@ -130,7 +135,8 @@ Stage StageRewriter::finish() {
   const std::optional<Ref> resumes = old.resumes ? std::optional(copy(*old.resumes)) : std::nullopt;
   std::vector<Store> stores;
   for (const Store& store : old.stores) {
-    stores.push_back({store.buffer, copy(store.address), copy(store.value), builder.both(copy(store.guard), always)});
+    stores.push_back({store.buffer, copy(store.address), copy(store.value), copy(store.guard)});
+    stores.back().guard = builder.both(stores.back().guard, always);  // It drops a guard that has become true.
     if (readdress) readdress(stores.back().buffer, stores.back().address);
   }
 
@@ -169,8 +175,7 @@ Stage merge_loops(const Stage& stage) {
     }
     return false;
   };
-  while (merge_one()) {
-  }
+  for (bool has_merged = true; has_merged;) has_merged = merge_one();
   return current;
 }
 

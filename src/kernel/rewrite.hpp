@@ -20,6 +20,8 @@ public:
   Affine copy(const Affine& affine);
   /// With its limit.
   StageLoop copy(StageLoop loop);
+  /// Gives some loops of the source the indices that they have at step number `flat` of them all.
+  void set_digits(const Dims& loops, const Affine& flat);
   /// Has `copy` give `value` for `ref`.
   void replace(Ref ref, Ref value) { refs_[ref] = value; }
 

@@ -36,6 +36,9 @@ struct StagedScript {
 /// Without the buffers of its blocks.
 BufferUses uses_of(const StagedStep& step);
 
+/// How far back a group looks for one to join, in steps. It keeps the time linear.
+inline constexpr int64_t farthest_join = 48;
+
 /// The launch of the stages of both, with no grid yet.
 StagedStep joined_groups(const StagedStep& first, const StagedStep& second);
 

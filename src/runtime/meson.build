@@ -68,6 +68,7 @@ runtime = shared_library(
     'exec/loaded_image.cpp',
     'json.cpp',
     'memory.cpp',
+    'planner.cpp',
     'profile.cpp',
     'queue.cpp',
     'transports/nccl.cpp',

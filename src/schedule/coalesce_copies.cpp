@@ -54,7 +54,10 @@ private:
 
   /// The buffer that stands for this one, after the copies that have gone so far.
   int64_t home(int64_t buffer) {
-    while (homes_[buffer] != buffer) buffer = homes_[buffer] = homes_[homes_[buffer]];
+    while (homes_[buffer] != buffer) {
+      homes_[buffer] = homes_[homes_[buffer]];
+      buffer = homes_[buffer];
+    }
     return buffer;
   }
 
@@ -187,6 +190,7 @@ private:
     return can_lodge(from, to, at) ? to : -1;
   }
 
+  /// `survivor` says which end of the copy at `at` can stand for both, or -1.
   void try_copy(int64_t at, int64_t (Coalescer::*survivor)(int64_t, int64_t, int64_t)) {
     const auto* copy = copy_at(at);
     if (copy == nullptr) return;
@@ -196,10 +200,10 @@ private:
       uses_[from].erase(at);
       return;
     }
-    const int64_t kept =
-        script_.buffers[from].memory == script_.buffers[to].memory ? (this->*survivor)(at, from, to) : -1;
+    if (script_.buffers[from].memory != script_.buffers[to].memory) return;
+    const int64_t kept = (this->*survivor)(at, from, to);
     if (kept < 0) return;
-    const int64_t gone = from + to - kept;
+    const int64_t gone = kept == from ? to : from;
     homes_[gone] = kept;
     if (uses_[gone].size() > uses_[kept].size()) uses_[gone].swap(uses_[kept]);
     for (const auto& [place, writes] : std::exchange(uses_[gone], {})) uses_[kept][place] |= writes;

@@ -184,7 +184,7 @@ Value Versions::view_of_fetched(const Node& node, const Sharding& sharding) {
     footprint.maps.push_back(map);
     footprint.shape.push_back(length);
   }
-  Value& fetched = fetched_[fmt::format("{} {}", fmt::ptr(&siblings), encoded(axes_of(sharding), tiles_.manual))];
+  Value& fetched = fetched_[formatted("{} {}", fmt::ptr(&siblings), encoded(axes_of(sharding), tiles_.manual))];
   if (fetched.id() < 0 || !tiles_.builder.draft().in_scope(fetched.id()))
     fetched = hoisted(source.local, [&] { return fetch(source, extents, footprint, siblings.fill); });
   op.map.shape = tile;

@@ -79,6 +79,16 @@ std::string as_later_file(const Executable& executable,
   return fmt::format("tessera-executable 2 {} {}\n{}", changed.size(), detail::digest(changed), changed);
 }
 
+constexpr int large_constant = 300'000;
+
+/// Its constant is a zero and then `term`s.
+Computation sum_of_constant(int length, int term) {
+  std::vector<int> table(length, term);
+  table[0] = 0;
+  const Builder builder;
+  return builder.build({sum(builder.constant(table) + builder.parameter("x", TensorType(i32)))});
+}
+
 TEST_SUITE("image") {
   TEST_CASE("files of format 1 for x86-64 give their results, also once they are saved again") {
     const Client client = Client::host({.devices = 8});
@@ -142,13 +152,10 @@ TEST_SUITE("image") {
     CHECK_REFUSED("needs the feature 'element type f128'", Executable::deserialize(with_type));
   }
 
-  TEST_CASE("the constants of a loaded file stay in its mapping, which outlives its name") {
+  TEST_CASE("the constants of a large file stay in its mapping, which outlives its name") {
     const Client client = Client::host();
-    const Builder builder;
-    std::vector<int> table(100'000);
-    std::iota(table.begin(), table.end(), 0);
-    const Computation program = builder.build({builder.constant(table) + builder.parameter("x", TensorType(i32))});
     const detail::TemporaryFolder folder;
+    const Computation program = sum_of_constant(large_constant, 1);
     Compiler().compile(program, client.topology()).save(folder / "model");
     const Executable loaded = Executable::load(folder / "model");
     Compiler().compile(increment({}), client.topology()).save(folder / "model");
@@ -162,6 +169,23 @@ TEST_SUITE("image") {
     }
     CHECK(mentions(holder, folder / "model"));
     check_results(loaded, program, client);
+  }
+
+  TEST_CASE("writing into a loaded file changes nothing if it is small, and is noticed if it is large") {
+    const Client client = Client::host();
+    const detail::TemporaryFolder folder;
+    for (const int length : {100, large_constant}) {
+      Compiler().compile(sum_of_constant(length, 1), client.topology()).save(folder / "model");
+      const LoadedExecutable loaded = client.load(Executable::load(folder / "model"));
+      const Array zero = client.zeros(loaded.executable().parameter("x"));
+      std::ofstream(folder / "model") << Compiler().compile(sum_of_constant(length, 2), client.topology()).serialize();
+      if (length < large_constant) {
+        CHECK(loaded(zero)[0].to_vector<int>() == std::vector{length - 1});
+      } else {
+        CHECK_REFUSED("model was overwritten while it was loaded", loaded(zero));
+        CHECK_REFUSED("was overwritten", loaded.executable().serialize());
+      }
+    }
   }
 }
 

@@ -54,6 +54,16 @@ TEST_SUITE("import") {
     CHECK_FALSE(mentions(steps, "compare"));
   }
 
+  TEST_CASE("an op of Tessera's own may leave out its last flags, and nothing else") {
+    const auto encoded = [](std::string_view name, std::string_view members) {
+      const std::string op = fmt::format(
+          R"(%r = "tessera.{}"(%a, %a) {{tessera.encoded = "{}"}} : (<4xf32>, <4xf32>) -> <f32>)", name, members);
+      return imported_main("%a: <4xf32>", "<f32>", op);
+    };
+    CHECK(text_from(encoded("dot_general", "([0],[0],[],11)"), {{2}}) == "16");
+    CHECK_REFUSED("expected", encoded("communicate", "()"));
+  }
+
   TEST_CASE("an error names the line of the Python too") {
     CHECK_REFUSED("(from model.py:7:2)",
                   imported_main("%x: <4xf32>", "<4xf32>", R"(%r = stablehlo.popcnt %x : <4xf32> loc("model.py":7:2))"));

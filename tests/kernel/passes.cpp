@@ -92,6 +92,15 @@ TEST_SUITE("passes") {
   reduce by max over i0 < min(3, -3 t0 + 511), reduced i1 < 1024)"));
   }
 
+  TEST_CASE("the text of a kernel grows no faster than a chain of reshapes and transposes") {
+    const Builder builder;
+    Value x = builder.parameter("x", {f32, {3, 2}});
+    for (int n = 0; n < 18; ++n) x = reshape(transpose(x), {3, 2});
+    const Computation program = builder.build({x});
+    CHECK(to_text(only_kernel(program, avx2())).size() < 10'000);
+    CHECK_NO_FAULT(fault_of(program));
+  }
+
   TEST_CASE("equal kernels are made once, and a launch says what it does with each buffer") {
     const Builder builder;
     const Value x = builder.parameter("x", {f32, {8}});

@@ -59,7 +59,7 @@ struct TESSERA_API CompileOptions {
   Executor executor{};       ///< Runs the code generation instead.
 
   std::string dump{};   ///< `dump`: a folder for the program after each pass.
-  bool verify = false;  ///< `verify`: check the kernel IR after each pass, and the MLIR of each shard.
+  bool verify = false;  ///< `verify`: check the kernel IR after each pass, and each shard's MLIR and LLVM IR.
   ModuleHook before_optimization{};
   ModuleHook after_optimization{};
   std::function<void(const PassTime&)> on_pass{};  ///< Called as each pass ends.

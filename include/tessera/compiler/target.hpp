@@ -17,7 +17,7 @@ struct ProcessorTraits {
 
   std::int64_t vector_bytes = 16;
   std::int64_t vector_registers = 16;
-  std::int64_t cache_bytes = std::int64_t{512} << 10;  ///< That one core has to itself.
+  std::int64_t cache_bytes = std::int64_t{512} << 10;  ///< That one core has to itself, or one block of a GPU.
   std::int64_t task_instructions = 8000;               ///< The least work that is worth handing to another thread.
   bool fused_multiply_add = false;
   Family family = Family::cpu;

@@ -105,9 +105,16 @@ void decode_variant(Scanner& in, std::variant<Alternatives...>& value) {
 
 template <class T>
 void decode(Scanner& in, T& value) {
+  // Flags and enums at the end may be missing, so that an op can gain them and its earlier texts still read.
   const auto items = [&in](auto&... elements) {
+    bool is_first = true;
+    const auto item = [&]<class Member>(Member& element) {
+      if ((std::is_enum_v<Member> || std::is_same_v<Member, bool>) && in.peek() == ')') return;
+      if (!std::exchange(is_first, false)) in.expect(",");
+      decode(in, element);
+    };
     in.expect("(");
-    static_cast<void>(((in.peek() != ')' && (decode(in, elements), in.accept(","))) && ...));
+    (item(elements), ...);
     in.expect(")");
   };
   if constexpr (std::is_enum_v<T> || std::is_same_v<T, bool>) {

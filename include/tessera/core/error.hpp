@@ -83,7 +83,7 @@ namespace detail {
 
 template <class... Arguments>
 void require(bool holds, Format<sizeof...(Arguments)> format, const Arguments&... arguments) {
-  if (!holds) throw ProgramError(format_all(format.text, {format_argument(arguments)...}));
+  if (!holds) throw ProgramError(formatted(format, arguments...));
 }
 
 /// Runs `action` and puts `where` in front of what it refuses, unless a nearer place is there.

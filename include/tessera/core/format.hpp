@@ -38,9 +38,17 @@ inline std::string format_all(const char* text, std::initializer_list<FormatArgu
   return fmt::vformat(text, fmt::format_args(arguments.begin(), static_cast<int>(arguments.size())));
 }
 
+/// Our own types go as their text, which spares each file that formats one the code of a formatter.
+template <class T>
+decltype(auto) in_plain_type(const T& value) {
+  if constexpr (requires { typename T::tessera_value; }) return value.to_string();
+  else if constexpr (std::is_enum_v<T>) return to_string(value);
+  else return (value);
+}
+
 template <class... Arguments>
 std::string formatted(Format<sizeof...(Arguments)> format, const Arguments&... arguments) {
-  return format_all(format.text, {format_argument(arguments)...});
+  return format_all(format.text, {format_argument(in_plain_type(arguments))...});
 }
 
 /// The formatted elements of `range`, with `separator` between them.

@@ -37,50 +37,11 @@ public:
   /// Changes the type of a region's parameter that nothing has used yet.
   void retype(Id parameter, const TensorType& type) { program.graph.types[parameter] = type; }
 
-  Values add(const Op& op, const Values& operands, std::vector<Region> regions = {}) {
-    const Ids ids = uses(operands);
-    const Signature signature = program.graph.signature(ids, regions);
-    const Types types = op.infer(signature);
-    // The scalars of a combiner are in no memory and on no mesh.
-    if (in_combiner() && (op.as<Constrain>() || op.as<Relocate>() || op.as<Barrier>())) return values(ids);
-    if (in_combiner() && op.as<ShardingGroup>()) return {};
-    if (++nodes_ > limits::ops) throw Unsupported("the program has more than the limit of {} ops", limits::ops);
-    const Ids results = mapped(types, [&](const TensorType& type) { return define(type, current_); });
-    if (const auto* constant = op.as<Constant>(); constant != nullptr && constant->type.rank() == 0)
-      scalars_.emplace(results[0], constant->element(0));
-    for (const Id id : results) homes_[id].node = std::ssize(open_[current_].region.nodes);
-    open_[current_].region.nodes.push_back({op, ids, results, std::move(regions), location});
-    return values(results);
-  }
+  TESSERA_DEFERRED Values add(const Op& op, const Values& operands, std::vector<Region> regions = {});
 
   /// Records what `body` does with parameters of `types`. Only an open region may use the values around it.
   enum class Scope : std::uint8_t { open, closed };
-  Region region(const Types& types, const Body& body, Scope scope) {
-    if (std::ssize(open_) > limits::nesting)
-      throw Unsupported("regions are nested deeper than the limit of {}", limits::nesting);
-    open_.push_back({.serial = ++serials_, .scope = scope, .parent = current_});
-    const std::size_t mine = current_ = depth();
-    // The body is the user's code again.
-    const Location outer_location = location;
-    const bool outer_in_call = std::exchange(in_call, false);
-    const auto close = [&] {
-      location = outer_location;
-      in_call = outer_in_call;
-      Open done = std::move(open_.back());
-      open_.pop_back();
-      current_ = done.parent;
-      return std::move(done.region);
-    };
-    try {
-      const Ids parameters = mapped(types, [&](const TensorType& type) { return define(type, mine); });
-      const Ids results = uses(body(values(parameters)));
-      Region region = close();
-      return {parameters, std::move(region.nodes), results};
-    } catch (...) {
-      close();
-      throw;
-    }
-  }
+  TESSERA_DEFERRED Region region(const Types& types, const Body& body, Scope scope);
 
   /// Runs `action` with new nodes going to the open region at `depth`, in front of the op that is being built there.
   template <class Action>

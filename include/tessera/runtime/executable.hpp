@@ -50,7 +50,8 @@ public:
 
   explicit Executable(std::shared_ptr<const detail::Image> image) : image_(std::move(image)) {}
 
-  /// Throws ProgramError if the file is cut short, corrupt, or from a newer Tessera.
+  /// Throws ProgramError if the file is cut short, corrupt, or needs a newer Tessera. A large one is mapped: while it
+  /// is loaded, replace it only as `save` does.
   static Executable load(const std::string& path);
   static Executable deserialize(std::string_view bytes);
   /// Whether `bytes` start as a saved executable does.

@@ -20,11 +20,10 @@ Reg CpuCode::multiply_add_pairs(Reg a, Reg b, Reg c) {
     return s.make<llvm_dialect::BitcastOp>(State::shaped(half, 2 * c.lanes), unwrap(splat(x, c.lanes)));
   };
   const auto call = [&](std::string_view name, const std::vector<mlir::Value>& operands) {
-    const mlir::StringAttr full = s.builder.getStringAttr(fmt::format("llvm.x86.{}", name));
+    const mlir::StringAttr full = s.builder.getStringAttr(formatted("llvm.x86.{}", name));
     return like(c, s.make<llvm_dialect::CallIntrinsicOp>(unwrap(c).getType(), full, operands).getResult(0));
   };
-  if (c.dtype == f32)
-    return call(fmt::format("avx512bf16.dpbf16ps.{}", 32 * c.lanes), {unwrap(c), halves(a), halves(b)});
+  if (c.dtype == f32) return call(formatted("avx512bf16.dpbf16ps.{}", 32 * c.lanes), {unwrap(c), halves(a), halves(b)});
   // With VNNI, LLVM makes one instruction of the two.
   return c + call(c.lanes == 16  ? "avx512.pmaddw.d.512"
                   : c.lanes == 8 ? "avx2.pmadd.wd"

@@ -49,29 +49,37 @@ private:
     return code_.index(0);
   }
 
-  /// Merges runs of 1, 2, 4, ... back and forth between the halves of the workspace, with no branch on the data.
+  /// Merges the two runs of `length` from `first` on, with no branch on the data. Returns where they end.
+  Reg merge_runs(Reg from, Reg to, Reg first, Reg length) const {
+    const Reg middle = lesser(first + length, extent_);
+    const Reg end = lesser(middle + length, extent_);
+    code_.loop(first, end, 1, {first, middle}, [&](Reg out, const Regs& heads) {
+      const Reg left_head = heads[0];
+      const Reg right_head = heads[1];
+      const Reg left = get(from + lesser(left_head, middle - 1));
+      const Reg right = get(from + lesser(right_head, end - 1));
+      const Reg takes_right = (right_head < end) & ((left_head >= middle) | before(right, left));
+      set(to + out, choose(takes_right, right, left));
+      const Reg moved = code_.cast(takes_right, i64);
+      return Regs{left_head + 1 - moved, right_head + moved};
+    });
+    return end;
+  }
+
+  /// Merges runs of 1, 2, 4, ... back and forth between the halves of the workspace. Returns where the order starts.
   Reg merge_all() const {
     each(extent_, [&](Reg n) { set(n, n); });
     const Reg zero = code_.index(0);
-    const auto unsorted = [&](const Regs& now) { return now[0] < extent_; };
-    return code_.loop_while({code_.index(1), zero}, unsorted, [&](const Regs& pass) {
-      const Reg from = pass[1];
+    const auto is_before_end = [&](const Regs& now) { return now[0] < extent_; };
+    const auto merge_pass = [&](const Regs& now) {
+      const Reg length = now[0];
+      const Reg from = now[1];
       const Reg to = code_.index(extent_) - from;
-      code_.loop_while({zero}, unsorted, [&](const Regs& run) {
-        const Reg middle = lesser(run[0] + pass[0], extent_);
-        const Reg end = lesser(middle + pass[0], extent_);
-        code_.loop(run[0], end, 1, {run[0], middle}, [&](Reg out, const Regs& heads) {
-          const Reg left = get(from + lesser(heads[0], middle - 1));
-          const Reg right = get(from + lesser(heads[1], end - 1));
-          const Reg takes_right = (heads[1] < end) & ((heads[0] >= middle) | before(right, left));
-          set(to + out, choose(takes_right, right, left));
-          const Reg moved = code_.cast(takes_right, i64);
-          return Regs{heads[0] + 1 - moved, heads[1] + moved};
-        });
-        return Regs{end};
-      });
-      return Regs{pass[0] * 2, to};
-    })[1];
+      code_.loop_while({zero}, is_before_end,
+                       [&](const Regs& first) { return Regs{merge_runs(from, to, first[0], length)}; });
+      return Regs{length * 2, to};
+    };
+    return code_.loop_while({code_.index(1), zero}, is_before_end, merge_pass)[1];
   }
 
   Scope scope_;

@@ -2,7 +2,10 @@
 
 namespace tessera::detail {
 
-Reg widened(Reg number, int64_t end) { return number.code->cast(number, end < INT32_MAX / 2 ? i32 : i64); }
+Reg widened(Reg number, int64_t end) {
+  constexpr int64_t most_in_i32 = INT32_MAX / 2;  // With room for a loop's last step past its end.
+  return number.code->cast(number, end < most_in_i32 ? i32 : i64);
+}
 
 ThreadPlace place_at(Scope scope, std::span<const int64_t> loops, Reg flat, int64_t lanes) {
   Code& code = scope.code();

@@ -36,8 +36,8 @@ private:
     ThreadPlace own = place_at(scope_, parallel_, result);
     const Reg wanted = both(own.inside, result < results);
     const Reg nothing = own.scope.value(stage_.initial[0]);
-    const Reg total =
-        across_team(code_.branch(wanted, {nothing}, [&] { return Regs{own_part(own.scope, nothing)}; })[0]);
+    const Reg part = code_.branch(wanted, {nothing}, [&] { return Regs{own_part(own.scope, nothing)}; })[0];
+    const Reg total = across_team(part);
     own.scope.set_state({total});
     only_if(wanted & same(member_, 0), [&] { store_all(own.scope); });
   }

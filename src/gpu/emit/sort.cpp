@@ -43,13 +43,16 @@ void emit_block_sort(const Scope& scope, const Block& block) {
       });
     });
   };
-  code.loop(code.index(0), code.index(levels * (levels + 1) / 2), 1, {code.index(2), code.index(1)},
-            [&](Reg /*pass*/, const Regs& now) {
-              code.barrier();
-              compare(now[0], now[1]);
-              const Reg merged = same(now[1], 1);
-              return Regs{choose(merged, now[0] * 2, now[0]), choose(merged, now[0], now[1] >> 1)};
-            });
+  const auto pass = [&](Reg /*number*/, const Regs& now) {
+    const Reg run = now[0];
+    const Reg distance = now[1];
+    code.barrier();
+    compare(run, distance);
+    const Reg merged = same(distance, 1);
+    return Regs{choose(merged, run * 2, run), choose(merged, run, distance >> 1)};
+  };
+  const int64_t passes = levels * (levels + 1) / 2;
+  code.loop(code.index(0), code.index(passes), 1, {code.index(2), code.index(1)}, pass);
 }
 
 }  // namespace tessera::detail

@@ -84,8 +84,8 @@ private:
     for (const Node& node : region.nodes) {
       int phase = 0;
       for (const Id id : node.operands) phase = std::max(phase, facts_[id].phase);
-      for (const Id id : node.results)
-        facts_[id] = {.phase = phase + (node.is<Communicate, CustomCall, While, Case>() ? 1 : 0), .region = serial};
+      if (node.is<Communicate, CustomCall, While, Case>()) ++phase;
+      for (const Id id : node.results) facts_[id] = {.phase = phase, .region = serial};
       if (const auto* view = node.as<View>(); view != nullptr && only_transposes(*view, graph_.types[node.operands[0]]))
         facts_[node.results[0]].source_rows = view->map.reads.back().terms[0].dim;
       for (const Region& inner : node.regions) number_phases(inner, ++regions_);
@@ -225,7 +225,7 @@ private:
   bool is_worth_fusing(const Node& node) const {
     const Id id = node.results[0];
     const Facts& facts = facts_[id];
-    if (facts.kept || std::ssize(facts.buffers) > most_buffers_.value_or(0)) return false;
+    if (facts.kept || (most_buffers_ && std::ssize(facts.buffers) > *most_buffers_)) return false;
     return only_moves(node) || (!facts.required && (!is_shared(id) || worth_repeating(id)));
   }
 

@@ -72,7 +72,9 @@ private:
 
   /// A buffer for a new value. One that the program returns is made in the result's layout.
   StoredArray define(Id id) {
-    return sources_.stored[id].emplace(wanted_.contains(id) ? like(wanted_.at(id)) : temporary(graph_.types[id]));
+    const StoredArray array = wanted_.contains(id) ? like(wanted_.at(id)) : temporary(graph_.types[id]);
+    sources_.stored[id] = array;
+    return array;
   }
 
   template <class Action>
@@ -224,8 +226,9 @@ private:
   void lower(const Node& node) {
     if (!node.results.empty() && sources_.is_fused[node.results[0]]) return;
     if (const auto* constant = node.as<Constant>()) {
-      sources_.stored[node.results[0]] = row_major(
-          add_buffer({Buffer::Kind::constant, std::ssize(script_.constants), constant->type.bytes()}), constant->type);
+      const int64_t buffer =
+          add_buffer({Buffer::Kind::constant, std::ssize(script_.constants), constant->type.bytes()});
+      sources_.stored[node.results[0]] = row_major(buffer, constant->type);
       script_.constants.push_back({constant->bytes, *constant->bytes});
     } else if (node.is<Barrier>()) {
       for (std::size_t n = 0; n < node.results.size(); ++n)
@@ -246,9 +249,11 @@ private:
       require(can_fuse(node, graph_) || node.is<Reduce, Scan, Dot, Scatter, Sort, Concatenate>(),
               "a per-device program has no {}", name);
       const std::vector<StoredArray> results = mapped(node.results, [&](Id id) { return define(id); });
-      for (std::size_t n = 0; node.is<Scatter>() && n < results.size(); ++n) write(node.operands[n], results[n]);
+      if (node.is<Scatter>()) {
+        for (std::size_t n = 0; n < results.size(); ++n) write(node.operands[n], results[n]);
+      }
       for (Stage& stage : stages_of(node, results, sources_, [&](const TensorType& type) { return temporary(type); }))
-        add_stage(fmt::format("{} {}", name, results[0].type), std::move(stage));
+        add_stage(formatted("{} {}", name, results[0].type), std::move(stage));
     }
   }
 

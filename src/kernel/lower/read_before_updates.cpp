@@ -32,9 +32,7 @@ public:
     for (int64_t node = 0; node < std::ssize(nodes_); ++node) {
       for (const Id array : overwritten_by(node)) note_update(node, array);
     }
-    for (std::size_t n = 0; is_loop_body && n < region_.results.size(); ++n) {
-      if (const auto producer = producer_of(region_.results[n])) note_update(*producer, region_.parameters[n]);
-    }
+    if (is_loop_body) note_successors();
     if (reads_.empty()) return std::nullopt;
     const Dims order = schedule();
     return NewOrder{&region_, order, reads_to_store(order)};
@@ -89,6 +87,12 @@ private:
     Ids arrays = inputs_[number];
     std::erase_if(arrays, [&](Id id) { return !contains(results, graph_.types[id]); });
     return arrays;
+  }
+
+  void note_successors() {
+    for (std::size_t n = 0; n < region_.results.size(); ++n) {
+      if (const auto producer = producer_of(region_.results[n])) note_update(*producer, region_.parameters[n]);
+    }
   }
 
   /// Finds the nodes that read `array`, also through large values that would be fused into them.
@@ -153,10 +157,14 @@ private:
       const int64_t node = ready.extract(ready.begin()).value().second;
       order.push_back(node);
       for (const int64_t update : updates[node]) {
-        if (--missing_reads[update] == 0 && ready.erase({true, update}) > 0) offer(update);
+        --missing_reads[update];
+        if (missing_reads[update] > 0 || !ready.contains({true, update})) continue;
+        ready.erase({true, update});
+        offer(update);
       }
       for (const int64_t dependent : dependents[node]) {
-        if (--missing_inputs[dependent] == 0) offer(dependent);
+        --missing_inputs[dependent];
+        if (missing_inputs[dependent] == 0) offer(dependent);
       }
     }
     return order;

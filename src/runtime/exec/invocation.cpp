@@ -151,6 +151,8 @@ Event Invocation::start(const std::shared_ptr<LoadedImage>& image, std::span<con
   call->profile_ = options.profile;
   call->queue_ = queue.get();
   const Executable& executable = image->executable;
+  const bool reads_constants_in_place = image->constants.contains(std::nullopt);
+  if (reads_constants_in_place) require_unchanged_file(*executable.image());
   check_count(executable, "takes", "argument", executable.parameters(), arguments.size());
   check_count(executable, "needs room for", "result", executable.results(), results.size());
   call->take_arguments(arguments);

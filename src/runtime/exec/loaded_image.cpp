@@ -15,13 +15,15 @@ bool communicates(const Step& step, const Script& script) {
   return found;
 }
 
-/// How many steps a block runs, as far as `most`; or more than that if the devices' data decides it.
-int64_t steps_run(const Script& script, int64_t block, int64_t most) {
+/// Roughly how many launches a block makes on so many members, as far as `most`; or more than that if the devices' data
+/// decides it.
+int64_t launches_in(const Script& script, int64_t block, int64_t members, int64_t most) {
   int64_t count = 0;
   for (const Step& step : script.blocks[block]) {
-    const auto* loop = std::get_if<CountedLoop>(&step.action);
-    if (loop != nullptr) count += std::clamp<int64_t>(loop->trips, 0, most + 1) * steps_run(script, loop->body, most);
-    else count += blocks_of(step).empty() ? 1 : most + 1;
+    if (const auto* loop = std::get_if<CountedLoop>(&step.action))
+      count += std::clamp<int64_t>(loop->trips, 0, most + 1) * launches_in(script, loop->body, members, most);
+    else if (!blocks_of(step).empty()) return most + 1;
+    else count += std::holds_alternative<Communication>(step.action) ? members * members : members;
     if (count > most) return most + 1;
   }
   return count;
@@ -38,6 +40,7 @@ LoadedImage::LoadedImage(std::shared_ptr<const ClientState> owner, Executable so
       kernels(client->driver->load(script)),
       parameters(bind(executable.parameters(), Buffer::Kind::argument)),
       results(bind(executable.results(), Buffer::Kind::result)) {
+  require_unchanged_file(*executable.image());
   std::erase_if(local_members, [&](int64_t member) { return !client->local.contains(assignment.devices[member]); });
   prepare_steps(options);
   for (const int64_t member : local_members) {
@@ -67,12 +70,12 @@ std::shared_ptr<std::byte> LoadedImage::load_constant(const SharedBytes& constan
 void LoadedImage::prepare_steps(const LoadOptions& options) {
   constexpr int64_t brief_nanoseconds = 30'000;
   constexpr int64_t least_aside_bytes = int64_t{64} << 10;  // Less crosses the network sooner than a thread wakes.
-  constexpr int64_t most_replayed_steps = 10'000;           // Of loops, since a recording holds every trip.
+  constexpr int64_t most_replayed_launches = 10'000;        // With loops, since a recording holds every trip.
   const bool on_host = !client->driver->gpu_of(client->local.begin);
   int64_t number = 0;
   int64_t nanoseconds = 0;
-  fixed = !client->network &&
-          (script.blocks.size() == 1 || steps_run(script, 0, most_replayed_steps) <= most_replayed_steps);
+  const int64_t launches = launches_in(script, 0, std::ssize(local_members), most_replayed_launches);
+  fixed = !client->network && (script.blocks.size() == 1 || launches <= most_replayed_launches);
   for (const std::vector<Step>& block : script.blocks) {
     blocks.emplace_back();
     for (const Step& step : block) {

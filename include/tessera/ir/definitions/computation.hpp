@@ -29,7 +29,7 @@ std::int64_t Computation::devices() const {
 
 template <int>
 std::string Computation::to_string() const {
-  return detail::Printer(*program_, {}).text();
+  return detail::to_text(*program_, {});
 }
 
 }  // namespace tessera

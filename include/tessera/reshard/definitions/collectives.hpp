@@ -237,8 +237,8 @@ private:
   std::priority_queue<std::pair<double, State>, std::vector<std::pair<double, State>>, std::greater<>> open_;
 };
 
-/// A route of group collectives. What those cannot do, such as halos, offsets and other meshes, is one last exchange.
-inline std::vector<Waypoint> collective_route(const ReshardProblem& problem) {
+template <int>
+std::vector<Waypoint> collective_route(const ReshardProblem& problem) {
   const Sharding& from = problem.from().sharding();
   const Sharding& to = problem.to().sharding();
   const Exchange whole = one_exchange(problem.type(), from, to, problem.options());

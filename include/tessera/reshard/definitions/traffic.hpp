@@ -1,0 +1,171 @@
+#pragma once
+
+#include <set>
+
+#include <tessera/reshard/traffic.hpp>
+
+namespace tessera::detail {
+
+struct Volume {
+  int64_t elements = 0;
+  int64_t blocks = 0;
+  void add(Volume other) { *this = {elements + other.elements, blocks + other.blocks}; }
+};
+
+/// What one device gets in a round: in all, from its own host, and from itself. Each includes the next.
+struct Intake {
+  Volume all;
+  Volume host{};
+  Volume self{};
+};
+
+/// Adds up the intakes of a round.
+class Tally {
+public:
+  Tally(DType dtype, const CostModel& costs) : size_(element_bytes(dtype)), costs_(&costs) {}
+
+  void add(const Intake& in) {
+    const int64_t received = (in.all.elements - in.self.elements) * size_;
+    const int64_t far = (in.all.elements - in.host.elements) * size_;
+    traffic_.bytes += received;
+    traffic_.bytes_between_hosts += far;
+    traffic_.messages += in.all.blocks - in.self.blocks;
+    traffic_.busiest_device_bytes = std::max(traffic_.busiest_device_bytes, received);
+    slowest_ = std::max(slowest_, time(costs_->between_hosts, far, in.all.blocks - in.host.blocks) +
+                                      time(costs_->inside_host, received - far, in.host.blocks - in.self.blocks) +
+                                      time({0, costs_->memory_bandwidth}, in.self.elements * size_, 0));
+  }
+
+  /// `senders` devices share the sending, which is the bottleneck when they are few.
+  Traffic finish(int64_t senders) const {
+    Traffic traffic = traffic_;
+    const double sending = time(costs_->between_hosts, traffic.bytes_between_hosts, 0) +
+                           time(costs_->inside_host, traffic.bytes - traffic.bytes_between_hosts, 0);
+    traffic.seconds =
+        costs_->step_seconds + std::max(slowest_, sending / static_cast<double>(std::max<int64_t>(senders, 1)));
+    return traffic;
+  }
+
+private:
+  static double time(Link link, int64_t bytes, int64_t messages) {
+    return static_cast<double>(messages) * link.latency + static_cast<double>(bytes) / link.bandwidth;
+  }
+
+  int64_t size_;
+  const CostModel* costs_;
+  Traffic traffic_;
+  double slowest_ = 0;
+};
+
+/// Prices a round block by block.
+inline Traffic count_traffic(const Round& round, DType dtype, const CostModel& costs) {
+  const Hosts hosts{costs.devices_per_host};
+  std::map<int64_t, Intake> intakes;
+  std::map<int64_t, bool> senders;
+  for_each_transfer(round, hosts, [&](const Transfer& transfer, bool /*relayed*/) {
+    Intake& in = intakes[transfer.receiver];
+    const Volume volume{product(transfer.piece.counts), 1};
+    for (const int64_t sender : transfer.piece.senders) {
+      if (sender == transfer.receiver && round.exchange && round.from == round.to) continue;
+      senders[sender] = true;
+      in.all.add(volume);
+      if (hosts.of(sender) == hosts.of(transfer.receiver)) in.host.add(volume);
+      if (sender == transfer.receiver) in.self.add(volume);
+    }
+  });
+  Tally tally(dtype, costs);
+  for (const auto& [device, in] : intakes) tally.add(in);
+  return tally.finish(std::ssize(senders));
+}
+
+/// Prices a plain exchange dimension by dimension, in time that grows with the devices and not with their pairs.
+inline Traffic multiply_traffic(const Exchange& exchange, bool in_place, DType dtype, const CostModel& costs) {
+  const Tiling& from = exchange.from;
+  const std::size_t rank = from.dims.size();
+  std::vector<std::vector<Volume>> wanted(rank);
+  for (std::size_t d = 0; d < rank; ++d) {
+    for (const Span& need : exchange.to.dims[d].spans) {
+      Volume& volume = wanted[d].emplace_back();
+      for (const Segment& segment : segments(need, {}, from.dims[d], nullptr)) {
+        if (segment.tile != Segment::outside) volume.add({segment.count, 1});
+      }
+    }
+  }
+  // Devices that agree on these axes are replicas of each other.
+  const Axes distinct = joined(from.used_axes(), exchange.reduced);
+  const Hosts hosts{costs.devices_per_host};
+  struct Holder {
+    int64_t content;
+    int64_t pinned;
+    std::vector<Interval> box;
+  };
+  const auto holder = [&](int64_t position) {
+    Holder found{coordinate(distinct, position), coordinate(exchange.pinned, position), std::vector<Interval>(rank)};
+    for (std::size_t d = 0; d < rank; ++d) found.box[d] = from.span(d, position).range;
+    return found;
+  };
+  std::map<int64_t, std::vector<Holder>> on_host;
+  for (int64_t position = 0; hosts.devices_per_host < limits::devices && position < from.mesh.size(); ++position) {
+    std::vector<Holder>& mates = on_host[hosts.of(from.mesh.device(position))];
+    Holder found = holder(position);
+    if (std::none_of(mates.begin(), mates.end(),
+                     [&](const Holder& mate) { return mate.content == found.content && mate.pinned == found.pinned; }))
+      mates.push_back(std::move(found));
+  }
+
+  Tally tally(dtype, costs);
+  std::vector<Interval> need(rank);
+  const Axes needed = exchange.to.used_axes();
+  std::set<std::array<int64_t, 3>> served;  // A box that its host has already fetched is passed on from there.
+  for (int64_t position = 0; position < exchange.to.mesh.size(); ++position) {
+    Intake in{.all = {parts(exchange.reduced), parts(exchange.reduced)}};
+    for (std::size_t d = 0; d < rank; ++d) {
+      const int64_t tile = coordinate(exchange.to.dims[d].axes, position);
+      need[d] = exchange.to.dims[d].spans[tile].range;
+      in.all = {in.all.elements * wanted[d][tile].elements, in.all.blocks * wanted[d][tile].blocks};
+    }
+    const auto overlap = [&](auto range_of) {
+      int64_t elements = 1;
+      for (std::size_t d = 0; d < rank && elements > 0; ++d) elements *= intersect(need[d], range_of(d)).size();
+      return Volume{elements, elements > 0 ? 1 : 0};
+    };
+    const int64_t device = exchange.to.mesh.device(position);
+    if (const auto own = from.mesh.position(device))
+      in.self = overlap([&](std::size_t d) { return from.span(d, *own).range; });
+    const int64_t pinned = coordinate(exchange.pinned, position);
+    if (on_host.empty() ||
+        (exchange.reduced.empty() && !served.insert({hosts.of(device), coordinate(needed, position), pinned}).second)) {
+      in.host = in.all;
+    } else if (const auto mates = on_host.find(hosts.of(device)); mates != on_host.end()) {
+      for (const Holder& mate : mates->second) {
+        if (mate.pinned == pinned) in.host.add(overlap([&](std::size_t d) { return mate.box[d]; }));
+      }
+    }
+    if (in_place) {
+      for (Volume* volume : {&in.all, &in.host, &in.self}) volume->add({-in.self.elements, -in.self.blocks});
+    }
+    tally.add(in);
+  }
+  int64_t senders = from.mesh.size();
+  for (const DimTiling& dim : from.dims) {
+    const auto filled =
+        std::count_if(dim.spans.begin(), dim.spans.end(), [](const Span& span) { return span.range.size() > 0; });
+    senders = senders / std::ssize(dim.spans) * filled;
+  }
+  return tally.finish(senders);
+}
+
+template <int>
+Traffic traffic(const Round& round, DType dtype, const CostModel& costs) {
+  if (!round.exchange || !round.exchange->fresh.empty()) return count_traffic(round, dtype, costs);
+  const Exchange& exchange = *round.exchange;
+  for (std::size_t d = 0; d < exchange.maps.size(); ++d) {
+    const std::vector<Span>& spans = exchange.from.dims[d].spans;
+    if (exchange.maps[d] != DimMap{} ||
+        std::any_of(spans.begin(), spans.end(), [](const Span& span) { return span.held != span.range; }))
+      return count_traffic(round, dtype, costs);
+  }
+  return multiply_traffic(exchange, round.from == round.to, dtype, costs);
+}
+
+}  // namespace tessera::detail
