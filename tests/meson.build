@@ -40,6 +40,7 @@ unit = executable(
   'unit',
   files(
     'compiler/compiler.cpp',
+    'compiler/docs.cpp',
     'compiler/numerics.cpp',
     'core/values.cpp',
     'cpu/passes.cpp',
