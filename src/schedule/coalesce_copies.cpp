@@ -112,8 +112,7 @@ private:
       return false;
     const std::vector<MemoryAccess> all = accesses(stages[0]);
     return std::all_of(all.begin(), all.end(), [&](const MemoryAccess& access) {
-      return home(access.buffer) != read || (!access.writes && *access.address == *all.back().address &&
-                                             element_bytes(access.dtype) == element_bytes(all.back().dtype));
+      return home(access.buffer) != read || (!access.writes && *access.address == *all.back().address);
     });
   }
 

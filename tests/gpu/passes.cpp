@@ -53,6 +53,7 @@ TEST_SUITE("passes") {
     CHECK(all_of<detail::Scan>(split(203, running)).size() > 1);
     CHECK(all_of<detail::Scan>(split(5, running)).size() == 1);
     CHECK(all_of<detail::Sort>(split(203, [](const Value& x) { return top_k(x, 3).indices; })).size() == 2);
+    split(991, [](const Value& x) { return top_k(-abs(x) - 1, 8).values; });  // Its last part has 5, and then padding.
     CHECK(all_of<detail::Reduce>(split(203, [](const Value& x) { return argmax(x, 0); })).size() > 1);
   }
 
@@ -83,23 +84,31 @@ TEST_SUITE("passes") {
 
   TEST_CASE("attach_epilogues takes maps of one sum each, and no others") {
     const auto steps = [](const std::function<Values(const Value&)>& then) {
-      const Computation program = after_product({40, 24, 40}, f32, then);
+      const Computation program = after_product({80, 24, 80}, f32, then);
       detail::StagedScript script = grouped(program, *backend_of(hopper()));
       detail::attach_epilogues(script);
       CHECK(launches_of(program, {}) == std::ssize(script.blocks[0]));
       return script.blocks[0].size();
     };
-    CHECK(steps([](const Value& sums) { return Values{reshape(sums, {8, 5, 40}) * 2}; }) == 1);
+    CHECK(steps([](const Value& sums) { return Values{reshape(sums, {16, 5, 80}) * 2}; }) == 1);
     CHECK(steps([](const Value& sums) { return Values{sums, convert(sums, i32)}; }) == 1);
     CHECK(steps([](const Value& sums) { return Values{sums + reverse(sums, {0})}; }) == 2);
-    CHECK(steps([](const Value& sums) { return Values{slice(sums, {0, 0}, {20, 40})}; }) == 2);
+    CHECK(steps([](const Value& sums) { return Values{slice(sums, {0, 0}, {40, 80})}; }) == 2);
     CHECK(steps([](const Value& sums) { return Values{sum(sums, {1})}; }) == 2);
+    CHECK(steps([](const Value& sums) { return Values{sums + reverse(cumulative(sums, Reduction::sum, 0), {1})}; }) ==
+          3);
   }
 
-  TEST_CASE("an epilogue does not overwrite what other blocks are still multiplying") {
+  TEST_CASE("an epilogue does not overwrite what other threads have yet to read") {
     const Builder builder;
     const Value x = builder.parameter("x", {f32, {80, 80}}, {.donated = true});
     CHECK(launches_of(builder.build({x + matmul(x, x)}), {}) == 2);
+
+    const auto into_bias = [](const Value& sums) {
+      const Value bias = sums.builder().parameter("bias", sums.type(), {.donated = true});
+      return Values{optimization_barrier({sums + reverse(bias, {0})})[0] * 2};
+    };
+    CHECK(launches_of(after_product({16, 16, 16}, f32, into_bias), {}) == 2);
   }
 
   TEST_CASE("with cuBLASLt an epilogue is a second kernel, and without it there is one") {

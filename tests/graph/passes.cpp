@@ -54,6 +54,16 @@ TEST_SUITE("passes") {
     CHECK(all_of<detail::While>(simplified(loop(99))).at(0).trips == 99);
   }
 
+  TEST_CASE("simplify takes the last branch for a constant index that is out of range") {
+    for (const int index : {-4, 4}) {
+      const Builder builder;
+      const Value x = builder.parameter("x", {i32, {4}});
+      const std::vector<Branch> branches{[&] { return Values{-x}; }, [&] { return Values{~x}; },
+                                         [&] { return Values{abs(x)}; }};
+      CHECK(ops_of(simplified(builder.build({switch_case(builder.full(i32, index), branches)[0]}))) == "abs");
+    }
+  }
+
   TEST_CASE("a loop is counted only if its counter arrives without wrapping around") {
     const auto by = [](int step) { return [step](const Value& i) { return i + step; }; };
     CHECK(trips_of(i32, 0, [](const Value& i) { return i < 10; }, by(3)) == 4);
@@ -97,6 +107,15 @@ TEST_SUITE("passes") {
     const Graph product = split(builder.build({einsum("ik,jk->ij", even, even)}));
     CHECK(all_of<detail::Dot>(product).at(0).result.size() == 3);
     CHECK(all_of<detail::Reduce>(product).size() == 1);
+  }
+
+  TEST_CASE("split_reductions keeps the terms that are left over from equal parts") {
+    constexpr std::int64_t prime = 8209;
+    const Builder builder;
+    const Value row = builder.parameter("row", {f32, {1, prime}});
+    const Computation program = builder.build({matmul(row, builder.parameter("matrix", {f32, {prime, 2}}))});
+    CHECK(all_of<detail::Dot>(split_reductions(program.program().graph, prime)).size() == 2);
+    CHECK(text_from(program, {{1}, {1}}) == "8209 8209");
   }
 
   TEST_CASE("the use index sees uses in regions, and counts results") {

@@ -58,6 +58,17 @@ TEST_SUITE("passes") {
     CHECK(means_the_same(program, graph));
   }
 
+  TEST_CASE("read_before_updates stores a small read that is used only after the update") {
+    const Builder builder;
+    const Value cache = builder.parameter("cache", {f32, {64, 64}});
+    const Value at = builder.parameter("at", TensorType(i32));
+    const Value old_row = slice_in_dim(cache, 0, 0, 1);
+    const Value updated = dynamic_update_slice(cache, builder.parameter("row", {f32, {1, 64}}), {at, at});
+    detail::Graph graph = builder.build({old_row + slice_in_dim(updated, 0, 1, 2)}).program().graph;
+    read_before_updates(graph);
+    CHECK(ops_of(graph).starts_with("view optimization_barrier"));
+  }
+
   TEST_CASE("group joins the stages of a softmax along its rows") {
     const detail::StagedScript script = grouped(softmax_of({512, 1024}), *backend_of(avx2()));
     REQUIRE(script.blocks[0].size() == 1);

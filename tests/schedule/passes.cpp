@@ -39,6 +39,43 @@ Dims places_in(Script script) {
   return detail::mapped(script.buffers, [](const Buffer& buffer) { return buffer.index / large; });
 }
 
+/// Each step reads an earlier buffer, and writes a new one of any size.
+Script random_script(std::uint64_t seed) {
+  constexpr std::int64_t steps = 12;
+  Random random(seed);
+  Script script = script_of(steps + 1, 1, {{}});
+  for (std::int64_t to = 1; to <= steps; ++to) {
+    const std::int64_t from = random.between(0, to - 1);
+    script.buffers[to].bytes = random.between(1, 4) * large;
+    script.blocks[0].push_back(random.one_in(3) ? transfer(from, to) : kernel("", from, to));
+  }
+  return script;
+}
+
+/// Whether one of two steps writes a byte of the arena that the other uses.
+bool collide(const Step& first, const Step& second, const Script& script) {
+  for (const auto& [mine, my_access] : uses_of(first)) {
+    for (const auto& [theirs, their_access] : uses_of(second)) {
+      const Buffer& a = script.buffers[mine];
+      const Buffer& b = script.buffers[theirs];
+      const bool are_placed = a.kind == Buffer::Kind::temporary && b.kind == Buffer::Kind::temporary;
+      const bool overlap = are_placed && a.index < b.index + b.bytes && b.index < a.index + a.bytes;
+      if (overlap && (writes(my_access) || writes(their_access))) return true;
+    }
+  }
+  return false;
+}
+
+bool disturbs_a_transfer(const Script& script) {
+  const Step* running = nullptr;
+  for (const Step& step : script.blocks[0]) {
+    if (running != nullptr && detail::contains(step.waits, running - script.blocks[0].data())) running = nullptr;
+    if (running != nullptr && collide(*running, step, script)) return true;
+    if (step.stream == detail::StepStream::transfer) running = &step;
+  }
+  return false;
+}
+
 std::string coalesced(const Computation& program, std::int64_t block = 0) {
   return labels_of(staged(program, *backend_of(avx2())), block);
 }
@@ -63,6 +100,12 @@ TEST_SUITE("passes") {
     };
     CHECK_FALSE(mentions(coalesced(loop([](const Value& x) { return sin(x); }), 1), "copy"));
     CHECK(mentions(coalesced(loop([](const Value& x) { return sin(reverse(x, {0})); }), 1), "copy"));
+  }
+
+  TEST_CASE("coalesce keeps a copy between two kinds of memory") {
+    const Builder builder;
+    const Value x = builder.parameter("x", {f32, {64}});
+    CHECK(coalesced(builder.build({sin(place(x, MemoryKind::pinned_host))})) == "copy | sine f32[64]");
   }
 
   TEST_CASE("schedule starts a transfer once its source is written, and waits where its target is read") {
@@ -100,6 +143,26 @@ TEST_SUITE("passes") {
     const Script chain =
         script_of(5, 1, {{kernel("", 0, 1), kernel("", 1, 2), kernel("", 2, 3), kernel("", 3, 4), kernel("", 4, 0)}});
     CHECK(places_in(chain) == Dims{0, 1, 0, 1});
+  }
+
+  TEST_CASE("place joins gaps that are next to each other") {
+    Script script =
+        script_of(5, 1, {{kernel("", 0, 1), kernel("", 0, 2), kernel("", 2, 3), kernel("", 1, 0), kernel("", 3, 4)}});
+    script.buffers[4].bytes = 2 * large;
+    CHECK(places_in(script) == Dims{0, 1, 2, 0});
+  }
+
+  TEST_CASE("random scripts need no more memory once they are scheduled, and nothing touches a running transfer's") {
+    for (std::uint64_t seed = 0; seed < 300; ++seed) {
+      CAPTURE(seed);
+      Script script = random_script(seed);
+      place_buffers(script);
+      const std::int64_t before = temp_bytes(script);
+      schedule_steps(script, 0);
+      place_buffers(script);
+      CHECK(temp_bytes(script) <= before);
+      CHECK_FALSE(disturbs_a_transfer(script));
+    }
   }
 
   TEST_CASE("place keeps what a loop reads until the loop has ended") {

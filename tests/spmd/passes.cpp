@@ -37,9 +37,11 @@ TEST_SUITE("passes") {
     const Builder builder;
     const Value x = builder.parameter("x", {f32, {4, 6}}, {.auto_layout = true});
     const Value y = builder.parameter("y", {f32, {4, 6}}, {.donated = true});
-    const detail::Program local = per_device(builder.build({transpose(x), y + 1}));
+    const Value z = builder.parameter("z", {f32, {4, 6}}, {.donated = true});
+    const detail::Program local = per_device(builder.build({transpose(x), y + 1, z + 1}));
     CHECK(local.parameters[0].placement.layout == Layout({0, 1}));
     CHECK(local.parameters[1].placement.aliases == 1);
+    CHECK(local.parameters[2].placement.aliases == 2);
   }
 }
 
