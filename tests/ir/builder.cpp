@@ -21,6 +21,7 @@ TEST_SUITE("ir") {
     CHECK(numbers(matmul(a, v)) == Numbers{130, 310});
     CHECK(numbers(einsum("ij,kj,k->i", a, a, slice(v, {0}, {2}))) == Numbers{1100, 2630});
     CHECK(numbers(transpose(a)) == Numbers{1, 4, 2, 5, 3, 6});
+    CHECK(numbers(einsum("ij->j", {a})) == Numbers{5, 7, 9});
     CHECK(numbers(mean(a, {0})) == Numbers{2.5, 3.5, 4.5});
     CHECK(numbers(select(a > 3, a, -1)) == Numbers{-1, -1, -1, 4, 5, 6});
     CHECK(numbers(pad(v, 0.0, {-1}, {1}, {1})) == Numbers{0, 30, 0, 20, 0});

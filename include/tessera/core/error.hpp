@@ -10,6 +10,8 @@
 
 namespace tessera {
 
+namespace detail {
+
 /// Where an imported op was written before it was exported, such as a line of Python.
 struct Origin {
   std::string file{};
@@ -17,15 +19,17 @@ struct Origin {
   int column = 0;
   std::string name{};  ///< What the exporter calls the op, such as `jit(step)/dot_general`.
 
-  std::string to_string() const { return detail::formatted("{}:{}:{}", file, line, column); }
+  std::string to_string() const { return formatted("{}:{}:{}", file, line, column); }
 };
+
+}  // namespace detail
 
 /// A place in a program's source. `file` is null where none is known.
 struct Location {
   std::shared_ptr<const std::string> file{};
   int line = 0;
   int column = 0;
-  std::shared_ptr<const Origin> origin{};
+  std::shared_ptr<const detail::Origin> origin{};
 
   std::string to_string() const { return file ? detail::formatted("{}:{}:{}", *file, line, column) : std::string{}; }
   /// The place that the user wrote: the origin, if there is one.

@@ -24,6 +24,9 @@ TESSERA_DEFERRED Value matmul(const Value& a, const Value& b, std::optional<DTyp
 /// An equation such as `bqd,bkd->bqk`, for any number of operands, which are multiplied from left to right.
 /// f16 and bf16 are rounded once, at the end.
 TESSERA_DEFERRED Value einsum(std::string equation, const Values& operands, Caller caller = {});
+inline Value einsum(std::string equation, std::initializer_list<Value> operands, Caller caller = {}) {
+  return einsum(std::move(equation), Values(operands), caller);
+}
 template <std::same_as<Value>... More>
 Value einsum(std::string equation, const Input& first, const More&... more) {
   return einsum(std::move(equation), Values{first.value, more...}, first.caller);
