@@ -46,7 +46,7 @@ private:
 class NestBuilder : public ExprBuilder {
 public:
   /// Returns its index.
-  Affine add_loop(StageLoop loop);
+  Affine add_loop(StageLoop added);
   Stage finish(Stage::Kind kind, std::vector<Store> stores) {
     return {kind, std::move(loops), std::move(exprs), std::move(stores)};
   }

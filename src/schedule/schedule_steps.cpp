@@ -22,9 +22,10 @@ class MemoryInUse {
 public:
   explicit MemoryInUse(const Script& script) : script_(script), lifetimes_(script), bytes_(lifetimes_.end() + 1) {
     for (int64_t buffer = 0; buffer < std::ssize(script.buffers); ++buffer) {
-      const Interval life = lifetimes_.of(buffer);
-      bytes_[life.begin] += room_of(script.buffers[buffer]);
-      bytes_[life.end] -= room_of(script.buffers[buffer]);
+      const int64_t room = room_of(script.buffers[buffer]);
+      if (room == 0) continue;
+      bytes_[lifetimes_.of(buffer).begin] += room;
+      bytes_[lifetimes_.of(buffer).end] -= room;
     }
     std::partial_sum(bytes_.begin(), bytes_.end(), bytes_.begin());
   }
