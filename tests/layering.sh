@@ -15,7 +15,7 @@ reshard="$core tessera/reshard"
 ir="$reshard tessera/ir"
 runtime="$reshard tessera/runtime"
 passes="$ir tessera/runtime tessera/compiler"
-kernel="$passes image graph kernel"
+kernel="$passes image graph sweep kernel"
 declare -A allowed=(
   [include/tessera/core]=$core
   [include/tessera/reshard]=$reshard
@@ -25,9 +25,10 @@ declare -A allowed=(
   [src/support]=$core
   [src/image]="$runtime support"
   [src/runtime]="$runtime support image"
-  [src/import]="$passes support graph"
+  [src/import]="$passes support graph sweep"
   [src/graph]=$ir
-  [src/spmd]="$passes graph"
+  [src/sweep]="$ir graph"
+  [src/spmd]="$passes graph sweep"
   [src/kernel]=$kernel
   [src/schedule]=$kernel
   [src/codegen]="$kernel support"
@@ -50,14 +51,14 @@ done
 forbid() {
   if grep -r -n -E "^#include [<\"]($1)" "${@:2}"; then fail "these may not include $1"; fi
 }
-forbid 'llvm|mlir|lld' include src/{support,image,runtime,graph,spmd,kernel,schedule,cli}
+forbid 'llvm|mlir|lld' include src/{support,image,runtime,graph,sweep,spmd,kernel,schedule,cli}
 forbid 'cuda|cublas|hip/|nccl|CL/' include src
 forbid 'mpi' include src --exclude=mpi_session.hpp
 forbid 'flatbuffers|image/executable_generated' include src --exclude-dir=image
 forbid 'range/' include src --exclude=collectives.hpp
 
 # Comments may give examples, and LLVM needs a list of its targets.
-shared=(src/{graph,spmd,kernel,schedule,codegen} src/compiler/{pipeline,pass_runner,generate_code}.cpp)
+shared=(src/{graph,sweep,spmd,kernel,schedule,codegen} src/compiler/{pipeline,pass_runner,generate_code}.cpp)
 if grep -r -n '' "${shared[@]}" | sed 's|//.*||; s|options\.gpu||; /TESSERA_INITIALIZE/d' |
   grep -i -E ':[0-9]+:.*(gpu|family|warp|nvvm|rocdl|spirv|cuda|platform|vector_bytes|vector_registers)'; then
   fail 'shared code asks which processor it serves; give Backend or Code a function instead'

@@ -101,4 +101,8 @@ template Value pad(const Value&, const Value&, Dims, Dims, Dims, Caller);
 template Value concatenate(const Values&, std::int64_t, Caller);
 template Value stack(const Values&, std::int64_t, Caller);
 
+template Value attention(const Value&, const Value&, const Value&, const AttentionOptions&, Caller);
+template Value rms_norm(const Value&, const Value&, double, Caller);
+template Value rope(const Value&, const Value&, const RopeOptions&, Caller);
+
 }  // namespace tessera

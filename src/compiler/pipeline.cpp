@@ -5,6 +5,7 @@
 #include "graph/passes.hpp"
 #include "kernel/passes.hpp"
 #include "spmd/passes.hpp"
+#include "sweep/passes.hpp"
 
 namespace tessera::detail {
 namespace {
@@ -20,6 +21,33 @@ struct Attempt {
   bool frugal = false;
   std::vector<Replication> replications;
 
+  /// The shardings are those that the program would have without sweeps.
+  SweepCriteria criteria_for(const Program& program) const {
+    const auto found = std::make_shared<Shardings>();
+    const auto sharding_of = [&program, found](Id id) -> const Sharding& {
+      if (found->empty()) *found = propagate(program);
+      return (*found)[id];
+    };
+    const auto tile_elements = [&program, sharding_of](Id id) {
+      return product(sharding_of(id).tile_shape(program.graph.types[id].shape()));
+    };
+    const auto is_sum_split = [&program, sharding_of](const Node& node) {
+      const Dot& op = *node.as<Dot>();
+      return program.mesh.size() > 1 && std::ranges::any_of(other_dims(op.labels(), op.result), [&](int64_t label) {
+               const Axes& first = sharding_of(node.operands[0]).axes(index_of(op.lhs, label));
+               return !shared(first, sharding_of(node.operands[1]).axes(index_of(op.rhs, label))).empty();
+             });
+    };
+    return {tile_elements, is_sum_split, frugal};
+  }
+
+  void make_sweeps(Program& program, const SimplifyOptions& options) const {
+    for (const auto pass : {recompute_stacked_scores, find_sweeps}) {
+      if (const std::optional<Graph> graph = pass(program.graph, criteria_for(program)))
+        program.graph = simplify(*graph, options);
+    }
+  }
+
   Program front_end(Program program) {
     override_placements(program, options);
     if (!program.per_device) {
@@ -28,6 +56,7 @@ struct Attempt {
       Shardings shardings;
       passes.run("simplify", program, [&] { program.graph = simplify(program.graph, global); });
       passes.run("expand", program, [&] { program.graph = simplify(expand(program.graph), global); });
+      passes.run("find-sweeps", program, [&] { make_sweeps(program, global); });
       passes.run("propagate", Sharded{program, shardings}, [&] { shardings = propagate(program); });
       passes.run("partition", program,
                  [&] { program = partition(program, shardings, {options, costs, frugal}, replications); });
@@ -40,6 +69,10 @@ struct Attempt {
 
   ScriptWithKernels back_end(Program program, const Backend& backend) const {
     Graph& graph = program.graph;
+    passes.run("plan-sweeps", program, [&] {
+      if (const std::optional<Graph> planned = plan_sweeps(graph, backend))
+        graph = simplify(*planned, {.per_device = true, .hoist = !frugal});
+    });
     passes.run("split-reductions", program,
                [&] { graph = split_reductions(graph, backend.traits().task_instructions); });
     for (const Pass<Graph>& pass : backend.graph_passes()) passes.run(pass.name, program, [&] { pass.run(graph); });

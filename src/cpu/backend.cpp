@@ -31,6 +31,10 @@ public:
 
   int64_t sorted_indices(int64_t /*length*/, int64_t kept) const override { return kept; }
 
+  std::optional<SweepTiles> tile_sweep(const SweepSizes& sizes) const override {
+    return tile_sweep_for_cache(sizes, traits());
+  }
+
   std::unique_ptr<TileModel> tile_model(const StagedStep& group, const std::vector<Buffer>& buffers) const override {
     return make_cache_model(group, buffers, traits());
   }

@@ -19,9 +19,18 @@ struct KernelMapper {
     return all;
   }
 
+  /// A second operand that the task has laid out for itself needs no pack.
+  ProductShape shape_of_tile(const Stage& stage) const {
+    ProductShape shape = shape_product(stage, traits);
+    const Expr& second = stage.exprs[stage.next[1]];
+    const bool is_own = second.kind == Expr::Kind::load && kernel.buffers[second.number].space == Space::local;
+    if (is_own && stage.stride(second.affine, shape.columns) == 1) shape.packs = shape.thin = false;
+    return shape;
+  }
+
   Statements map(Stage stage, int64_t depth) {
     if (stage.kind == Stage::Kind::product) {
-      const ProductShape shape = shapes.empty() ? shape_product(stage, traits) : shapes[products++];
+      const ProductShape shape = shapes.empty() ? shape_of_tile(stage) : shapes[products++];
       return map_product(std::move(stage), shape, depth, kernel, traits);
     }
     stage = join_short_rows(stage, register_lanes(stage, traits));

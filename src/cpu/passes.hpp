@@ -15,6 +15,8 @@ Graph isolate_broadcast_operands(const Graph& graph, const ProcessorTraits& trai
 std::unique_ptr<TileModel> make_cache_model(const StagedStep& group, const std::vector<Buffer>& buffers,
                                             const ProcessorTraits& traits);
 
+std::optional<SweepTiles> tile_sweep_for_cache(const SweepSizes& sizes, const ProcessorTraits& traits);
+
 /// Maps each stage of a kernel to vectors. A product may become loops around a pack and itself. `shapes` has that of
 /// each product in turn, if they are tiles of larger ones.
 void map_to_vectors(Kernel& kernel, const ProcessorTraits& traits, std::vector<ProductShape> shapes = {});

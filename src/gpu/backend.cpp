@@ -53,12 +53,17 @@ public:
   /// A block sorts whole lines in place, even if it keeps only their starts.
   int64_t sorted_indices(int64_t length, int64_t /*kept*/) const override { return length; }
 
+  std::optional<SweepTiles> tile_sweep(const SweepSizes& sizes) const override {
+    return tile_sweep_for_blocks(sizes, traits());
+  }
+
   std::unique_ptr<TileModel> tile_model(const StagedStep& group,
                                         const std::vector<Buffer>& /*buffers*/) const override {
     return make_block_model(group, traits());
   }
 
   KernelCall add_kernel(BoundKernel bound, std::span<const Stage> stages, KernelTable& table) const override {
+    map_products(bound.kernel, traits());
     map_to_threads(bound.kernel, traits());
     insert_syncs(bound.kernel);
     KernelInfo info{.properties = {{"threads", block_threads}}};

@@ -11,6 +11,9 @@ namespace tessera::detail {
 
 /// Every GPU has room for several such blocks on each of its processors.
 inline constexpr int64_t block_threads = 256;
+/// For a product they form a square with this side, and a slice has as many steps of the sum.
+inline constexpr int64_t block_side = 16;
+static_assert(block_side * block_side == block_threads);
 /// OpenCL promises room for 128 addresses among a kernel's arguments.
 inline constexpr std::size_t most_kernel_buffers = 120;
 

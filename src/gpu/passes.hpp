@@ -15,6 +15,8 @@ Graph isolate_reused_operands(const Graph& graph);
 /// Tiles that give each thread of a block a few elements.
 std::unique_ptr<TileModel> make_block_model(const StagedStep& group, const ProcessorTraits& traits);
 
+std::optional<SweepTiles> tile_sweep_for_blocks(const SweepSizes& sizes, const ProcessorTraits& traits);
+
 /// Joins a product with a group of maps that work on each of its results alone.
 /// Ensures: a group that has a product starts with it, and `with_epilogue` accepts the group. Its grid is that of the
 /// maps.
@@ -27,6 +29,11 @@ std::optional<Stage> with_epilogue(std::span<const Stage> stages);
 /// The mapped kernel of a product with any stores, of which it leaves out those to the `unshared` buffers.
 BoundKernel make_product_kernel(const Stage& whole, const BufferSet& unshared, const std::vector<Buffer>& buffers,
                                 const ProcessorTraits& traits);
+
+/// Has the threads share each product of a kernel that has no mapping yet. A tile that such products add to moves into
+/// registers, if only maps use it otherwise. Requires: their results have 16, 32, 64 or 128 rows, and at most 128
+/// columns.
+void map_products(Kernel& kernel, const ProcessorTraits& traits);
 
 /// The call of a vendor's library for a product without an epilogue, if it is one of plain matrices of floats. Adds its
 /// workspace to `buffers`.

@@ -64,6 +64,7 @@ private:
     if (const auto* op = node.as<Convolution>()) return {expand_convolution(*op, operands, shape_of(node))};
     if (const auto* op = node.as<SelectAndScatter>()) return {select_and_scatter(*op, node, operands)};
     if (const auto* op = node.as<Sort>()) return sort_start(*op, node, operands);
+    if (is_one_hot(node)) return {one_hot(*node.as<Scatter>(), node, operands)};
     if (!node.is<Reduce, ReduceWindow, Scatter>()) return copy(node, operands);
 
     const Region& region = node.regions[0];
@@ -87,6 +88,38 @@ private:
     const auto* op = node.as<Elementwise>();
     return op != nullptr && op->fn == Fn::subtract && node.operands == region.parameters &&
            node.results == region.results;
+  }
+
+  /// Whether it puts one element into each line of a constant array, as the gradient of a cross-entropy does.
+  bool is_one_hot(const Node& node) const {
+    if (!node.is<Scatter>() || node.results.size() != 1) return false;
+    const Addressing& addressing = node.as<Scatter>()->addressing;
+    const auto* table = use_index().made_by<View>(node.operands[0]);
+    const Dims& shape = shape_of(node);
+    const Dims& updates = source().types[node.operands[2]].shape();
+    const auto is_aligned = [&](int64_t d) {
+      return addressing.is_aligned(d, shape, updates) && contains(addressing.batch, addressing.along[d]);
+    };
+    return table != nullptr && table->map.reads.empty() && addressing.indexed.size() == 1 && shape.size() > 1 &&
+           source().reduction_of(node.regions[0]) &&
+           product(updates) * shape[addressing.indexed[0]] == product(shape) &&
+           std::ranges::all_of(other_dims(std::ssize(shape), addressing.indexed), is_aligned);
+  }
+
+  /// As a comparison, which needs no memory.
+  Value one_hot(const Scatter& op, const Node& node, const Values& operands) {
+    const Value& table = operands[0];
+    const int64_t dim = op.addressing.indexed[0];
+    const Dims lines = other_dims(table.rank(), {dim});
+    const auto spread = [&](const Value& x, const Dims& dims) {
+      IndexMap map{table.shape(), std::vector<DimRead>(x.rank())};
+      for (const int64_t d : lines) map.reads[index_of(dims, op.addressing.along[d])].terms = {{d, 1}};
+      return emit(View{map}, {x});
+    };
+    const Value places = spread(as_index(operands[1]), op.addressing.batch);
+    const Value updated = apply(combiner(source().reduction_of(node.regions[0]).value()), table,
+                                spread(operands[2], sequence(operands[2].rank())));
+    return select(equal(builder().iota({i64, table.shape()}, dim), places), updated, table);
   }
 
   /// The op of `node` on `operands`, with `combiner` as its region.

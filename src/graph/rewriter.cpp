@@ -41,15 +41,25 @@ Graph Rewriter::run() {
   return draft().graph(inline_region(source_.body, parameters), Draft::Keep::no);
 }
 
+void Rewriter::rewrite_node(const Node& node) {
+  draft().location = node.location;
+  const Values operands = lookup(node.operands);
+  Values results =
+      node.has_control_flow() ? rewrite(node, operands) : at(node.location, [&] { return rewrite(node, operands); });
+  for (std::size_t n = 0; n < results.size(); ++n) values_[node.results[n]] = std::move(results[n]);
+}
+
+void Rewriter::rewrite_early(const Node& node) {
+  const Location now = draft().location;
+  if (early_.insert(&node).second) rewrite_node(node);
+  draft().location = now;
+}
+
 Values Rewriter::inline_region(const Region& region, const Values& arguments) {
   const Location outer = draft().location;
   for (std::size_t n = 0; n < arguments.size(); ++n) values_[region.parameters[n]] = arguments[n];
   for (const Node& node : region.nodes) {
-    draft().location = node.location;
-    const Values operands = lookup(node.operands);
-    Values results =
-        node.has_control_flow() ? rewrite(node, operands) : at(node.location, [&] { return rewrite(node, operands); });
-    for (std::size_t n = 0; n < results.size(); ++n) values_[node.results[n]] = std::move(results[n]);
+    if (!early_.contains(&node)) rewrite_node(node);
   }
   draft().location = outer;
   return lookup(region.results);

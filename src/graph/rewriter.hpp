@@ -28,6 +28,12 @@ protected:
     return [this, &region](const Values& arguments) { return inline_region(region, arguments); };
   }
 
+  /// What stands for a value of the source.
+  const Value& rewritten(Id id) const { return values_[id]; }
+  bool is_rewritten(Id id) const { return values_[id].id() >= 0; }
+  /// Rewrites a later node of the present region now, and not in its turn. Requires: its operands are rewritten.
+  void rewrite_early(const Node& node);
+
   const Graph& source() const { return source_; }
   /// Of the source.
   const UseIndex& use_index() const { return use_index_ ? *use_index_ : use_index_.emplace(source_); }
@@ -39,10 +45,13 @@ private:
     return mapped(ids, [&](Id id) { return values_[id]; });
   }
 
+  void rewrite_node(const Node& node);
+
   const Graph& source_;
   mutable std::optional<UseIndex> use_index_;  ///< Made when it is first needed.
   Builder builder_;
   Values values_;
+  std::set<const Node*> early_;
 };
 
 /// An element of an array of indices, as `as_index` gives it.

@@ -97,7 +97,7 @@ private:
     // Products and inner loops gain nothing from being unrolled, and a dynamic update in a loop is already in place.
     for (const Region& region : node.regions)
       walk(region, [&](const Node& inner) {
-        size += inner.is<Dot, Convolution, While, Scatter, CustomCall, Barrier>() ? most_unrolled_nodes / 2 : 1;
+        size += inner.is<Dot, Sweep, Convolution, While, Scatter, CustomCall, Barrier>() ? most_unrolled_nodes / 2 : 1;
       });
     if (const auto trips = trip_count(node, operands, std::min(most_unrolled_trips, most_unrolled_nodes / size))) {
       Values state = operands;

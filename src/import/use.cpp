@@ -4,6 +4,7 @@
 #include <tessera/reshard/schedule.hpp>
 
 #include "import/importer.hpp"
+#include "sweep/check.hpp"
 
 namespace tessera::detail {
 namespace {
@@ -12,11 +13,12 @@ namespace {
 Values convert_encoded(const Use& use, const std::string& encoding) {
   std::optional<Op> op;
   Op::for_each_kind([&]<class T>(const T* /*kind*/) {
-    if constexpr (is_one_of<T, View, Gather, Scatter, Dot, Scan, Sort, CustomCall, Manual, Communicate>) {
+    if constexpr (is_one_of<T, View, Gather, Scatter, Dot, Scan, Sort, CustomCall, Manual, Communicate, Sweep>) {
       if (std::string_view(use.op->getName().stripDialect()) == T::name) op = decoded<T>(encoding);
     }
   });
   if (!op) use.refuse("it is not an op of this version of Tessera");
+  if (const auto* sweep = op->as<Sweep>()) check_sweep(*sweep, types_of(use.operands));
   std::vector<Region> regions;
   for (unsigned n = 0; n < use.op->getNumRegions(); ++n)
     regions.push_back(

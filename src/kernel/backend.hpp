@@ -36,6 +36,17 @@ public:
   virtual Dims task_order() const = 0;
 };
 
+/// What decides the tiles of a sweep.
+struct SweepSizes {
+  DType dtype = f32;
+  int64_t batch = 1;
+  int64_t rows = 1;
+  int64_t columns = 1;
+  Dims widths;            ///< The features of each sum over the columns.
+  Dims crosswise_widths;  ///< And of each over the rows.
+  int64_t planes = 0;     ///< How many arrays have an element for each place in a tile.
+};
+
 /// A step of the pipeline that changes an `Ir` in place.
 template <class Ir>
 struct Pass {
@@ -62,6 +73,9 @@ public:
   virtual bool suits_registers(const Stage& product) const = 0;
   /// How many indices a sort writes for a line of `length`, of which the first `kept` are wanted.
   virtual int64_t sorted_indices(int64_t length, int64_t kept) const = 0;
+
+  /// Nothing if its sums should be shared among several kernels.
+  virtual std::optional<SweepTiles> tile_sweep(const SweepSizes& sizes) const = 0;
 
   virtual std::unique_ptr<TileModel> tile_model(const StagedStep& group, const std::vector<Buffer>& buffers) const = 0;
   /// Maps the stages of a kernel that have no mapping yet, and puts it in `table`. It does the work of the whole-array

@@ -8,6 +8,25 @@ int64_t flops_of(const Stage& stage) {
   return stage.work() * (stage.kind == Stage::Kind::product ? 2 : std::ranges::count_if(stage.exprs, is_function));
 }
 
+/// Visits each place that names a buffer, with the type of the access if it is one.
+void for_each_mention(Statements& statements, const std::function<void(int64_t&, std::optional<DType>)>& visit) {
+  const auto visit_loads = [&](Exprs& exprs) {
+    for (Expr& expr : exprs) {
+      if (expr.kind == Expr::Kind::load) visit(expr.number, expr.dtype);
+    }
+  };
+  for (Statement& statement : statements) {
+    if (auto* stage = std::get_if<Stage>(&statement)) {
+      visit_loads(stage->exprs);
+      for (Store& store : stage->stores) visit(store.buffer, stage->exprs[store.value].dtype);
+    } else if (auto* loop = std::get_if<TileLoop>(&statement)) {
+      visit_loads(loop->exprs);
+      for (int64_t& buffer : loop->carried) visit(buffer, std::nullopt);
+      for_each_mention(loop->body, visit);
+    }
+  }
+}
+
 /// Of the arguments, each element at most once.
 int64_t bytes_touched(const BoundKernel& bound, std::span<const Stage> stages) {
   Dims touched(bound.arguments.size());
@@ -24,14 +43,39 @@ int64_t bytes_touched(const BoundKernel& bound, std::span<const Stage> stages) {
 
 }  // namespace
 
-KernelCall KernelTable::add(BoundKernel bound, std::span<const Stage> stages, KernelInfo info) {
-  const auto [known, is_new] = numbers_.try_emplace(to_text(bound.kernel), std::ssize(kernels));
-  KernelCall call{known->second, bound.arguments, std::vector(bound.arguments.size(), Access::none)};
+BoundKernel with_own_buffers(UnboundKernel unbound, const std::vector<Buffer>& buffers) {
+  std::vector<std::pair<int64_t, DType>> used;
+  for_each_mention(unbound.body, [&](int64_t& buffer, std::optional<DType> dtype) {
+    if (dtype && !contains(used, std::pair(buffer, *dtype))) used.emplace_back(buffer, *dtype);
+  });
+  std::ranges::stable_partition(used, [&](const auto& use) { return !unbound.local.contains(use.first); });
+
+  BoundKernel bound{{std::move(unbound.grid), {}, std::move(unbound.body)}};
+  std::map<int64_t, int64_t> numbers;
+  for (const auto& [buffer, dtype] : used) {
+    const Space space = unbound.local.contains(buffer) ? Space::local : Space::global;
+    numbers[buffer] = bound.kernel.add_buffer({dtype, elements_in(dtype, buffers[buffer].bytes), space});
+    if (space == Space::global) bound.arguments.push_back(buffer);
+  }
+  for_each_mention(bound.kernel.body,
+                   [&](int64_t& buffer, std::optional<DType> /*dtype*/) { buffer = numbers.at(buffer); });
+  return bound;
+}
+
+KernelCall call_of(const BoundKernel& bound) {
+  KernelCall call{0, bound.arguments, std::vector(bound.arguments.size(), Access::none)};
   for (const Statement& statement : bound.kernel.body) {
     for (const auto& [buffer, access] : uses_of(statement, bound.kernel)) {
       if (buffer < std::ssize(call.accesses)) call.accesses[buffer] |= access;
     }
   }
+  return call;
+}
+
+KernelCall KernelTable::add(BoundKernel bound, std::span<const Stage> stages, KernelInfo info) {
+  const auto [known, is_new] = numbers_.try_emplace(to_text(bound.kernel), std::ssize(kernels));
+  KernelCall call = call_of(bound);
+  call.kernel = known->second;
   if (!is_new) return call;
 
   info.name = formatted("kernel{}", call.kernel);

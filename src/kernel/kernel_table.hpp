@@ -11,6 +11,17 @@ struct BoundKernel {
   Dims arguments;
 };
 
+/// A kernel whose statements name the buffers of a script.
+struct UnboundKernel {
+  Dims grid;
+  Statements body;
+  BufferSet local;  ///< Those that each task has for itself.
+};
+/// Gives it buffers of its own.
+BoundKernel with_own_buffers(UnboundKernel unbound, const std::vector<Buffer>& buffers);
+/// The call of a kernel that has no number yet.
+KernelCall call_of(const BoundKernel& bound);
+
 /// The different kernels of a script.
 class KernelTable {
 public:

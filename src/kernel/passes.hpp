@@ -8,6 +8,10 @@
 
 namespace tessera::detail {
 
+/// Gives each sweep its tiles, and the operands that say which of them its masks hide. One that is too much for a
+/// kernel becomes several, or a loop. Nothing if there is no sweep.
+std::optional<Graph> plan_sweeps(const Graph& graph, const Backend& backend);
+
 /// Has what reads a large array run before the op that makes its successor, so that one buffer can hold both.
 void read_before_updates(Graph& graph);
 

@@ -15,6 +15,7 @@ std::string block_text(const StagedScript& script, int64_t block, const std::str
       text += formatted("{}  tasks may divide {}\n", indent, separated(mapped(loops, name), " "));
     }
     for (const Stage& stage : staged.stages) text += to_text(stage, indent + "  ");
+    if (staged.ready) text += to_text(staged.ready->kernel);
     for (const int64_t inner : blocks_of(staged.step))
       text += indent + "{\n" + block_text(script, inner, indent + "  ") + indent + "}\n";
   }
@@ -69,6 +70,7 @@ void verify(const StagedScript& script) {
         verify(stage, buffers);
       }
       verify_grid(staged);
+      if (staged.ready) verify(staged.ready->kernel);
     }
   }
 }

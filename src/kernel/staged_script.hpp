@@ -4,17 +4,24 @@
 
 #include <set>
 
-#include "kernel/stage.hpp"
+#include "kernel/kernel.hpp"
 
 namespace tessera::detail {
 
 using BufferSet = std::set<int64_t>;
 
-/// A step, and for a Launch the group of stages that will be its kernel.
+/// A kernel that was never a group. The buffers of its launch are its arguments.
+struct ReadyKernel {
+  Kernel kernel;
+  int64_t flops = 0;  ///< If nothing is skipped.
+};
+
+/// A step, and for a Launch its kernel or the group of stages that will be that.
 struct StagedStep {
   Step step;
   std::vector<Stage> stages;
   std::vector<Dims> grid;  ///< For each dimension that tasks may divide, the loop of each stage that runs along it.
+  std::shared_ptr<const ReadyKernel> ready;
 
   int64_t extent(int64_t dim) const { return stages[0].loops[grid[dim][0]].extent; }
   Dims extents() const {

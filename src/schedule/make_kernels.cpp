@@ -14,6 +14,16 @@ Dims count_users(const StagedScript& script) {
   return users;
 }
 
+Launch launch_ready(const StagedStep& step, const Backend& backend, KernelTable& table) {
+  const Kernel& kernel = step.ready->kernel;
+  const KernelCall call = backend.add_kernel({kernel, std::get<Launch>(step.step.action).call.buffers}, {}, table);
+  KernelInfo& info = table.infos[call.kernel];
+  info.flops = step.ready->flops;
+  info.bytes = 0;
+  for (const KernelBuffer& buffer : kernel.buffers) info.bytes += buffer.is_argument() ? buffer.bytes() : 0;
+  return {call};
+}
+
 /// Drops the buffers that no step uses, and numbers the others as they come up.
 void renumber_buffers(Script& script) {
   const std::vector<Buffer> all = std::exchange(script.buffers, {});
@@ -42,7 +52,8 @@ ScriptWithKernels make_kernels(StagedScript staged, const Backend& backend) {
     for (const auto& [buffer, access] : uses_of(group)) {
       if (users[buffer] == 1 && script.buffers[buffer].kind == Buffer::Kind::temporary) unshared.insert(buffer);
     }
-    Launch launch = backend.make_launch(group, unshared, script.buffers, table);
+    Launch launch =
+        group.ready ? launch_ready(group, backend, table) : backend.make_launch(group, unshared, script.buffers, table);
     group.step.label = formatted("{}: {}", table.infos[launch.call.kernel].name, group.step.label);
     group.step.action = std::move(launch);
     group.stages.clear();  // While they are still in the cache.
@@ -51,7 +62,7 @@ ScriptWithKernels make_kernels(StagedScript staged, const Backend& backend) {
   for (std::vector<StagedStep>& block : staged.blocks) {
     std::vector<Step>& steps = script.blocks.emplace_back();
     for (StagedStep& step : block) {
-      if (!step.stages.empty()) make_launch(step);
+      if (!step.stages.empty() || step.ready) make_launch(step);
       steps.push_back(std::move(step.step));
     }
   }

@@ -1,5 +1,7 @@
 #include "spmd/choose.hpp"
 
+#include "sweep/formula.hpp"
+
 namespace tessera::detail {
 namespace {
 
@@ -170,8 +172,15 @@ private:
       const Axes reduced = node_.is<Scatter>() && n == 0 ? division.reduced : Axes{};
       division.operands.push_back(sharding(n, joined(reduced, contains(carry.operands, n) ? carry.axes : Axes{})));
     }
-    for (std::size_t n = 0; n < node_.results.size(); ++n)
-      division.results.push_back(sharding(node_.operands.size() + n, joined(division.reduced, carry.axes)));
+    for (std::size_t n = node_.operands.size(); n < rule_.tensors.size(); ++n) {
+      // Of a sweep's results, some keep the factors that others reduce.
+      Axes reduced = division.reduced;
+      for (const int64_t factor : rule_.tensors[n]) {
+        if (factor != Factors::none && rule_.kinds[factor] == FactorKind::reduce)
+          reduced = without(reduced, axes[factor]);
+      }
+      division.results.push_back(sharding(n, joined(reduced, carry.axes)));
+    }
     return division;
   }
 
@@ -205,6 +214,13 @@ private:
       for (std::size_t label = 0; label < extents.size(); ++label)
         flops *= static_cast<double>(ceil_div(extents[label], parts(axes[label])));
       seconds += flops / costs.flops;
+    }
+    if (const auto* sweep = node_.as<Sweep>()) {
+      const auto tile = [&](int64_t n) {
+        return ArraySpec(graph_.types[node_.operands[n]], division.operands[n]).tile_type();
+      };
+      seconds +=
+          static_cast<double>(flops_of(*sweep, mapped(sequence(std::ssize(node_.operands)), tile))) / costs.flops;
     }
     return seconds + touched / costs.memory_bandwidth;
   }

@@ -50,6 +50,10 @@ private:
     for (std::size_t n = 0; n < ids.size(); ++n) versions_.define(ids[n], {locals[n], shardings[n]});
   }
 
+  void define(const Ids& ids, const std::vector<Tile>& tiles) {
+    for (std::size_t n = 0; n < tiles.size(); ++n) versions_.define(ids[n], tiles[n]);
+  }
+
   void run_nodes(const Region& region) {
     const Location outer = draft().location;
     for (const Node& node : region.nodes) {
@@ -162,6 +166,7 @@ private:
     const Site site{node, graph_, shardings_, versions_, tiles_};
     if (node.is<Constrain>())
       return versions_.define_resharded(node.results[0], node.operands[0], shardings_[node.results[0]]);
+    if (node.is<Sweep>()) return define(node.results, divide_sweep(site));
     if (node.is<Reshape>()) return versions_.define(node.results[0], divide_reshape(site));
     if (std::optional<Tile> window = divide_window(site)) return versions_.define(node.results[0], *std::move(window));
     require(!node.is<Collective>() || !tiles_.manual.empty() || tiles_.mesh.size() == 1,
@@ -172,8 +177,7 @@ private:
     rule = factors_of(node, graph_).value_or(rule);
     const Division division = choose_division(node, rule, graph_, shardings_, versions_, tiles_);
     report_replication(node, rule, division);
-    const std::vector<Tile> results = divide_op(site, division);
-    for (std::size_t n = 0; n < results.size(); ++n) versions_.define(node.results[n], results[n]);
+    define(node.results, divide_op(site, division));
   }
 
   /// Reports an op that needs whole a dimension which is split in every tile of its operand.

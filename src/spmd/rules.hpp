@@ -22,6 +22,9 @@ Body replayed(const Region& region, Draft& draft);
 /// The tiles of the results of an op that has a factor rule, when it is split by `division`.
 std::vector<Tile> divide_op(const Site& site, const Division& division);
 
+/// A sweep makes its own choice, since its columns may go round a ring.
+std::vector<Tile> divide_sweep(const Site& site);
+
 /// A reshape has factors that span several dimensions, and so makes its own choice.
 Tile divide_reshape(const Site& site);
 

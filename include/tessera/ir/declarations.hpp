@@ -2,6 +2,7 @@
 
 // The builder and all its functions. Their definitions are in the `tessera` library, and in <tessera/ir.hpp>.
 
+#include <tessera/ir/attention.hpp>
 #include <tessera/ir/control.hpp>
 #include <tessera/ir/distribution.hpp>
 #include <tessera/ir/products.hpp>

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <tessera/ir/definitions/attention.hpp>
 #include <tessera/ir/definitions/builder.hpp>
 #include <tessera/ir/definitions/caller.hpp>
 #include <tessera/ir/definitions/computation.hpp>

@@ -6,6 +6,7 @@
 #include <tessera/ir/ops/indexing.hpp>
 #include <tessera/ir/ops/reductions.hpp>
 #include <tessera/ir/ops/shapes.hpp>
+#include <tessera/ir/ops/sweep.hpp>
 
 namespace tessera::detail {
 
@@ -67,7 +68,7 @@ private:
 
 using Op = OneOf<Constant, Iota, Elementwise, View, Pad, Reshape, Concatenate, Gather, Scatter, Dot, Convolution,
                  Reduce, ReduceWindow, SelectAndScatter, Scan, Sort, While, Case, Barrier, CustomCall, Constrain,
-                 ShardingGroup, Relocate, Manual, Collective, DeviceIndex, Communicate>;
+                 ShardingGroup, Relocate, Manual, Collective, DeviceIndex, Communicate, Sweep>;
 
 struct Node;
 

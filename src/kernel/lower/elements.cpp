@@ -139,6 +139,16 @@ std::vector<Ref> StageBuilder::call(const Region& region, const std::vector<Ref>
   return lookup(region.results);
 }
 
+Ref StageBuilder::reduce(Reduction kind, Ref term) {
+  const DType dtype = exprs[term].dtype;
+  if (stage.loops_of(StageLoop::Kind::reduced).empty()) return term;
+  stage.kind = Stage::Kind::reduce;
+  stage.reduction = kind;
+  stage.initial = {constant(dtype, identity(kind, dtype))};
+  stage.next = {apply(combiner(kind), {state(0, dtype), term})};
+  return state(0, dtype);
+}
+
 Stage StageBuilder::finish() {
   stage.exprs = std::move(exprs);
   StageRewriter used(stage);

@@ -42,6 +42,9 @@ public:
                 Starts starts, Ref guard);
   Ref inside(const Index& index, const Dims& shape);
 
+  /// Makes the stage a reduction of `term` along its reduced loops. Returns the result.
+  Ref reduce(Reduction kind, Ref term);
+
   Ref load_from(const StoredArray& array, const Index& index, Ref guard);
   void store(const StoredArray& array, const Index& index, Ref value, Ref guard = always) {
     stage.stores.push_back({array.buffer, address(array, index), value, guard});

@@ -153,7 +153,7 @@ private:
     const double share = elements(operand) / elements(result);
     if (!can_fuse(node, graph_)) {
       reading.path = path_of(node) + n;
-      reading.elements = elements(operand) * (node.is<Dot>() && is_reused(node, operand) ? readings_by_product : 1);
+      reading.elements = elements(operand) * (is_reused(node, n) ? readings_by_product : 1);
     } else if (!node.is<Elementwise>()) {
       reading.path = reading.path * scrambler + path_of(node) + n;
       if (node.is<Concatenate>()) reading.elements *= share;
@@ -165,9 +165,20 @@ private:
     return reading;
   }
 
-  bool is_reused(const Node& dot, Id operand) const {
-    return static_cast<double>(product(dot.as<Dot>()->extents(graph_.types_of(dot.operands)))) >
-           readings_by_product * elements(operand);
+  bool is_reused(const Node& node, std::size_t n) const {
+    if (const auto* sweep = node.as<Sweep>()) return is_reused(*sweep, graph_.types_of(node.operands), n);
+    const auto* dot = node.as<Dot>();
+    return dot != nullptr && static_cast<double>(product(dot->extents(graph_.types_of(node.operands)))) >
+                                 readings_by_product * elements(node.operands[n]);
+  }
+
+  /// Each tile of rows reads the columns again. A few would not repay storing all of a cache, of which little is in
+  /// use.
+  static bool is_reused(const Sweep& op, const Types& operands, std::size_t n) {
+    constexpr int64_t many_rows = 512;
+    if (n >= op.labels.size()) return true;
+    const Dims extents = op.extents(operands);
+    return op.has_columns(op.labels[n]) && !op.has_rows(op.labels[n]) && product(pick(extents, op.rows)) > many_rows;
   }
 
   static bool is_padding(const View& view) {

@@ -1,6 +1,7 @@
 #include "kernel/lower/fusion.hpp"
 #include "kernel/lower/op_stages.hpp"
 #include "kernel/passes.hpp"
+#include "sweep/formula.hpp"
 
 namespace tessera::detail {
 namespace {
@@ -223,6 +224,15 @@ private:
     add_step(fmt::format("{} {}", fmt::join(labels, ", "), op.type), std::move(step));
   }
 
+  void lower_sweep(const Node& node, const Sweep& op) {
+    const std::vector<StoredArray> results = mapped(node.results, [&](Id id) { return define(id); });
+    const MakeBuffer make_buffer = [&](const TensorType& type) { return temporary(type); };
+    BoundKernel bound = with_own_buffers(sweep_kernel({node, results, sources_}, op, make_buffer), script_.buffers);
+    StagedStep& step = add_step(formatted("sweep {}", results.back().type), Launch{call_of(bound)});
+    step.ready =
+        std::make_shared<const ReadyKernel>(std::move(bound.kernel), flops_of(op, graph_.types_of(node.operands)));
+  }
+
   void lower(const Node& node) {
     if (!node.results.empty() && sources_.is_fused[node.results[0]]) return;
     if (const auto* constant = node.as<Constant>()) {
@@ -241,6 +251,8 @@ private:
       lower_call(node, *call);
     } else if (const auto* communicate = node.as<Communicate>()) {
       lower_communication(node, *communicate);
+    } else if (const auto* sweep = node.as<Sweep>()) {
+      lower_sweep(node, *sweep);
     } else {
       const std::string name = node.op.visit([]<class T>(const T& op) {
         if constexpr (std::is_same_v<T, Elementwise>) return short_name(op.fn);

@@ -47,20 +47,6 @@ Stage scan_stage(const RootOp& root, const Scan& op) {
   return root.finish(builder, index, root.states(builder));
 }
 
-/// A product as a sum like any other.
-Stage as_reduction(const Stage& product) {
-  StageRewriter rewriter(product);
-  rewriter.keep_loops();
-  ExprBuilder& builder = rewriter.builder;
-  const Ref term = builder.apply(Fn::multiply, {rewriter.copy(product.next[0]), rewriter.copy(product.next[1])});
-  const Ref next = builder.apply(Fn::add, {builder.state(0, builder.exprs[term].dtype), term});
-  Stage sum = rewriter.finish();
-  sum.kind = Stage::Kind::reduce;
-  sum.next = {next};
-  sum.reduction = Reduction::sum;
-  return sum;
-}
-
 Stage dot_stage(const RootOp& root, const Dot& op) {
   StageBuilder builder(root.sources);
   const Dims extents = op.extents(root.sources.graph.types_of(root.node.operands));
@@ -71,14 +57,7 @@ Stage dot_stage(const RootOp& root, const Dot& op) {
   builder.stage.initial = {builder.constant(op.dtype, 0)};
   builder.stage.next = {builder.convert(builder.element(root.node.operands[0], pick(index, op.lhs)), op.dtype),
                         builder.convert(builder.element(root.node.operands[1], pick(index, op.rhs)), op.dtype)};
-  Stage stage = root.finish(builder, pick(index, op.result), root.states(builder));
-  if (op.dtype == i1 || stage.loops_of(Kind::reduced).empty()) return as_reduction(stage);
-  // Either operand may be the one along the result's rows.
-  for (int turn = 0; turn < 2; ++turn) {
-    if (root.sources.backend.suits_registers(stage)) return stage;
-    std::swap(stage.next[0], stage.next[1]);
-  }
-  return as_reduction(stage);
+  return in_best_form(root.finish(builder, pick(index, op.result), root.states(builder)), root.sources.backend);
 }
 
 /// One stage finds the order, and another reads the operands in it.
@@ -128,6 +107,36 @@ std::vector<Stage> piece_stages(const RootOp& root, const Concatenate& op) {
 }
 
 }  // namespace
+
+Stage as_reduction(const Stage& product) {
+  StageRewriter rewriter(product);
+  rewriter.keep_loops();
+  ExprBuilder& builder = rewriter.builder;
+  const Ref term = builder.apply(Fn::multiply, {rewriter.copy(product.next[0]), rewriter.copy(product.next[1])});
+  const DType dtype = builder.exprs[term].dtype;
+  const Ref next = builder.apply(Fn::add, {builder.state(0, dtype), term});
+  if (const Store& store = product.stores[0]; product.resumes) {
+    const Ref earlier = builder.load(store.buffer, dtype, rewriter.copy(store.address), always);
+    rewriter.replace(store.value, builder.apply(Fn::add, {earlier, builder.state(0, dtype)}));
+  }
+  Stage sum = rewriter.finish();
+  sum.kind = Stage::Kind::reduce;
+  sum.next = {next};
+  sum.reduction = Reduction::sum;
+  sum.resumes.reset();
+  return sum;
+}
+
+Stage in_best_form(Stage product, const Backend& backend) {
+  if (product.exprs[product.next[0]].dtype == i1 || product.loops_of(Kind::reduced).empty())
+    return as_reduction(product);
+  // Either operand may be the one along the result's rows.
+  for (int turn = 0; turn < 2; ++turn) {
+    if (backend.suits_registers(product)) return product;
+    std::swap(product.next[0], product.next[1]);
+  }
+  return as_reduction(product);
+}
 
 std::vector<Stage> stages_of(const Node& node, const std::vector<StoredArray>& results, const Sources& sources,
                              const MakeBuffer& temporary) {

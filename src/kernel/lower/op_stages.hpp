@@ -39,6 +39,14 @@ std::vector<Stage> stages_of(const Node& node, const std::vector<StoredArray>& r
                              const MakeBuffer& temporary);
 std::vector<Stage> scatter_stages(const RootOp& root, const Scatter& op, const MakeBuffer& temporary);
 
+/// A sweep is more than one stage, and so makes its kernel itself. Requires: it has a plan.
+UnboundKernel sweep_kernel(const RootOp& root, const Sweep& op, const MakeBuffer& temporary);
+
+/// A product as a sum like any other. Requires: if it resumes, it always does.
+Stage as_reduction(const Stage& product);
+/// A product with its operands in an order that suits registers, or else as a reduction.
+Stage in_best_form(Stage product, const Backend& backend);
+
 /// The stage that writes the value `id` to `target`.
 Stage stage_of_value(Id id, const StoredArray& target, const Sources& sources);
 

@@ -1,0 +1,58 @@
+#pragma once
+
+// The parts of a transformer.
+
+#include <tessera/ir/reductions.hpp>
+
+namespace tessera {
+
+/// Where the scores of `attention` stand, as i32 arrays that broadcast against them.
+struct ScorePositions {
+  Value head;
+  Value query;
+  Value key;
+};
+
+/// Changes the scaled scores, an array of [batch, heads, queries, keys] in f32 or f64, element by element.
+using ScoreFunction = std::function<Value(const Value& scores, const ScorePositions& at)>;
+
+/// Key `k` has position `k`. The queries have the last positions of their sequence.
+struct AttentionOptions {
+  bool causal = false;  ///< A query sees no key after its own position.
+  /// A query sees only the keys that are fewer than this many positions from its own.
+  std::optional<std::int64_t> window{};
+  /// Integers, a scalar or one for each sequence: how many of its keys are in use. The others may hold anything.
+  std::optional<Value> lengths{};
+  /// Integers of [batch, pages]: the page that holds each run of a sequence's keys. Keys and values are then pools of
+  /// [page, position in it, key heads, features].
+  std::optional<Value> pages{};
+  std::optional<double> scale{};  ///< By default, one over the square root of the queries' features.
+  ScoreFunction score{};          ///< Comes before the masks.
+};
+
+/// For each query, the values weighted by the softmax of its products with the keys that it sees; zeros if it sees
+/// none. `queries` are [batch, queries, heads, features]. `keys` and `values` are [batch, keys, key heads, features],
+/// and each of their heads serves an equal run of the queries'. The result has the queries' type and the values'
+/// features.
+TESSERA_DEFERRED Value attention(const Value& queries, const Value& keys, const Value& values,
+                                 const AttentionOptions& options = {}, Caller caller = {});
+
+/// To a mean square of 1 along the last dimension, times `gain`, which broadcasts. It is rounded once.
+TESSERA_DEFERRED Value rms_norm(const Value& x, const Value& gain, double epsilon = 1e-5, Caller caller = {});
+inline Value rms_norm(const Value& x, double epsilon = 1e-5, Caller caller = {}) {
+  return detail::for_caller(caller, x, [&] { return rms_norm(x, x.builder().full(x.dtype(), 1), epsilon); });
+}
+
+struct RopeOptions {
+  double base = 10000;  ///< Pair `n` of `N` turns by `base` to the power of `-n / N` for each position.
+  /// Floats: the angles for each position instead, one for each pair. Features beyond those pairs stay as they are.
+  std::optional<Value> frequencies{};
+  bool interleaved = false;  ///< A pair is two neighbours. Otherwise it has one feature from each half.
+};
+
+/// Rotary positions for `x` of [batch, tokens, heads, features]. `positions` are [batch, tokens] or [tokens], or a
+/// scalar. With one token, they may also be [batch].
+TESSERA_DEFERRED Value rope(const Value& x, const Value& positions, const RopeOptions& options = {},
+                            Caller caller = {});
+
+}  // namespace tessera

@@ -1,0 +1,216 @@
+#include "sweep/recipes.hpp"
+
+namespace tessera::detail {
+namespace {
+
+/// A term as a product, apart from its roundings.
+struct Factorisation {
+  Dims factors;
+  Dims divisors;
+  Dims gates;
+};
+
+class RecipeFinder {
+public:
+  RecipeFinder(Readings& readings, const UseIndex& index)
+      : readings_(readings),
+        index_(index),
+        terms_(readings.all.terms),
+        dtype_(readings.dtype),
+        weight_(add_term(terms_, {Term::Kind::weight, dtype_})) {}
+
+  std::vector<Recipe> run() {
+    for (const Reading& reading : readings_.readings) {
+      if (reading.kind == Reading::Kind::maximum) maximised_.push_back(unwidened(reading.term));
+    }
+    for (const Reading& reading : readings_.readings) recipes_.push_back(recipe_for(reading));
+    return recipes_;
+  }
+
+private:
+  bool is(int64_t term, Fn fn) const { return terms_[term].kind == Term::Kind::apply && terms_[term].fn == fn; }
+  int64_t argument(int64_t term, std::size_t n) const { return terms_[term].arguments[n]; }
+  bool is_rounding(int64_t term) const {
+    return is(term, Fn::convert) && is_float(terms_[term].dtype) && is_float(terms_[argument(term, 0)].dtype);
+  }
+  bool is_zero(int64_t term) const { return terms_[term].kind == Term::Kind::constant && terms_[term].bits == 0; }
+  int64_t wide(int64_t term) { return add_conversion(terms_, term, dtype_); }
+
+  int64_t unwidened(int64_t term) const {
+    const bool widens = is_rounding(term) && bit_width(terms_[term].dtype) > bit_width(terms_[argument(term, 0)].dtype);
+    return widens ? unwidened(argument(term, 0)) : term;
+  }
+
+  /// The last exponential that goes into a term and comes from a product.
+  std::optional<int64_t> exponential_in(int64_t root) const {
+    const std::vector<bool> needed = terms_under(terms_, {root});
+    for (int64_t n = root; n >= 0; --n) {
+      if (needed[n] && is(n, Fn::exp) && involves(terms_, n, Term::Kind::product)) return n;
+    }
+    return std::nullopt;
+  }
+
+  /// The term of which the program takes the maximum, if `term` is that less some `shifts`.
+  std::optional<int64_t> score_under(int64_t term, Dims& shifts) const {
+    if (contains(maximised_, unwidened(term))) return unwidened(term);
+    if (is_rounding(term)) return score_under(argument(term, 0), shifts);
+    if (!is(term, Fn::subtract) || readings_.has_columns(argument(term, 1))) return std::nullopt;
+    shifts.insert(shifts.begin(), argument(term, 1));
+    return score_under(argument(term, 0), shifts);
+  }
+
+  void factorise(int64_t term, Factorisation& found) {
+    constexpr std::size_t most_factors = 64;  // Repeated squaring would double them each time.
+    const bool goes_on =
+        readings_.has_columns(term) && found.factors.size() < most_factors && is_float(terms_[term].dtype);
+    const Dims arguments = terms_[term].arguments;
+    if (goes_on && is_rounding(term)) return factorise(arguments[0], found);
+    if (goes_on && is(term, Fn::multiply)) {
+      factorise(arguments[0], found);
+      factorise(arguments[1], found);
+    } else if (goes_on && is(term, Fn::divide)) {
+      found.divisors.push_back(arguments[1]);
+      factorise(arguments[0], found);
+    } else if (goes_on && is(term, Fn::negate)) {
+      found.factors.push_back(add_number(terms_, dtype_, -1));
+      factorise(arguments[0], found);
+    } else if (goes_on && is(term, Fn::select) && (is_zero(arguments[1]) || is_zero(arguments[2]))) {
+      const bool is_inverted = is_zero(arguments[1]);
+      found.gates.push_back(is_inverted ? add_function(terms_, Fn::bit_not, {arguments[0]}) : arguments[0]);
+      factorise(arguments[is_inverted ? 2 : 1], found);
+    } else {
+      found.factors.push_back(term);
+    }
+  }
+
+  /// Moves the terms that are the same along a row from `all` to `outside`.
+  void take_outside(Dims& all, Dims& outside) const {
+    const auto has_columns = [&](int64_t term) { return readings_.has_columns(term); };
+    std::ranges::remove_copy_if(all, std::back_inserter(outside), has_columns);
+    std::erase_if(all, std::not_fn(has_columns));
+  }
+
+  /// The weight times them, in one order however the program had them.
+  int64_t weighted(Factorisation parts) {
+    for (Dims* list : {&parts.factors, &parts.divisors, &parts.gates}) std::ranges::sort(*list);
+    int64_t term = weight_;
+    for (const int64_t factor : parts.factors) term = add_function(terms_, Fn::multiply, {term, wide(factor)});
+    for (const int64_t divisor : parts.divisors) term = add_function(terms_, Fn::divide, {term, wide(divisor)});
+    for (const int64_t gate : parts.gates)
+      term = add_function(terms_, Fn::select, {gate, term, add_number(terms_, dtype_, 0)});
+    return term;
+  }
+
+  /// A result that is only ever rounded is rounded by the sweep, which halves its memory.
+  DType result_type(const Node& node) const {
+    std::set<DType> types;
+    for (const Node* user : index_.users(node.results[0])) {
+      const auto* function = user->as<Elementwise>();
+      types.insert(function != nullptr && function->fn == Fn::convert ? function->to : dtype_);
+    }
+    const bool is_returned = index_.uses(node.results[0]) > std::ssize(index_.users(node.results[0]));
+    return !is_returned && types.size() == 1 && is_narrow_float(*types.begin()) ? *types.begin() : dtype_;
+  }
+
+  /// It keeps the labels of the batch and of the other side that the reading sums over, in front.
+  Sweep::Sum sum_for(const Reading& reading, int64_t term) const {
+    const Sweep& all = readings_.all;
+    Dims left = other_dims(all.label_count(), all.has_columns(reading.labels) ? all.rows : all.columns);
+    std::erase_if(left, [&](int64_t label) { return contains(reading.labels, label); });
+    return {.term = term,
+            .values = reading.values,
+            .labels = joined(left, reading.labels),
+            .dtype = left.empty() ? result_type(*reading.node) : dtype_};
+  }
+
+  /// A gradient sums the weights times the products of a row `g` with each column `v`. That is the product of `g` with
+  /// the weighted sum of the columns, which costs nothing if an earlier reading has it.
+  std::optional<Recipe> projected(Recipe recipe, Factorisation parts, int64_t product) {
+    parts.factors.erase(std::ranges::find(parts.factors, product));
+    const Sweep::Sum wanted{.term = weighted(parts), .values = argument(product, 1), .is_mean = true};
+    for (const Recipe& earlier : recipes_) {
+      if (earlier.key != recipe.key || !earlier.sum || !is_same_sum(readings_.all, *earlier.sum, wanted)) continue;
+      recipe.sum = earlier.sum;
+      recipe.scaling.value().projection = argument(product, 0);
+      return recipe;
+    }
+    return std::nullopt;
+  }
+
+  /// Nothing unless it sums over the columns what is linear in the weights of a softmax.
+  std::optional<Recipe> running_recipe(const Reading& reading) {
+    const std::optional<int64_t> exponential = exponential_in(reading.term);
+    if (!exponential || readings_.all.has_columns(reading.labels)) return std::nullopt;
+    Scaling scaling;
+    const std::optional<int64_t> score = score_under(argument(*exponential, 0), scaling.shifts);
+    Factorisation parts;
+    factorise(reading.term, parts);
+    if (!score || std::erase(parts.factors, *exponential) != 1) return std::nullopt;
+    take_outside(parts.factors, scaling.factors);
+    take_outside(parts.divisors, scaling.divisors);
+    scaling.gates = parts.gates;
+
+    Recipe recipe{.key = {wide(*score), true}, .scaling = scaling};
+    Dims from_products = joined(joined(parts.factors, parts.divisors), parts.gates);
+    std::erase_if(from_products, [&](int64_t term) { return !involves(terms_, term, Term::Kind::product); });
+    if (from_products.empty()) {
+      Sweep::Sum sum = sum_for(reading, weighted(parts));
+      sum.is_mean = true;
+      if (sum.term != weight_ || sum.values) recipe.sum = sum;
+      return recipe;
+    }
+    const int64_t product = from_products[0];
+    const bool is_projection = from_products.size() == 1 && terms_[product].kind == Term::Kind::product &&
+                               contains(parts.factors, product) && !reading.values;
+    return is_projection ? projected(recipe, parts, product) : std::nullopt;
+  }
+
+  /// Takes the term as it is. Its exponential is the weight, so that masks can be found from that.
+  Recipe plain_recipe(const Reading& reading, int64_t term) {
+    const std::optional<int64_t> exponential = exponential_in(term);
+    if (!exponential) return {{add_number(terms_, dtype_, 0)}, sum_for(reading, wide(term))};
+    const int64_t weight = add_conversion(terms_, weight_, terms_[*exponential].dtype);
+    const int64_t summed = wide(add_substitution(terms_, term, *exponential, weight));
+    return {{wide(argument(*exponential, 0))}, sum_for(reading, summed)};
+  }
+
+  /// A column is picked by a sum of it and zeros.
+  Recipe picking_recipe(const Reading& reading) {
+    Dims shifts;
+    const std::optional<int64_t> score = score_under(reading.term, shifts);
+    const int64_t zero = add_number(terms_, dtype_, 0);
+    const int64_t term =
+        add_function(terms_, Fn::select, {reading.is_picked, wide(score.value_or(reading.term)), zero});
+    if (!score) return plain_recipe(reading, term);
+    Sweep::Sum sum = sum_for(reading, term);
+    sum.dtype = dtype_;
+    return {{wide(*score), true}, sum, Scaling{.shifts = shifts}};
+  }
+
+  Recipe recipe_for(const Reading& reading) {
+    if (reading.kind == Reading::Kind::maximum) return {{wide(unwidened(reading.term)), true}};
+    if (reading.kind == Reading::Kind::pick) return picking_recipe(reading);
+    const std::optional<Recipe> running = running_recipe(reading);
+    return running ? *running : plain_recipe(reading, reading.term);
+  }
+
+  Readings& readings_;
+  const UseIndex& index_;
+  Terms& terms_;
+  DType dtype_;
+  int64_t weight_;
+  Dims maximised_;  ///< The terms whose maxima are read.
+  std::vector<Recipe> recipes_;
+};
+
+}  // namespace
+
+bool is_same_sum(const Sweep& op, const Sweep::Sum& a, const Sweep::Sum& b) {
+  return a.term == b.term && a.values == b.values && a.is_mean == b.is_mean && op.is_crosswise(a) == op.is_crosswise(b);
+}
+
+std::vector<Recipe> find_recipes(Readings& readings, const UseIndex& index) {
+  return RecipeFinder(readings, index).run();
+}
+
+}  // namespace tessera::detail

@@ -1,0 +1,40 @@
+#pragma once
+
+// The algebra of softmax: which sum of which sweep gives a reading, and what is left to do for each row.
+//
+// With `m` the greatest score of a row, a sum of `exp(s - x) f` is `exp(m - x)` times that of `exp(s - m) f`. A running
+// sweep finds the second together with `m`, whatever `x` is, and factors that are the same along the row can wait too.
+
+#include "sweep/readings.hpp"
+
+namespace tessera::detail {
+
+/// The readings with the same key can share a sweep.
+struct SweepKey {
+  int64_t score = 0;
+  bool is_running = false;
+  auto operator<=>(const SweepKey&) const = default;
+};
+
+/// What turns the mean of a running sweep into a reading. The lists have terms that do not change along a row.
+struct Scaling {
+  Dims shifts;  ///< The `x`, in the order in which they are subtracted.
+  Dims factors;
+  Dims divisors;
+  Dims gates;  ///< Conditions without which an element is 0. A row where they never hold is 0 at any scale.
+  std::optional<int64_t> projection{};  ///< The matrix of the rows with which the mean's inner product is taken.
+};
+
+struct Recipe {
+  SweepKey key;
+  std::optional<Sweep::Sum> sum{};  ///< None for a maximum, and for a sum of the weights alone.
+  std::optional<Scaling> scaling{};
+};
+
+/// Whether both are sums of the same, whatever their types and the order of their labels.
+bool is_same_sum(const Sweep& op, const Sweep::Sum& a, const Sweep::Sum& b);
+
+/// The recipe of each reading. Adds the terms that they need.
+std::vector<Recipe> find_recipes(Readings& readings, const UseIndex& index);
+
+}  // namespace tessera::detail
