@@ -146,6 +146,7 @@ passes = static_library(
     'schedule/make_kernels.cpp',
     'schedule/place_buffers.cpp',
     'schedule/schedule_steps.cpp',
+    'schedule/write_results_early.cpp',
     'spmd/accumulators.cpp',
     'spmd/assign_layouts.cpp',
     'spmd/choose.cpp',

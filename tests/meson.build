@@ -15,6 +15,7 @@ quick = {'override_options': ['optimization=0']}
 support = static_library(
   'test-support',
   files(
+    'support/attention_generator.cpp',
     'support/generator.cpp',
     'support/harness.cpp',
     'support/interpret.cpp',

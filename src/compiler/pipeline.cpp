@@ -81,6 +81,7 @@ struct Attempt {
     StagedScript staged;
     passes.run("fuse", staged, [&] { staged = make_stages(program, backend); });
     passes.run("coalesce", staged, [&] { coalesce_copies(staged); });
+    passes.run("write-early", staged, [&] { write_results_early(staged); });
     passes.run("group", staged, [&] { group_stages(staged, backend, frugal); });
     for (const Pass<StagedScript>& pass : backend.script_passes())
       passes.run(pass.name, staged, [&] { pass.run(staged); });

@@ -33,7 +33,10 @@ private:
   }
 
   Statements map_product(const Stage& stage, int64_t depth) {
-    BlockProduct product(stage, product_loops(stage), {kernel_, slices_, largest_part, depth}, traits_);
+    ProductLoops loops{.summed = summed_in_order(stage)};
+    for (const int64_t loop : stage.loops_of(StageLoop::Kind::parallel))
+      (stage.stride(stage.stores[0].address, loop) == 1 ? loops.columns : loops.rows).push_back(loop);
+    BlockProduct product(stage, std::move(loops), {kernel_, slices_, largest_part, depth}, traits_);
     if (detail::product(product.grid()) > 1) throw InternalError("a product of tiles is too large for one block");
     if (!stage.resumes) return product.whole();
     const int64_t sums = stage.stores[0].buffer;

@@ -217,7 +217,7 @@ Values reduce_to_root(const Use& use) {
 template <bool OfReplica>
 Values device_id(const Use& use) {
   if (use.importer.has_replicas() != OfReplica) return {use.builder.full(u32, 0)};
-  check_in_manual_region(use);
+  if (!use.importer.is_per_device()) check_in_manual_region(use);
   return use.builder.draft().add(DeviceIndex{}, {});
 }
 

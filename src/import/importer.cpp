@@ -233,6 +233,7 @@ Values Importer::run_replicas(Ports& ports) {
 void Importer::read_module(mlir::Block& body, const Attributes& module) {
   builder_ = Builder(module.string("sym_name").value_or("main"));
   replicas_ = module.integer({"mhlo.num_replicas"}, 1);
+  is_per_device_ = module.mentions("tessera.per_device");
   std::vector<mlir::Operation*> calls;
   body.walk([&](mlir::Operation* op) {
     if (op->getName().stripDialect() == "custom_call") calls.push_back(op);
@@ -270,7 +271,7 @@ Program Importer::run_main(const Attributes& module) {
   mlir::func::FuncOp main = function("main");
   builder_.locate(location_ = text_.locate(main));
   Ports ports = read_ports(main, module, annotations_);
-  Program program{.name = builder_.draft().program.name, .per_device = module.mentions("tessera.per_device")};
+  Program program{.name = builder_.draft().program.name, .per_device = is_per_device_};
   const auto parameter = [&](const TensorType& type) { return builder_.draft().parameter(type); };
   const Values returned = has_replicas()
                               ? run_replicas(ports)

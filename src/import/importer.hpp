@@ -98,6 +98,8 @@ public:
   Stacks& stacks() { return stacks_; }
   /// Whether the devices are replicas, between which collectives with no channel communicate.
   bool has_replicas() const { return replicas_ > 1; }
+  /// Whether the text is that of a program which has been partitioned.
+  bool is_per_device() const { return is_per_device_; }
 
 private:
   using Predicate = bool (*)(mlir::Operation*);
@@ -125,6 +127,7 @@ private:
   Stacks stacks_{builder_, {}};
   bool has_manual_markers_ = false;
   std::optional<Location> on_host_;
+  bool is_per_device_ = false;
   int64_t replicas_ = 1;
   std::map<std::string, mlir::func::FuncOp> functions_;
   std::map<std::string, int64_t> sizes_;

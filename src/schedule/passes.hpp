@@ -9,6 +9,10 @@ namespace tessera::detail {
 /// Removes the copies whose two ends can be one buffer, which makes updates, loop state and donation work in place.
 void coalesce_copies(StagedScript& script);
 
+/// Moves each step that writes nothing but results up to where its inputs exist, so that those need not stay alive.
+/// So a layer's keys go into their cache before the next layer starts.
+void write_results_early(StagedScript& script);
+
 struct ScriptWithKernels {
   Script script;                ///< Without code.
   std::vector<Kernel> kernels;  ///< All different, in the order of `script.kernels`.

@@ -102,7 +102,7 @@ private:
 
   /// Masks the places along some labels that a tile has beyond its array.
   void hide_padding(const Dims& labels) {
-    const Dims extents = op_.extents(site_.graph.types_of(site_.node.operands));
+    const Dims extents = site_.node.as<Sweep>()->extents(site_.graph.types_of(site_.node.operands));
     for (const int64_t label : labels) {
       const auto holder = std::ranges::find_if(op_.labels, [&](const Dims& any) { return contains(any, label); });
       const Axes& axes = division_.operands[holder - op_.labels.begin()].axes(index_of(*holder, label));

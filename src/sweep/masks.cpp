@@ -138,7 +138,9 @@ Values mask_operands(const Sweep& op, const SweepPlan& plan, const Values& opera
     ceiling = maximum(ceiling, select(scores.is_sure, scores.most, HUGE_VAL));
   }
   const Dims tiles_of_rows(ranges.shape().begin(), ranges.shape().end() - 1);
-  return {states, broadcast(reduce_in_type(ceiling, Reduction::max, {-1}), tiles_of_rows)};
+  const Value of_rows =
+      ceiling.extent(-1) == 1 ? slab_at(ceiling, ceiling.rank() - 1, 0) : reduce_in_type(ceiling, Reduction::max, {-1});
+  return {states, broadcast(of_rows, tiles_of_rows)};
 }
 
 }  // namespace tessera::detail

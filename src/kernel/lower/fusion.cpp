@@ -176,7 +176,7 @@ private:
   /// use.
   static bool is_reused(const Sweep& op, const Types& operands, std::size_t n) {
     constexpr int64_t many_rows = 512;
-    if (n >= op.labels.size()) return true;
+    if (n >= op.labels.size()) return n == op.labels.size();  // Of the plan's operands, the states are searched.
     const Dims extents = op.extents(operands);
     return op.has_columns(op.labels[n]) && !op.has_rows(op.labels[n]) && product(pick(extents, op.rows)) > many_rows;
   }

@@ -51,8 +51,8 @@ private:
   Values in_two(const Sweep& op, const Values& operands) {
     Dims first = sequence(std::ssize(op.sums));
     std::erase_if(first, [&](int64_t n) { return op.is_crosswise(op.sums[n]); });
-    if (first.empty()) return planned(transposed(op), operands);
-    if (op.sums.size() == 1) return sweep_in_chunks(op, operands);
+    if (first.empty() && !op.rows.empty()) return planned(transposed(op), operands);
+    if (first.empty() || op.sums.size() == 1) return sweep_in_chunks(op, operands);
     if (first.size() == op.sums.size()) first.resize(first.size() / 2);
 
     Values results(op.first_sum() + op.sums.size());

@@ -162,13 +162,13 @@ private:
     };
     if (visibility == Visibility::whole || tile_.plan.masks.empty()) return as_they_are;
     const std::vector<bool> is_in_mask = terms_under(op_.terms, mapped(tile_.plan.masks, &Mask::condition));
+    const std::vector<bool> is_in_score = terms_under(op_.terms, {op_.score});
     return [=, this, &builder](const Term& term, int64_t number) {
       const Ref value = as_they_are(term, number);
       if (!is_float(term.dtype) || is_in_mask[number] || !tile_.has_columns(term.arguments.back())) return value;
-      // Minus infinity in an operand may be a mask of its own.
-      const Ref highest = builder.constant(term.dtype, from_double(term.dtype, HUGE_VAL));
-      const Ref is_harmless =
-          term.kind == Term::Kind::product ? is_finite(builder, value) : builder.apply(Fn::lt, {value, highest});
+      // An infinity that goes into the score may be a mask of its own.
+      const bool may_be_infinite = term.kind == Term::Kind::operand && is_in_score[number];
+      const Ref is_harmless = may_be_infinite ? builder.apply(Fn::eq, {value, value}) : is_finite(builder, value);
       return zero_unless(builder, builder.apply(Fn::bit_or, {tile_.is_visible(builder, as_they_are), is_harmless}),
                          value);
     };
@@ -191,9 +191,16 @@ private:
 
   Statements find_scores(Visibility visibility) const {
     Places builder(tile_);
-    Ref score = tile_.evaluate(builder, {op_.score}, leaves_at(builder, visibility), visibility)[0];
-    const Ref inside = visibility == Visibility::whole ? always : tile_.has_column(builder, builder.j);
-    if (inside != always) score = builder.apply(Fn::select, {inside, score, number(builder, -HUGE_VAL)});
+    const SweepTile::Leaves leaves = leaves_at(builder, visibility);
+    Ref score = tile_.evaluate(builder, {op_.score}, leaves, visibility)[0];
+    if (visibility == Visibility::masked) {
+      const Ref is_number = builder.apply(Fn::lt, {score, number(builder, HUGE_VAL)});
+      const Ref counts = tile_.plan.masks.empty()
+                             ? builder.constant(i1, 1)
+                             : builder.apply(Fn::bit_or, {tile_.is_visible(builder, leaves), is_number});
+      score = builder.apply(Fn::select, {zero_unless(builder, tile_.has_column(builder, builder.j), counts), score,
+                                         number(builder, -HUGE_VAL)});
+    }
     builder.store(scores_, {builder.i, builder.j}, score);
     return joined(pack_planes({op_.score}, visibility), {builder.finish()});
   }

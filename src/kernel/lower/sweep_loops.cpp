@@ -34,10 +34,10 @@ Ref is_in_state(const SweepTile& tile, StageBuilder& builder, const Affine& colu
 Ref is_whole(const SweepTile& tile, StageBuilder& builder) {
   const Sweep& op = tile.op;
   Ref whole = is_in_state(tile, builder, tile.column_tile(builder), TileState::visible);
-  whole = builder.both(whole, tile.has_column(builder, Affine{tile.tiles.columns - 1}));
+  whole = zero_unless(builder, tile.has_column(builder, Affine{tile.tiles.columns - 1}), whole);
   if (std::ranges::any_of(op.sums, [&](const Sweep::Sum& sum) { return op.is_crosswise(sum); }))
-    whole = builder.both(whole, tile.has_row(builder, Affine{tile.tiles.rows - 1}));
-  return whole == always ? builder.constant(i1, 1) : whole;
+    whole = zero_unless(builder, tile.has_row(builder, Affine{tile.tiles.rows - 1}), whole);
+  return whole;
 }
 
 /// The loop over the tiles of columns, and the stages that find its bounds.
@@ -93,7 +93,7 @@ private:
     if (maxima_) ceiling = builder.apply(Fn::subtract, {ceiling, builder.load_from(*maxima_, {i}, always)});
     const Ref vanishes =
         builder.apply(Fn::lt, {ceiling, builder.constant(dtype, from_double(dtype, -vanishing_gap(dtype)))});
-    const Ref counts = builder.both(tile_.has_row(builder, i), builder.apply(Fn::bit_not, {vanishes}));
+    const Ref counts = zero_unless(builder, tile_.has_row(builder, i), builder.apply(Fn::bit_not, {vanishes}));
     builder.store(bounds_, {Affine{hidden_count}}, builder.reduce(Reduction::max, builder.convert(counts, i32)));
     return builder.finish();
   }

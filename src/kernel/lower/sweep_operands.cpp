@@ -81,7 +81,7 @@ Stage SweepOperands::find_seen_columns(const StoredArray& seen, Visibility visib
   const Affine i = builder.add_loop(tile_.tiles.rows, StageLoop::Kind::reduced);
   const Ref is_visible = tile_.is_visible(
       builder, [&](const Term& term, int64_t /*number*/) { return element(builder, term.arguments[0], i, j); });
-  const Ref sees = builder.convert(builder.both(tile_.has_row(builder, i), is_visible), i32);
+  const Ref sees = builder.convert(zero_unless(builder, tile_.has_row(builder, i), is_visible), i32);
   builder.store(seen, {j}, builder.reduce(Reduction::max, sees));
   return builder.finish();
 }
