@@ -12,6 +12,7 @@ if mpi.found()
 endif
 
 if get_option('compiler')
+  executable('attention-benchmark', 'attention.cpp', dependencies: tessera_dep, override_options: ['optimization=1'])
   executable('compile-benchmark', 'compile.cpp', dependencies: tessera_dep, override_options: ['optimization=0'])
   executable(
     'gpu-pack',

@@ -92,6 +92,7 @@ passes = static_library(
     'cpu/map_product.cpp',
     'cpu/orient_products.cpp',
     'cpu/pair_steps.cpp',
+    'cpu/prefetch_trips.cpp',
     'cpu/product_shape.cpp',
     'cpu/tile_sweep.cpp',
     'gpu/backend.cpp',

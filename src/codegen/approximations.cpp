@@ -155,6 +155,17 @@ Reg power(Reg x, Reg y) {
 
 }  // namespace
 
+Reg emit_exp_up_to_one(Reg x) {
+  constexpr double lowest = -88;              // Its power of two has an exponent of 0, and so is 0.
+  constexpr double shifter = 0x1.8p23 + 127;  // With the bias of exponents.
+  const Reg not_above = choose(x > 0, 0, x);
+  const Reg inside = choose(not_above < lowest, lowest, not_above);
+  const Reg shifted = mad(inside, std::numbers::log2e, shifter);
+  const Reg n = shifted - shifter;
+  const Reg power = x.code->bitcast(x.code->bitcast(shifted, u32) << 23, f32);
+  return mad(small_expm1(mad(n, -ln2_low, mad(n, -ln2_high, inside))), power, power);
+}
+
 Reg emit_approximation(Fn fn, const Regs& arguments) {
   const Reg x = arguments[0];
   const bool may_use_f64 = x.code->has_quick_f64();

@@ -13,4 +13,7 @@ Reg emit_combine(Reduction kind, Reg a, Reg b);
 /// A function of f32 in vector instructions, if there is such code for it.
 Reg emit_approximation(Fn fn, const Regs& arguments);
 
+/// `exp(minimum(x, 0))` of f32, in fewer instructions than an exponential that may overflow.
+Reg emit_exp_up_to_one(Reg x);
+
 }  // namespace tessera::detail

@@ -6,6 +6,19 @@ namespace tessera::detail {
 
 using Kind = Expr::Kind;
 
+namespace {
+
+/// The `x` of an `exp(minimum(x, 0))` of f32.
+std::optional<Ref> capped_exponent(const Stage& stage, const Expr& expr) {
+  if (expr.fn() != Fn::exp || expr.dtype != f32) return std::nullopt;
+  const Expr& exponent = stage.exprs[expr.arguments[0]];
+  if (exponent.kind != Kind::apply || exponent.fn() != Fn::minimum) return std::nullopt;
+  const Expr& cap = stage.exprs[exponent.arguments[1]];
+  return cap.kind == Kind::constant && cap.bits == 0 ? std::optional(exponent.arguments[0]) : std::nullopt;
+}
+
+}  // namespace
+
 Scope::Scope(KernelValues& kernel, const Stage& stage)
     : kernel_(&kernel),
       stage_(&stage),
@@ -222,9 +235,8 @@ void Scope::store(const Store& store, Reg value) {
                    value, mask);
 }
 
-/// The cache lines of so many elements.
-void Scope::prefetch(const Prefetch& ahead, int64_t lanes) {
-  for (int64_t lane = 0; lane < lanes; lane += elements_in(ahead.dtype, buffer_alignment))
+void Scope::prefetch(const Prefetch& ahead) {
+  for (int64_t lane = 0; lane < ahead.elements; lane += elements_in(ahead.dtype, buffer_alignment))
     code().prefetch(address(ahead.buffer, ahead.dtype, ahead.address + lane));
 }
 
@@ -298,6 +310,8 @@ Reg Scope::compute(Ref ref) {
     default:
       const std::optional<bool> side = expr.fn() == Fn::select ? known(expr.arguments[0]) : std::nullopt;
       if (side) return value(expr.arguments[*side ? 1 : 2]);
+      if (const std::optional<Ref> exponent = capped_exponent(*stage_, expr))
+        return emit_exp_up_to_one(value(*exponent));
       return emit_function(expr.fn(), values(expr.arguments), expr.dtype);
   }
 }

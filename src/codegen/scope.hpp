@@ -58,7 +58,7 @@ public:
   Pointer address(int64_t buffer, DType dtype, const Affine& index);
   Reg load(int64_t buffer, DType dtype, const Affine& index, Reg guard = {});
   void store(const Store& store, Reg value);
-  void prefetch(const Prefetch& ahead, int64_t lanes);
+  void prefetch(const Prefetch& ahead);
   Reg mask() const { return mask_; }
   int64_t lanes() const { return lanes_; }
 

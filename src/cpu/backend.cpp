@@ -45,7 +45,8 @@ public:
       if (stage.kind == Stage::Kind::product) shapes.push_back(shape_product(stage, traits()));
     }
     map_to_vectors(bound.kernel, traits(), std::move(shapes));
-    prefetch_next_tile(bound.kernel, traits());
+    if (stages.empty()) prefetch_next_trip(bound.kernel, traits());
+    else prefetch_next_tile(bound.kernel, traits());
     const KernelInfo info{.scratch_bytes = lay_out_scratch(bound.kernel).bytes};
     return table.add(std::move(bound), stages, info);
   }

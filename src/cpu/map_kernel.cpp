@@ -57,13 +57,13 @@ void add_prefetches(Stage& stage, std::span<Stage* const> later, const Kernel& k
     const bool is_contiguous = stage.stride(*access.address, stage.mapping.vector) == 1;
     if (access.writes || !is_contiguous || pitch_of(stage, access, kernel, traits) == 0) continue;
     model = access.address;
-    prefetches.push_back({access.buffer, access.dtype, *model + stage.volume()});
+    prefetches.push_back({access.buffer, access.dtype, *model + stage.volume(), stage.mapping.lanes});
   }
   if (model == nullptr) return;
   for (const Stage* other : later) {
     for (const MemoryAccess& access : accesses(*other)) {
       if (access.writes && pitch_of(*other, access, kernel, traits) == stage.volume())
-        prefetches.push_back({access.buffer, access.dtype, *model});
+        prefetches.push_back({access.buffer, access.dtype, *model, stage.mapping.lanes});
     }
   }
 }

@@ -214,7 +214,8 @@ private:
       const auto jumps = [&](int64_t loop) { return pack.stride(load.affine, loop) > far_panels * shape_.width; };
       const auto loop = std::find_if(order.rbegin(), order.rend(), jumps);
       if (loop != order.rend())
-        found.push_back({load.number, load.dtype, load.affine + runs_ahead * pack.stride(load.affine, *loop)});
+        found.push_back(
+            {load.number, load.dtype, load.affine + runs_ahead * pack.stride(load.affine, *loop), pack.mapping.lanes});
     }
     return found;
   }
@@ -245,7 +246,7 @@ private:
     const Expr* load = shape_.packs || !is_chunked() ? nullptr : plain_load(product, product.next[1]);
     if (load != nullptr && is_far(kernel_.buffers[load->number], traits_))
       product.mapping.prefetches = {
-          {load->number, load->dtype, load->affine + load->affine.scale_of(chunk.terms[0].atom)}};
+          {load->number, load->dtype, load->affine + load->affine.scale_of(chunk.terms[0].atom), shape_.width}};
     return product;
   }
 

@@ -25,6 +25,10 @@ void map_to_vectors(Kernel& kernel, const ProcessorTraits& traits, std::vector<P
 /// most fetches the next task's part of what it reads, and what the later stages will write.
 void prefetch_next_tile(Kernel& kernel, const ProcessorTraits& traits);
 
+/// Likewise in a kernel that loops over tiles of its own: the stage that computes most fetches what the next trip
+/// packs.
+void prefetch_next_trip(Kernel& kernel, const ProcessorTraits& traits);
+
 /// Where the local buffers of a mapped kernel lie in a thread's scratch memory.
 struct ScratchLayout {
   Dims offsets;           ///< By buffer.

@@ -8,8 +8,8 @@ namespace {
 
 constexpr int64_t most_few_rows = 4;  ///< More do better as a vector that is partly empty.
 constexpr int64_t tile_rows = 64;
-constexpr int64_t tile_columns = 96;  ///< A multiple of the heights of blocks in registers.
-constexpr int64_t columns_of_few_rows = 32;
+constexpr int64_t tile_columns = 64;
+constexpr int64_t columns_of_few_rows = 16;
 
 constexpr int64_t enough_tasks = 16;
 constexpr int64_t least_columns_of_part = 1024;

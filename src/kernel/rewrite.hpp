@@ -24,6 +24,7 @@ public:
   void set_digits(const Dims& loops, const Affine& flat);
   /// Has `copy` give `value` for `ref`.
   void replace(Ref ref, Ref value) { refs_[ref] = value; }
+  void replace_atom(Ref atom, const Affine& value) { atoms_[atom] = value; }
 
   std::vector<Affine> indices;                                      ///< For each loop of the source.
   std::function<void(int64_t& buffer, Affine& address)> readdress;  ///< Sees each new address.

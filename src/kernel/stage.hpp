@@ -27,11 +27,12 @@ struct Store {
   Ref guard = always;
 };
 
-/// An element that will be needed soon. Its address may be outside the buffer.
+/// Elements that will be needed soon. Their address may be outside the buffer.
 struct Prefetch {
   int64_t buffer = 0;
   DType dtype = f32;
   Affine address;
+  int64_t elements = 1;
 };
 
 /// How a stage uses the processor. A backend fills in the part that it has a use for.

@@ -190,7 +190,7 @@ void emit_loops(Scope scope, Pointer workspace) {
   const std::span outer = order.first(order.size() - reduced.size());
   const bool accumulates = !stage.next.empty();
   const auto step = [&](Scope place, const Regs& none) {
-    for (const Prefetch& ahead : mapping.prefetches) place.prefetch(ahead, mapping.lanes);
+    for (const Prefetch& ahead : mapping.prefetches) place.prefetch(ahead);
     if (!accumulates) store_all(place);
     else if (!reduced.empty() && reduced.back() == mapping.vector) accumulate_along_vectors(place, reduced);
     else accumulate_and_store(place, reduced);

@@ -70,7 +70,7 @@ private:
     const Reg end = mapping_.has_padded_rows ? Reg{} : end_;
     const Regs second =
         mapped(sequence(vectors_), [&](int64_t n) { return in_vector(at, n, end).value(stage_.next[1]); });
-    for (const Prefetch& ahead : mapping_.prefetches) in_vector(at, 0, {}).prefetch(ahead, mapping_.lanes);
+    for (const Prefetch& ahead : mapping_.prefetches) in_vector(at, 0, {}).prefetch(ahead);
     for (int64_t row = 0; row < height_; ++row) {
       const Reg first = code_.splat(in_row(at, row).value(stage_.next[0]), lanes_);
       for (int64_t n = 0; n < vectors_; ++n) {
@@ -91,7 +91,7 @@ private:
     const Reg panel = at.index_of(panel_loop);
     const Reg row = panel ? first_row_ + lesser(panel * share, height_ - share) : first_row_;
     for (int64_t n = 0; n < std::min(share, most_prefetched_rows); ++n)
-      at.at(mapping_.rows, row, height_ + n).prefetch({load->number, load->dtype, load->affine}, 1);
+      at.at(mapping_.rows, row, height_ + n).prefetch({load->number, load->dtype, load->affine});
   }
 
   Scope scope_;

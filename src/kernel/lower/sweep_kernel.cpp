@@ -84,6 +84,12 @@ private:
 
   Ref number(ExprBuilder& builder, double value) const { return builder.constant(dtype_, from_double(dtype_, value)); }
 
+  /// Only an infinite score is above its shift. It weighs 1 here, which makes the code shorter.
+  Ref weight_of(ExprBuilder& builder, Ref score, Ref shift) const {
+    return builder.apply(
+        Fn::exp, {builder.apply(Fn::minimum, {builder.apply(Fn::subtract, {score, shift}), number(builder, 0)})});
+  }
+
   /// The scores and then the terms take the places of the products, element by element.
   void add_planes() {
     std::vector<StoredArray> usable;
@@ -222,8 +228,7 @@ private:
     const Ref now = builder.apply(Fn::maximum, {before, builder.load_from(maxima.of_tile, row, always)});
     builder.store(maxima.so_far, row, now);
     builder.store(maxima.shifts, row, shift_of(now));
-    builder.store(maxima.scales, row,
-                  builder.apply(Fn::exp, {builder.apply(Fn::subtract, {shift_of(before), shift_of(now)})}));
+    builder.store(maxima.scales, row, weight_of(builder, shift_of(before), shift_of(now)));
     return builder.finish();
   }
 
@@ -233,8 +238,7 @@ private:
     const auto with_weight = [&](const Term& term, int64_t number) {
       if (term.kind != Term::Kind::weight) return leaves(term, number);
       if (!maxima_) return builder.apply(Fn::exp, tile_.evaluate(builder, {op_.score}, leaves, visibility));
-      return builder.apply(Fn::exp,
-                           {builder.apply(Fn::subtract, {builder.at(scores_), builder.of_row(maxima_->shifts)})});
+      return weight_of(builder, builder.at(scores_), builder.of_row(maxima_->shifts));
     };
     const Dims terms = summed_terms(op_);
     const std::vector<Ref> values = tile_.evaluate(builder, terms, with_weight, visibility);
@@ -316,7 +320,11 @@ private:
     const Index index =
         builder.add_loops({op_.is_crosswise(own.sum) ? tile_.columns : tiles_.rows, own.array.type.extent(1)});
     Ref value = builder.load_from(own.array, index, always);
-    if (own.sum.is_mean && own.result != total_result) {
+    if (maxima_ && own.result == total_result) {
+      const Ref maximum = builder.load_from(maxima_->so_far, {index[0]}, always);
+      const Ref infinity = number(builder, HUGE_VAL);
+      value = builder.apply(Fn::select, {builder.apply(Fn::eq, {maximum, infinity}), infinity, value});
+    } else if (own.sum.is_mean) {
       const Ref total = builder.load_from(of_rows_[0].array, {index[0], {}}, always);
       const Ref is_empty = builder.apply(Fn::eq, {total, number(builder, 0)});
       value = builder.apply(Fn::divide, {value, builder.apply(Fn::select, {is_empty, number(builder, 1), total})});

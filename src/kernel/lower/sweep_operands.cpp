@@ -6,6 +6,13 @@ namespace tessera::detail {
 
 SweepOperands::SweepOperands(SweepTile& tile) : tile_(tile) {
   const SweepTiles& tiles = tile.tiles;
+  for (const Sweep::Sum& sum : tile.op.sums) {
+    if (!sum.values) continue;
+    add_matrix(*sum.values, Use::values);
+    if (tile.has_columns(*sum.values)) column_values_.push_back(*sum.values);
+  }
+  if (!tile.plan.masks.empty() && !column_values_.empty()) seen_ = tile.add_local(i32, {tiles.columns});
+
   for (const Term& term : tile.op.terms) {
     if (term.kind == Term::Kind::product) {
       for (const int64_t operand : term.arguments) add_matrix(operand, Use::product);
@@ -17,12 +24,6 @@ SweepOperands::SweepOperands(SweepTile& tile) : tile_(tile) {
     if (is_plane ? tiles.is_along_rows : product(shape) > 1)
       elements_.emplace(operand, tile.add_local(term.dtype, shape, tile.plane_order()));
   }
-  for (const Sweep::Sum& sum : tile.op.sums) {
-    if (!sum.values) continue;
-    add_matrix(*sum.values, Use::values);
-    if (tile.has_columns(*sum.values)) column_values_.push_back(*sum.values);
-  }
-  if (!tile.plan.masks.empty() && !column_values_.empty()) seen_ = tile.add_local(i32, {tiles.columns});
 }
 
 /// Only the rows' matrix of a product may be packed in another order.
@@ -30,9 +31,21 @@ SweepOperands::Key SweepOperands::key_of(int64_t operand, Use use) const {
   return {operand, tile_.has_columns(operand) || !tile_.tiles.is_along_rows ? Use::values : use};
 }
 
+/// A product takes the columns' vectors one after another, so a pack gains nothing if each is a plain run of memory.
+bool SweepOperands::is_best_in_place(int64_t operand) const {
+  if (!tile_.has_columns(operand) || !tile_.tiles.is_along_rows) return false;
+  StageBuilder builder(tile_.root.sources);
+  const Index index = builder.add_loops({tile_.tiles.columns, tile_.root.shape_of(operand).back()});
+  const Expr value = builder.exprs[tile_.fetch(builder, operand, {}, index[0], index[1])];
+  if (value.kind != Expr::Kind::load || value.dtype != tile_.op.dtype() || index[1].terms.empty()) return false;
+  const auto is_plain = [&](Affine::Term term) { return builder.exprs[term.atom].kind <= Expr::Kind::trip; };
+  return value.affine.scale_of(index[1].terms[0].atom) == 1 && std::ranges::all_of(value.affine.terms, is_plain);
+}
+
 void SweepOperands::add_matrix(int64_t operand, Use use) {
   const Key key = key_of(operand, use);
-  if (!tile_.tiles.packs_matrices || matrices_.contains(key)) return;
+  if (!tile_.tiles.packs_matrices || matrices_.contains(key) || (use == Use::product && is_best_in_place(operand)))
+    return;
   const DType given = tile_.root.sources.graph.types[tile_.root.node.operands[operand]].dtype();
   DType dtype = tile_.op.dtype();
   for (const Term& term : tile_.op.terms) {
@@ -108,7 +121,7 @@ Statements SweepOperands::pack_columns() const {
 Statements SweepOperands::pack_column_matrices(Visibility visibility) const {
   Statements packs;
   if (seen_ && visibility == Visibility::masked) packs = pack_planes(mapped(tile_.plan.masks, &Mask::condition));
-  if (seen_ && (visibility == Visibility::masked || matrices_.empty()))
+  if (seen_ && (visibility == Visibility::masked || !tile_.tiles.packs_matrices))
     packs.emplace_back(find_seen_columns(*seen_, visibility));
   for (const auto& [key, pack] : matrices_) {
     if (tile_.has_columns(key.first)) packs.emplace_back(pack_matrix(key, visibility));
@@ -133,7 +146,8 @@ Ref SweepOperands::element(StageBuilder& builder, int64_t operand, const Affine&
 
 Ref SweepOperands::vector_element(StageBuilder& builder, int64_t operand, Use use, const Affine& place,
                                   const Affine& feature) const {
-  if (matrices_.empty()) return fetch_vector(builder, operand, place, feature, Visibility::masked);
+  if (!matrices_.contains(key_of(operand, use)))
+    return fetch_vector(builder, operand, place, feature, Visibility::masked);
   return builder.load_from(matrices_.at(key_of(operand, use)), {place, feature}, always);
 }
 

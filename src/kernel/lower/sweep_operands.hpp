@@ -29,6 +29,7 @@ private:
   using Key = std::pair<int64_t, Use>;
   Key key_of(int64_t operand, Use use) const;
   bool has_rows(int64_t operand) const { return tile_.op.has_rows(tile_.op.labels[operand]); }
+  bool is_best_in_place(int64_t operand) const;
   void add_matrix(int64_t operand, Use use);
 
   Ref fetch_vector(StageBuilder& builder, int64_t operand, const Affine& place, const Affine& feature,
