@@ -42,7 +42,7 @@ struct Attempt {
   }
 
   void make_sweeps(Program& program, const SimplifyOptions& options) const {
-    for (const auto pass : {recompute_stacked_scores, find_sweeps}) {
+    for (const auto pass : {split_joined_scores, recompute_stacked_scores, recompute_returned_scores, find_sweeps}) {
       if (const std::optional<Graph> graph = pass(program.graph, criteria_for(program)))
         program.graph = simplify(*graph, options);
     }

@@ -38,11 +38,11 @@ private:
   std::map<int64_t, Source> sources_in(const Statements& body, int64_t depth) const {
     std::map<int64_t, Source> found;
     for_each_stage(body, [&](const Stage& pack) {
-      if (pack.kind != Stage::Kind::pack || pack.loops.size() != 2 || trip_in(pack, depth) == always) return;
+      if (pack.kind != Stage::Kind::pack || pack.loops.size() < 2 || trip_in(pack, depth) == always) return;
       const auto is_deeper = [&](const Expr& expr) { return expr.kind == Expr::Kind::trip && expr.number > depth; };
       for (Ref ref = 0; std::ranges::none_of(pack.exprs, is_deeper) && ref < std::ssize(pack.exprs); ++ref) {
         const Expr& load = pack.exprs[ref];
-        if (load.kind == Expr::Kind::load && pack.stride(load.affine, 1) == 1 &&
+        if (load.kind == Expr::Kind::load && pack.stride(load.affine, std::ssize(pack.loops) - 1) == 1 &&
             is_far(kernel_.buffers[load.number], traits_))
           found.insert_or_assign(load.number, Source{pack, ref});
       }
@@ -85,14 +85,15 @@ private:
     for (const auto& [buffer, source] : sources) {
       const Expr& load = source.pack.exprs[source.load];
       const int64_t line = elements_in(load.dtype, buffer_alignment);
-      const Dims lines{source.pack.loops[0].extent, ceil_div(source.pack.loops[1].extent, line)};
+      Dims lines = mapped(source.pack.loops, &StageLoop::extent);
+      lines.back() = ceil_div(lines.back(), line);
       const int64_t share = ceil_div(product(lines), steps);
       const bool looks_up = contains(mapped(source.pack.exprs, &Expr::kind), Expr::Kind::data);
       if (share > most_lines_at_step || (looks_up && share * steps != product(lines))) continue;
       for (int64_t n = 0; n < share; ++n) {
-        const std::vector<Affine> place = digits_of(step * share + n, lines, builder);
         ExprCopier copier(source.pack, builder);
-        copier.indices = {place[0], place[1] * line};
+        copier.indices = digits_of(step * share + n, lines, builder);
+        copier.indices.back() = copier.indices.back() * line;
         const Ref trip = trip_in(source.pack, depth);
         copier.replace_atom(trip, next_trip(builder, source.pack.exprs[trip]));
         mapping.prefetches.push_back({buffer, load.dtype, copier.copy(load.affine)});

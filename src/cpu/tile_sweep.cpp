@@ -25,17 +25,14 @@ std::optional<SweepTiles> tile_sweep_for_cache(const SweepSizes& sizes, const Pr
   const int64_t lanes = lanes_of(sizes.dtype, traits);
   const bool has_few_rows = sizes.rows <= most_few_rows;
   const int64_t block_width = sizes.rows <= lanes ? lanes : 2 * lanes;
-  const auto env = [](const char* name, int64_t otherwise) {
-    return std::getenv(name) ? std::atoi(std::getenv(name)) : otherwise;
-  };
-  const int64_t even_rows = ceil_div(sizes.rows, ceil_div(sizes.rows, env("TR", tile_rows)));
-  SweepTiles tiles{.rows = has_few_rows ? sizes.rows : round_up(even_rows, block_width),
-                   .columns = std::min(has_few_rows ? env("TF", columns_of_few_rows) : env("TC", tile_columns),
-                                       round_up(sizes.columns, lanes)),
-                   .features = longest_product_run,
-                   .is_along_rows = !has_few_rows,
-                   .has_few_rows = has_few_rows,
-                   .packs_matrices = true};
+  const int64_t even_rows = ceil_div(sizes.rows, ceil_div(sizes.rows, tile_rows));
+  SweepTiles tiles{
+      .rows = has_few_rows ? sizes.rows : round_up(even_rows, block_width),
+      .columns = std::min(has_few_rows ? columns_of_few_rows : tile_columns, round_up(sizes.columns, lanes)),
+      .features = longest_product_run,
+      .is_along_rows = !has_few_rows,
+      .has_few_rows = has_few_rows,
+      .packs_matrices = true};
   const int64_t row_tiles = ceil_div(sizes.rows, tiles.rows);
   if (sizes.crosswise_widths.empty()) {
     const int64_t wanted = enough_tasks / (sizes.batch * row_tiles);

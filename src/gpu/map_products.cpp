@@ -34,8 +34,11 @@ private:
 
   Statements map_product(const Stage& stage, int64_t depth) {
     ProductLoops loops{.summed = summed_in_order(stage)};
-    for (const int64_t loop : stage.loops_of(StageLoop::Kind::parallel))
-      (stage.stride(stage.stores[0].address, loop) == 1 ? loops.columns : loops.rows).push_back(loop);
+    const LoopSet second = stage.dependencies()[stage.next[1]];
+    for (const int64_t loop : stage.loops_of(StageLoop::Kind::parallel)) {
+      const bool is_column = second.has(loop) || stage.stride(stage.stores[0].address, loop) == 1;
+      (is_column ? loops.columns : loops.rows).push_back(loop);
+    }
     BlockProduct product(stage, std::move(loops), {kernel_, slices_, largest_part, depth}, traits_);
     if (detail::product(product.grid()) > 1) throw InternalError("a product of tiles is too large for one block");
     if (!stage.resumes) return product.whole();
@@ -48,15 +51,16 @@ private:
 
   /// A map of the rows and the columns of a tile in registers, in which each thread takes the part that it holds.
   Stage on_registers(const Stage& map, const MemoryAccess& held) const {
-    if (map.kind != Stage::Kind::map || map.loops.size() != 2)
-      throw InternalError("sums in registers have a user that is no map of them");
+    if (map.kind != Stage::Kind::map) throw InternalError("sums in registers have a user that is no map of them");
     const auto& [rows, columns] = held_.at(held.buffer);
     StageRewriter rewriter(map);
     NestBuilder& builder = rewriter.builder;
     const ThreadParts parts(builder, rows, columns);
-    const Affine row = parts.first_row + parts.row;
-    const Affine column = parts.first_column + parts.column;
-    for (const int64_t loop : {0, 1}) rewriter.indices[loop] = map.stride(*held.address, loop) == 1 ? column : row;
+    ProductLoops loops;
+    for (const int64_t loop : map.loops_of(StageLoop::Kind::parallel))
+      (map.stride(*held.address, loop) < columns.extent ? loops.columns : loops.rows).push_back(loop);
+    rewriter.set_digits(loops.rows, parts.first_row + parts.row);
+    rewriter.set_digits(loops.columns, parts.first_column + parts.column);
     rewriter.readdress = [&](int64_t& buffer, Affine& address) {
       if (buffer == held.buffer) address = parts.in_registers;
     };

@@ -186,7 +186,12 @@ FoldingBuilder::Folded FoldingBuilder::fold(const View& op, const Values& operan
   const View canonical{IndexMap(op.map).normalized(), misses ? op.fill : 0};
   if (canonical.map != op.map || canonical.fill != op.fill) return add(canonical, operands);
   if (op.map.shape == source && op.map == IndexMap::identity(source).normalized()) return x;
-  if (product(source) == 0) return splat(type, op.fill);
+  const auto never_hits = [&](int64_t d) {
+    const DimRead& read = op.map.reads[d];
+    return intersect(read.range(op.map.shape), {0, source[d] * read.divisor}).size() <= 0;
+  };
+  if (product(source) == 0 || (misses && std::ranges::any_of(sequence(x.rank()), never_hits)))
+    return splat(type, op.fill);
   if (const auto bits = splat_of(x); bits && !source.empty() && (!misses || *bits == op.fill))
     return splat(type, *bits);
   if (const auto [constant, none] = defined_by<Constant>(x);

@@ -1,6 +1,7 @@
 #include <tessera/core/codec.hpp>
 #include <tessera/ir/loops.hpp>
 
+#include "graph/batched_indices.hpp"
 #include "graph/evaluate.hpp"
 #include "graph/folding_builder.hpp"
 #include "graph/passes.hpp"
@@ -19,7 +20,12 @@ private:
     if (const auto* view = node.as<View>(); view != nullptr && use_index().uses(node.operands[0]) == 1) {
       if (const auto product = folding_.transposed_product(*view, operands[0])) return {*product};
     }
-    if (node.is<Constant, Iota, Elementwise, View, Pad, Reshape, Concatenate, Gather, Dot, Convolution, DeviceIndex>())
+    if (const auto* gather = node.as<Gather>()) {
+      Gather op = *gather;
+      const Value indices = without_counting_entries(op.addressing, operands[0].shape(), operands[1]);
+      return {folding_.add(op, {operands[0], indices})};
+    }
+    if (node.is<Constant, Iota, Elementwise, View, Pad, Reshape, Concatenate, Dot, Convolution, DeviceIndex>())
       return {folding_.add(node.op, operands)};
     if (node.is<While>()) return loop(node, operands);
     if (const auto index = node.is<Case>() ? folding_.splat_of(operands[0]) : std::nullopt)
@@ -27,7 +33,8 @@ private:
     if (std::optional<Values> trivial = on_empty_arrays(node, operands)) return *std::move(trivial);
     const auto make = [&] {
       const std::size_t inside = draft().current_depth() + 1;
-      return within({node.is<Case>() ? folding_.reach.share : inside, inside}, [&] { return copy(node, operands); });
+      return within({node.is<Case>() ? folding_.reach.share : inside, inside},
+                    [&] { return node.is<Scatter>() ? scatter_of(node, operands) : copy(node, operands); });
     };
     const auto* reduce = node.as<Reduce>();
     const std::optional<Reduction> kind = reduce != nullptr ? source().reduction_of(node.regions[0]) : std::nullopt;
@@ -35,6 +42,16 @@ private:
     return kind ? within({folding_.reach.share, draft().current_depth()},
                          [&] { return folding_.shared(encoded(*kind, *reduce), operands, make); })
                 : make();
+  }
+
+  Values scatter_of(const Node& node, Values operands) {
+    Scatter op = *node.as<Scatter>();
+    Value& indices = operands[node.results.size()];
+    indices = without_counting_entries(op.addressing, operands[0].shape(), indices);
+    const Region& combiner = node.regions[0];
+    return draft().add(
+        op, operands,
+        {draft().region(source().types_of(combiner.parameters), body_of(combiner), Draft::Scope::closed)});
   }
 
   template <class Action>

@@ -97,7 +97,8 @@ private:
     const bool is_crosswise = op_.is_crosswise(sum);
     expect(is_term(sum.term) && op_.terms[sum.term].dtype == op_.dtype() && is_known(sum.dtype) && is_float(sum.dtype),
            "a sum is not of the score's type");
-    expect(op_.is_running ? !is_crosswise : !sum.is_mean, "a sum does not fit the kind of sweep");
+    expect(op_.is_running ? !is_crosswise && sum.kind <= Sweep::Sum::Kind::count : sum.kind == Sweep::Sum::Kind::plain,
+           "a sum does not fit the kind of sweep");
     expect(!sum.values || (is_crosswise ? is_of_rows(*sum.values) : is_of_columns(*sum.values)),
            "a sum does not fit its values");
     Dims wanted = other_dims(op_.label_count(), is_crosswise ? op_.rows : op_.columns);

@@ -31,8 +31,8 @@ public:
     for (const Sweep::Sum& sum : op_.sums) {
       const Value terms = array_of(sum.term);
       const Value whole = sum.values ? weighted(terms, sum) : reduced(terms, Reduction::sum, sum.labels);
-      const Value total = sum.is_mean ? aligned(found[1], op_.row_labels(), sum.labels) : Value();
-      found.push_back(sum.is_mean ? whole / select(equal(total, 0), 1, total) : whole);
+      const Value total = sum.is_mean() ? aligned(found[1], op_.row_labels(), sum.labels) : Value();
+      found.push_back(sum.is_mean() ? whole / select(equal(total, 0), 1, total) : whole);
     }
     return found;
   }

@@ -21,9 +21,9 @@ struct Labelled {
 struct Swept {
   Readings readings;
   std::vector<Recipe> recipes;
-  std::map<SweepKey, Values> statistics{};  ///< The maximum and the total of each running sweep.
-  std::map<std::size_t, Labelled> sums{};   ///< By the number of the reading.
-  std::set<std::size_t> waiting{};          ///< The readings of sweeps that are about to be added.
+  std::map<SweepKey, Values> statistics{};              ///< The maximum and the total of each running sweep.
+  std::map<std::size_t, std::vector<Labelled>> sums{};  ///< Those of each reading's recipe.
+  std::set<std::size_t> waiting{};                      ///< The readings of sweeps that are about to be added.
 
   bool has_sweep_for(std::size_t reading) const {
     return recipes[reading].sum ? sums.contains(reading) : statistics.contains(recipes[reading].key);
@@ -35,7 +35,9 @@ public:
   SweepFinder(const Graph& graph, const SweepCriteria& criteria) : Rewriter(graph) {
     for (const ScoreSpace& space : find_score_spaces(graph, use_index())) {
       std::optional<Readings> readings = find_readings(space, graph, use_index());
-      if (!readings || !is_worth_sweeping(space, *readings, /*is_read_again=*/false, graph, criteria)) continue;
+      if (!readings || !space.returned.empty() ||
+          !is_worth_sweeping(space, *readings, /*is_read_again=*/false, graph, criteria))
+        continue;
       std::vector<Recipe> recipes = find_recipes(*readings, use_index());
       Swept& swept = spaces_.emplace_back(Swept{*std::move(readings), std::move(recipes)});
       for (const auto& [id, labelling] : space.members) members_.insert(use_index().producer(id));
@@ -112,30 +114,28 @@ private:
     Sweep op = swept.readings.all;
     op.score = key.score;
     op.is_running = key.is_running;
-    std::map<std::size_t, int64_t> places;  // Of each reading's sum.
+    std::vector<std::pair<std::size_t, int64_t>> places;  // Readings, with the numbers of their sums.
     for (const std::size_t n : gather_readings(swept, first)) {
-      const std::optional<Sweep::Sum>& sum = swept.recipes[n].sum;
-      if (!sum) continue;
-      const auto serves = [&](const Sweep::Sum& any) { return is_same_sum(op, any, *sum) && any.dtype == sum->dtype; };
-      places[n] = std::ranges::find_if(op.sums, serves) - op.sums.begin();
-      if (places[n] == std::ssize(op.sums)) op.sums.push_back(*sum);
+      for (const Sweep::Sum& sum : swept.recipes[n].sums()) {
+        const auto serves = [&](const Sweep::Sum& any) { return is_same_sum(op, any, sum) && any.dtype == sum.dtype; };
+        places.emplace_back(n, std::ranges::find_if(op.sums, serves) - op.sums.begin());
+        if (places.back().second == std::ssize(op.sums)) op.sums.push_back(sum);
+      }
     }
     const Values operands = mapped(prune(op), [&](int64_t n) { return operand(swept.readings, n); });
     const Values results = draft().add(op, operands);
     if (key.is_running) swept.statistics.try_emplace(key, Values{results[0], results[1]});
     for (const auto& [reading, place] : places)
-      swept.sums[reading] = {results[op.first_sum() + place], op.sums[place].labels};
+      swept.sums[reading].push_back({results[op.first_sum() + place], op.sums[place].labels});
   }
 
-  /// A term that comes from no product, with a dimension for each of `labels`.
-  Value array_of(const Readings& readings, int64_t term, const Dims& labels) const {
-    return as_array(readings.all.terms, term, builder(), [&](const Term& leaf) {
-      return aligned(operand(readings, leaf.arguments[0]), readings.all.labels[leaf.arguments[0]], labels);
-    });
-  }
-
+  /// Of a term that does not change along the columns.
   Value row_values(const Readings& readings, int64_t term) const {
-    return convert(array_of(readings, term, readings.all.row_labels()), readings.dtype);
+    const Sweep& all = readings.all;
+    const auto array_of = [&](const Term& leaf) {
+      return aligned(operand(readings, leaf.arguments[0]), all.labels[leaf.arguments[0]], all.row_labels());
+    };
+    return convert(as_array(all.terms, term, builder(), array_of), readings.dtype);
   }
 
   Value shifted(Value x, const Readings& readings, const Scaling& scaling) const {
@@ -144,19 +144,14 @@ private:
   }
 
   /// What a mean is multiplied by, for each row.
-  Value scale_of(const Swept& swept, const Recipe& recipe, const Scaling& scaling) const {
+  Value scale_of(const Swept& swept, std::size_t number, const Scaling& scaling) const {
+    const Recipe& recipe = swept.recipes[number];
     const Readings& readings = swept.readings;
     const Values& statistics = swept.statistics.at(recipe.key);
     Value scale = statistics[1] * exp(shifted(shift_of(statistics[0]), readings, scaling));
     for (const int64_t factor : scaling.factors) scale = scale * row_values(readings, factor);
     for (const int64_t divisor : scaling.divisors) scale = scale / row_values(readings, divisor);
-    if (scaling.gates.empty()) return scale;
-
-    const Dims labels = joined(readings.all.row_labels(), readings.all.columns);
-    Value is_open = builder().full({i1, Dims(labels.size(), 1)}, true);
-    for (const int64_t gate : scaling.gates) is_open = is_open & array_of(readings, gate, labels);
-    const Dims columns = sequence(std::ssize(readings.all.columns), scale.rank());
-    return select(reduce_in_type(is_open, Reduction::max, columns), scale, 0);
+    return recipe.count ? select(swept.sums.at(number).back().value > 0, scale, 0) : scale;
   }
 
   Labelled projected(const Labelled& mean, const Readings& readings, int64_t matrix) const {
@@ -174,13 +169,13 @@ private:
     const Recipe& recipe = swept.recipes[number];
     const Dims rows = readings.all.row_labels();
     if (!recipe.sum)
-      return {recipe.scaling ? scale_of(swept, recipe, *recipe.scaling) : swept.statistics.at(recipe.key)[0], rows};
-    Labelled sum = swept.sums.at(number);
-    sum.value = convert(sum.value, readings.dtype);
+      return {recipe.scaling ? scale_of(swept, number, *recipe.scaling) : swept.statistics.at(recipe.key)[0], rows};
+    Labelled sum = swept.sums.at(number).front();
     if (!recipe.scaling) return sum;
-    if (!recipe.sum->is_mean) return {shifted(aligned(sum.value, sum.labels, rows), readings, *recipe.scaling), rows};
+    sum.value = convert(sum.value, readings.dtype);
+    if (!recipe.sum->is_mean()) return {shifted(aligned(sum.value, sum.labels, rows), readings, *recipe.scaling), rows};
     if (recipe.scaling->projection) sum = projected(sum, readings, *recipe.scaling->projection);
-    return {sum.value * aligned(scale_of(swept, recipe, *recipe.scaling), rows, sum.labels), sum.labels};
+    return {sum.value * aligned(scale_of(swept, number, *recipe.scaling), rows, sum.labels), sum.labels};
   }
 
   Value finished(const Swept& swept, std::size_t number) const {

@@ -112,16 +112,20 @@ std::vector<Mask> find_masks(const Sweep& op) {
     for (const Mask mask : {Mask{condition, true}, Mask{condition, false}}) {
       const KnownTerms known = known_where_hidden(op.terms, mask);
       const std::vector<bool> vanishes = vanishing_terms(op.terms, known);
-      const bool adds_nothing = std::ranges::all_of(op.sums, [&](const Sweep::Sum& sum) { return vanishes[sum.term]; });
+      const bool adds_nothing = std::ranges::all_of(
+          op.sums, [&](const Sweep::Sum& sum) { return vanishes[sum.term] || sum.kind == Sweep::Sum::Kind::count; });
       if (adds_nothing && low_terms(op.terms, known)[op.score] && masks.size() < most_masks) masks.push_back(mask);
     }
   }
   return masks;
 }
 
-bool are_hidden_weights_zero(const Sweep& op, const std::vector<Mask>& masks) {
+bool can_always_skip(const Sweep& op, const std::vector<Mask>& masks) {
   return std::ranges::all_of(masks, [&](const Mask& mask) {
-    return number_of(op.terms, known_where_hidden(op.terms, mask), op.score) == -HUGE_VAL;
+    const KnownTerms known = known_where_hidden(op.terms, mask);
+    const std::vector<bool> vanishes = vanishing_terms(op.terms, known);
+    return number_of(op.terms, known, op.score) == -HUGE_VAL &&
+           std::ranges::all_of(op.sums, [&](const Sweep::Sum& sum) { return vanishes[sum.term]; });
   });
 }
 

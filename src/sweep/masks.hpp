@@ -21,8 +21,8 @@ using KnownTerms = std::vector<std::optional<Bits>>;
 KnownTerms known_where_hidden(const Terms& terms, const Mask& mask);
 
 std::vector<Mask> find_masks(const Sweep& op);
-/// Whether the weights that masks hide are 0 whatever the data.
-bool are_hidden_weights_zero(const Sweep& op, const std::vector<Mask>& masks);
+/// Whether what masks hide adds nothing, whatever the data.
+bool can_always_skip(const Sweep& op, const std::vector<Mask>& masks);
 
 /// The operands that a sweep's plan adds to `operands`.
 Values mask_operands(const Sweep& op, const SweepPlan& plan, const Values& operands);

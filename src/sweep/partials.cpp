@@ -16,7 +16,7 @@ Values combined(const Sweep& op, const Values& partials, const CombinePartials& 
   for (const Sweep::Sum& sum : op.sums) {
     const int64_t number = std::ssize(results);
     Value partial = partials[number];
-    if (sum.is_mean) {
+    if (sum.is_mean()) {
       const Dims front(partial.rank() - sum.labels.size(), part);
       partial = partial * aligned(share, joined(front, op.row_labels()), joined(front, sum.labels));
     }

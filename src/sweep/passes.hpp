@@ -13,9 +13,15 @@ struct SweepCriteria {
   bool frugal = false;
 };
 
+/// Where a softmax runs along a concatenation of scores, takes its pieces one by one. Nothing if none does.
+std::optional<Graph> split_joined_scores(const Graph& graph, const SweepCriteria& criteria);
+
 /// Where a loop stacks the scores of its trips for a later one, has it stack what they are made of, and has the later
 /// one make them again. Nothing if there is no such loop.
 std::optional<Graph> recompute_stacked_scores(const Graph& graph, const SweepCriteria& criteria);
+
+/// The same where one manual region returns scores for another.
+std::optional<Graph> recompute_returned_scores(const Graph& graph, const SweepCriteria& criteria);
 
 /// Rewrites the reductions and products of a softmax's scores as Sweeps, where nothing else needs those scores.
 /// Nothing if there are none. Requires: an expanded and simplified graph.

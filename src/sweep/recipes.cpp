@@ -3,6 +3,9 @@
 namespace tessera::detail {
 namespace {
 
+/// A weighted sum that only a gradient needs saves one product in ten. For more rows, that is not worth its memory.
+constexpr int64_t most_projected_rows = int64_t{1} << 20;
+
 /// A term as a product, apart from its roundings.
 struct Factorisation {
   Dims factors;
@@ -90,15 +93,21 @@ private:
     std::erase_if(all, std::not_fn(has_columns));
   }
 
+  int64_t gated(int64_t term, Dims gates) {
+    std::ranges::sort(gates);
+    for (const int64_t gate : gates)
+      term = add_function(terms_, Fn::select, {gate, term, add_number(terms_, dtype_, 0)});
+    return term;
+  }
+
   /// The weight times them, in one order however the program had them.
   int64_t weighted(Factorisation parts) {
-    for (Dims* list : {&parts.factors, &parts.divisors, &parts.gates}) std::ranges::sort(*list);
+    std::ranges::sort(parts.factors);
+    std::ranges::sort(parts.divisors);
     int64_t term = weight_;
     for (const int64_t factor : parts.factors) term = add_function(terms_, Fn::multiply, {term, wide(factor)});
     for (const int64_t divisor : parts.divisors) term = add_function(terms_, Fn::divide, {term, wide(divisor)});
-    for (const int64_t gate : parts.gates)
-      term = add_function(terms_, Fn::select, {gate, term, add_number(terms_, dtype_, 0)});
-    return term;
+    return gated(term, parts.gates);
   }
 
   /// A result that is only ever rounded is rounded by the sweep, which halves its memory.
@@ -123,18 +132,33 @@ private:
             .dtype = left.empty() ? result_type(*reading.node) : dtype_};
   }
 
+  /// The narrow type that the formula rounds a term to, if any.
+  DType rounded_type(int64_t term) const {
+    const auto rounds = [&](const Term& any) {
+      return any.kind == Term::Kind::apply && any.fn == Fn::convert && any.arguments[0] == term &&
+             is_narrow_float(any.dtype);
+    };
+    const auto found = std::ranges::find_if(terms_, rounds);
+    return found == terms_.end() ? dtype_ : found->dtype;
+  }
+
   /// A gradient sums the weights times the products of a row `g` with each column `v`. That is the product of `g` with
-  /// the weighted sum of the columns, which costs nothing if an earlier reading has it.
+  /// the weighted sum of the columns, which the forward pass mostly has.
   std::optional<Recipe> projected(Recipe recipe, Factorisation parts, int64_t product) {
     parts.factors.erase(std::ranges::find(parts.factors, product));
-    const Sweep::Sum wanted{.term = weighted(parts), .values = argument(product, 1), .is_mean = true};
+    recipe.scaling.value().projection = argument(product, 0);
+    recipe.sum = {.term = weighted(parts),
+                  .values = argument(product, 1),
+                  .labels = joined(readings_.all.row_labels(), {Sweep::features}),
+                  .dtype = rounded_type(product),
+                  .kind = Sweep::Sum::Kind::mean};
     for (const Recipe& earlier : recipes_) {
-      if (earlier.key != recipe.key || !earlier.sum || !is_same_sum(readings_.all, *earlier.sum, wanted)) continue;
+      if (earlier.key != recipe.key || !earlier.sum || !is_same_sum(readings_.all, *earlier.sum, *recipe.sum)) continue;
       recipe.sum = earlier.sum;
-      recipe.scaling.value().projection = argument(product, 0);
       return recipe;
     }
-    return std::nullopt;
+    const int64_t rows = detail::product(pick(readings_.extents, readings_.all.row_labels()));
+    return rows <= most_projected_rows ? std::optional(recipe) : std::nullopt;
   }
 
   /// Nothing unless it sums over the columns what is linear in the weights of a softmax.
@@ -148,14 +172,18 @@ private:
     if (!score || std::erase(parts.factors, *exponential) != 1) return std::nullopt;
     take_outside(parts.factors, scaling.factors);
     take_outside(parts.divisors, scaling.divisors);
-    scaling.gates = parts.gates;
 
     Recipe recipe{.key = {wide(*score), true}, .scaling = scaling};
+    if (!parts.gates.empty()) {
+      const int64_t ones = gated(add_number(terms_, dtype_, 1), parts.gates);
+      recipe.count = {
+          .term = ones, .labels = readings_.all.row_labels(), .dtype = dtype_, .kind = Sweep::Sum::Kind::count};
+    }
     Dims from_products = joined(joined(parts.factors, parts.divisors), parts.gates);
     std::erase_if(from_products, [&](int64_t term) { return !involves(terms_, term, Term::Kind::product); });
     if (from_products.empty()) {
       Sweep::Sum sum = sum_for(reading, weighted(parts));
-      sum.is_mean = true;
+      sum.kind = Sweep::Sum::Kind::mean;
       if (sum.term != weight_ || sum.values) recipe.sum = sum;
       return recipe;
     }
@@ -206,7 +234,7 @@ private:
 }  // namespace
 
 bool is_same_sum(const Sweep& op, const Sweep::Sum& a, const Sweep::Sum& b) {
-  return a.term == b.term && a.values == b.values && a.is_mean == b.is_mean && op.is_crosswise(a) == op.is_crosswise(b);
+  return a.term == b.term && a.values == b.values && a.kind == b.kind && op.is_crosswise(a) == op.is_crosswise(b);
 }
 
 std::vector<Recipe> find_recipes(Readings& readings, const UseIndex& index) {

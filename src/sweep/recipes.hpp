@@ -21,7 +21,6 @@ struct Scaling {
   Dims shifts;  ///< The `x`, in the order in which they are subtracted.
   Dims factors;
   Dims divisors;
-  Dims gates;  ///< Conditions without which an element is 0. A row where they never hold is 0 at any scale.
   std::optional<int64_t> projection{};  ///< The matrix of the rows with which the mean's inner product is taken.
 };
 
@@ -29,6 +28,16 @@ struct Recipe {
   SweepKey key;
   std::optional<Sweep::Sum> sum{};  ///< None for a maximum, and for a sum of the weights alone.
   std::optional<Scaling> scaling{};
+  /// Counts the elements that are not replaced by 0, as dropout does. A row without any is 0 at any scale.
+  std::optional<Sweep::Sum> count{};
+
+  std::vector<Sweep::Sum> sums() const {
+    std::vector<Sweep::Sum> all;
+    for (const std::optional<Sweep::Sum>& any : {sum, count}) {
+      if (any) all.push_back(*any);
+    }
+    return all;
+  }
 };
 
 /// Whether both are sums of the same, whatever their types and the order of their labels.

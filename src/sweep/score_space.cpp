@@ -112,7 +112,7 @@ private:
 
   void spread_forwards(Id id) {
     const Labelling labelling = space_.members.at(id);
-    if (index_.uses(id) > std::ssize(index_.users(id))) is_consistent_ = false;
+    if (index_.uses(id) > std::ssize(index_.users(id))) space_.returned.push_back(id);
     for (const Node* user : index_.users(id)) {
       if (!is_here(user)) is_consistent_ = false;
       else if (!keeps_elements(*user, graph_)) space_.readers.push_back(user);
@@ -137,6 +137,10 @@ private:
     const Node* node = space_.members.contains(id) ? index_.producer(id) : nullptr;
     if (node == nullptr || is_function(*node, Fn::exp)) return node != nullptr;
     if (is_function(*node, Fn::select)) return is_weight(node->operands[1]);
+    if (is_function(*node, Fn::multiply)) {
+      const bool is_first = space_.members.contains(node->operands[0]);
+      return is_first != space_.members.contains(node->operands[1]) && is_weight(node->operands[is_first ? 0 : 1]);
+    }
     return (is_function(*node, Fn::convert) || node->is<View>()) && is_weight(node->operands[0]);
   }
 
@@ -173,14 +177,9 @@ private:
 struct SpaceFinder {
   const Graph& graph;
   const UseIndex& index;
-  std::vector<bool> from_product = std::vector<bool>(graph.types.size());
+  std::vector<bool> from_product = values_from_products(graph);
   std::vector<bool> seen = std::vector<bool>(graph.types.size());
   std::vector<ScoreSpace> spaces{};
-
-  void mark(const Node& node) {
-    const bool has_such_operand = std::ranges::any_of(node.operands, [&](Id id) { return from_product[id]; });
-    if (node.is<Dot>() || (has_such_operand && keeps_elements(node, graph))) from_product[node.results[0]] = true;
-  }
 
   void search(const Region& region) {
     for (const Node& node : region.nodes) {
@@ -221,9 +220,18 @@ std::optional<std::size_t> ScoreSpace::member_operand(const Node& reader) const 
   return std::ranges::find_if(reader.operands, is_member) - reader.operands.begin();
 }
 
+std::vector<bool> values_from_products(const Graph& graph) {
+  std::vector<bool> marks(graph.types.size());
+  walk(graph.body, [&](const Node& node) {
+    const bool has_such_operand = std::ranges::any_of(node.operands, [&](Id id) { return marks[id]; });
+    if (node.is<Dot>() || (has_such_operand && keeps_elements(node, graph))) marks[node.results[0]] = true;
+  });
+  return marks;
+}
+
 std::vector<ScoreSpace> find_score_spaces(const Graph& graph, const UseIndex& index) {
   SpaceFinder finder{graph, index};
-  walk(graph.body, [&](const Node& node) { finder.mark(node); });
+
   finder.search(graph.body);
   return std::move(finder.spaces);
 }

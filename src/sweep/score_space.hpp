@@ -30,12 +30,16 @@ struct ScoreSpace {
   std::map<Id, Labelling> members;
   std::vector<const Node*> products;  ///< The Dots that make members.
   std::vector<const Node*> readers;   ///< The other nodes that use members, in the order of the program.
+  Ids returned;                       ///< The members that are results of their region.
 
   /// The operand of a reader that is a member, if only one is.
   std::optional<std::size_t> member_operand(const Node& reader) const;
 };
 
-/// Those in which some exponential is that of a softmax, and of which no member leaves its region.
+/// Marks the results of Dots, and what comes from them element by element.
+std::vector<bool> values_from_products(const Graph& graph);
+
+/// Those in which some exponential is that of a softmax, and whose members are all used in one region.
 std::vector<ScoreSpace> find_score_spaces(const Graph& graph, const UseIndex& index);
 
 }  // namespace tessera::detail

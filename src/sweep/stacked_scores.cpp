@@ -2,13 +2,13 @@
 
 #include "graph/evaluate.hpp"
 #include "graph/rewriter.hpp"
+#include "sweep/residuals.hpp"
 #include "sweep/worth.hpp"
 
 namespace tessera::detail {
 namespace {
 
-constexpr int64_t most_trips = 4096;      ///< Each is followed, to see that every slab is written.
-constexpr std::size_t most_nodes = 1024;  ///< That are run again for one stack.
+constexpr int64_t most_trips = 4096;  ///< Each is followed, to see that every slab is written.
 
 /// Follows the scalars of a loop that start as constants, such as its counter.
 class TripFollower {
@@ -64,32 +64,35 @@ struct Stack {
   Id slab() const { return write->operands[2]; }
 };
 
-/// How a slab is made from smaller values.
-struct Remaking {
-  std::vector<const Node*> nodes;
-  Ids stacked;  ///< The values of the loop's body that those use.
-  Ids outer;    ///< And those from around the loop.
-};
-
 class StackRewriter final : public Rewriter {
 public:
   StackRewriter(const Graph& graph, const SweepCriteria& criteria) : Rewriter(graph) {
-    std::map<const Node*, const Node*> loops;  // Of each node that writes a stack.
+    std::map<const Node*, const Node*> loops;  // Of each node that writes a stack, or joins values for one.
     walk(graph.body, [&](const Node& node) {
       if (!node.is<While>()) return;
       stacks_[&node] = stacks_of(node);
-      for (const Stack& stack : stacks_[&node]) loops[stack.write] = &node;
+      for (const Stack& stack : stacks_[&node]) {
+        loops[stack.write] = &node;
+        // A loop that has been partly unrolled stacks several trips at a time.
+        const Node* joint = use_index().producer(origin_of(stack.slab()));
+        if (joint != nullptr && joint->is<Concatenate>()) loops[joint] = &node;
+      }
     });
     if (loops.empty()) return;
+    std::map<const Node*, Residuals> residuals;
     for (const ScoreSpace& space : find_score_spaces(graph, use_index())) {
       std::set<const Node*> writes;
       std::ranges::copy_if(space.readers, std::inserter(writes, writes.end()),
                            [&](const Node* reader) { return loops.contains(reader); });
       const std::optional<Readings> readings =
           writes.empty() ? std::nullopt : find_readings(space, graph, use_index(), writes);
-      if (readings && is_worth_sweeping(space, *readings, /*is_read_again=*/true, graph, criteria))
-        plan(*loops.at(*writes.begin()), space, *readings);
+      if (!readings || !space.returned.empty() ||
+          !is_worth_sweeping(space, *readings, /*is_read_again=*/true, graph, criteria))
+        continue;
+      const Node* loop = loops.at(*writes.begin());
+      residuals.try_emplace(loop, loop->regions[1], graph, use_index()).first->second.add(space, *readings);
     }
+    for (const auto& [loop, own] : residuals) plan(*loop, own);
   }
 
   bool has_found_any() const { return !remade_.empty(); }
@@ -140,64 +143,14 @@ private:
     return found;
   }
 
-  /// Goes back from a value through all that has an element for each row and column.
-  void trace(Id id, const std::set<Id>& outer, const ScoreSpace& space, int64_t plane, Remaking& found) const {
-    const Node* node = use_index().producer(id);
-    if (contains(found.nodes, node) || contains(found.stacked, id) || contains(found.outer, id)) return;
-    const bool is_cheap =
-        node != nullptr && node->is<Elementwise, View, Reshape, Iota>() && found.nodes.size() < most_nodes;
-    if (outer.contains(id)) {
-      found.outer.push_back(id);
-    } else if (space.members.contains(id) ||
-               (is_cheap && source().types[id].elements() % plane == 0 && !is_matrix(id, space))) {
-      for (const Id operand : node->operands) trace(operand, outer, space, plane, found);
-      found.nodes.push_back(node);
-    } else {
-      found.stacked.push_back(id);
-    }
-  }
-
-  static bool is_matrix(Id id, const ScoreSpace& space) {
-    return std::ranges::any_of(space.products, [&](const Node* dot) { return contains(dot->operands, id); });
-  }
-
-  /// Drops the stacks of a space's members, and those of its masks.
-  void plan(const Node& loop, const ScoreSpace& space, const Readings& readings) {
-    const int64_t longest_row = readings.all.rows.empty() ? 1 : space.extents[readings.all.rows[0]];
-    const int64_t plane = longest_row * product(pick(space.extents, space.columns));
-    const std::set<Id> outer = captures(loop.regions[1]);
+  /// Drops the stacks of scores, and those of their masks.
+  void plan(const Node& loop, const Residuals& residuals) {
     for (const Stack& stack : stacks_.at(&loop)) {
-      if (remade_.contains(stack.write)) continue;
-      const bool is_member = space.members.contains(stack.slab());
-      if (!is_member && !goes_into(stack.slab(), space)) continue;
-      Remaking remaking;
-      trace(stack.slab(), outer, space, plane, remaking);
-      const auto is_smaller = [&](Id id) {
-        return source().types[id].elements() < source().types[stack.slab()].elements();
-      };
-      if ((!is_member && !std::ranges::all_of(remaking.stacked, is_smaller)) || !writes_every_slab(loop, stack))
-        continue;
-      remade_.emplace(stack.write, std::move(remaking));
+      std::optional<Remaking> remaking = residuals.remaking_of(stack.slab());
+      if (!remaking || !writes_every_slab(loop, stack)) continue;
+      remade_.try_emplace(stack.write, *std::move(remaking));
       for (const Node* read : use_index().users(loop.results[stack.state])) reads_[read] = stack;
     }
-  }
-
-  /// Whether a value is a view of one that a member is made of, as the bits of a dropout are.
-  bool goes_into(Id id, const ScoreSpace& space) const {
-    constexpr int farthest = 3;  // Steps from the value to the member.
-    while (use_index().made_by<View>(id) != nullptr) id = use_index().producer(id)->operands[0];
-    Ids reached{id};
-    for (int step = 0; step < farthest; ++step) {
-      Ids next;
-      for (const Id value : reached) {
-        for (const Node* user : use_index().users(value)) {
-          if (user->is<Elementwise, View, Reshape>()) next.push_back(user->results[0]);
-        }
-      }
-      if (std::ranges::any_of(next, [&](Id any) { return space.members.contains(any); })) return true;
-      reached = std::move(next);
-    }
-    return false;
   }
 
   /// The value that has the same elements in the same order, and is no view.
@@ -231,7 +184,7 @@ private:
       if (!remade_.contains(stack.write)) states[{origin_of(stack.slab()), stack.place()}] = stack.state;
     }
     for (const Stack& stack : stacks_.at(&loop)) {
-      for (const Id id : remade_.contains(stack.write) ? remade_.at(stack.write).stacked : Ids{}) {
+      for (const Id id : remade_.contains(stack.write) ? remade_.at(stack.write).inner : Ids{}) {
         const Slot slot{origin_of(id), stack.place()};
         if (!states.try_emplace(slot, std::ssize(initial)).second) continue;
         const TensorType& type = source().types[slot.first];
@@ -267,17 +220,13 @@ private:
 
   Value remake(const Stack& stack, const Value& place) {
     const Remaking& remaking = remade_.at(stack.write);
-    std::unordered_map<Id, Value> values;
-    for (const Id id : remaking.outer) values[id] = rewritten(id);
-    for (const Id id : remaking.stacked) {
+    return remade(remaking, draft(), [&](Id id) {
+      if (contains(remaking.outer, id)) return rewritten(id);
       const Value& all = written_.at({origin_of(id), stack.place()});
       Dims sizes = all.shape();
       sizes[0] = 1;
-      values[id] = reshape(gather(all, place, slab_dims(all), sizes), source().types[id].shape());
-    }
-    for (const Node* node : remaking.nodes)
-      values[node->results[0]] = draft().add(node->op, mapped(node->operands, [&](Id id) { return values.at(id); }))[0];
-    return values.at(stack.slab());
+      return reshape(gather(all, place, slab_dims(all), sizes), source().types[id].shape());
+    });
   }
 
   std::map<const Node*, std::vector<Stack>> stacks_;  ///< Of each loop.

@@ -3,8 +3,6 @@
 namespace tessera::detail {
 namespace {
 
-/// With no more columns, the scores are about as large as the operands.
-constexpr int64_t most_stored_columns = 128;
 /// Up to this length, an inner product takes less time than a score's way to memory and back.
 constexpr int64_t longest_cheap_vector = 128;
 /// So many scores on one device are worth a slower program.

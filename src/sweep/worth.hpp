@@ -5,6 +5,8 @@
 
 namespace tessera::detail {
 
+/// With no more columns, the scores are about as large as the operands.
+inline constexpr int64_t most_stored_columns = 128;
 /// The longest vectors that one kernel takes. A sweep with longer ones becomes a loop of ordinary products.
 inline constexpr int64_t longest_swept_vector = 512;
 

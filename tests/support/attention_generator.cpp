@@ -72,7 +72,7 @@ private:
     for (const char letter : random_.one_in(2) ? "tbgr" + std::string() : "bgrt") {
       const int64_t room = most_scores / product(shape_of("sbgrt")) / (features > 40 ? 16 : 1);
       const int64_t wanted =
-          letter == 't' ? random_.among<int64_t>({1, 2, 5, 64, 96, random_.between(1, 200)}) : random_.between(1, 3);
+          letter == 't' ? random_.among<int64_t>({1, 2, 5, 64, 96, random_.between(1, 200)}) : random_.between(1, 4);
       extents_[letter] = std::clamp<int64_t>(room, 1, wanted);
     }
     for (const char letter : {'d', 'e'})
@@ -113,8 +113,13 @@ private:
   Named cache(const std::string& name, const std::string& letters) {
     if (!random_.one_in(4)) return matrix(name, letters, 0.25);
     const Named codes = numbers(name, i8, shuffled(letters), -4, 4);
-    return {convert(codes.value, dtype_) * spread(numbers("scales", dtype_, "bsg", 1, 2, 0.125), codes.letters),
-            codes.letters};
+    Value scales = spread(numbers("scales", dtype_, "bsg", 1, 2, 0.125), codes.letters);
+    if (const char feature = letters.back(); extents_.at(feature) % 4 == 0 && random_.one_in(2)) {
+      const Value groups = convert(builder_.iota({i32, {extents_.at(feature) / 4}}) % 2 + 1, dtype_);
+      const Value repeated = reshape(broadcast(expand_dims(groups, 1), {groups.extent(0), 4}), {-1});
+      scales = scales * spread({repeated, {feature}}, codes.letters);
+    }
+    return {convert(codes.value, dtype_) * scales, codes.letters};
   }
 
   /// With a dimension for each of `letters`, of extent 1 where it has none.

@@ -18,6 +18,10 @@ constexpr double readings_in_loop = 8;     ///< A guess at the trips of a loop t
 constexpr double readings_by_product = 2;  ///< Enough to count as shared.
 constexpr std::size_t most_readings = 12;  ///< That are told apart. It keeps the time linear.
 
+// A sweep does hundreds of multiply-adds for each element that it reads, so a huge operand may take this much work.
+constexpr int64_t huge_bytes = int64_t{256} << 20;
+constexpr double most_swept_work = 16;
+
 /// One way in which a stage reads a value. Reads by the same path of views are computed once.
 struct Reading {
   std::uint64_t path = 0;
@@ -30,12 +34,14 @@ struct Facts {
   std::vector<Reading> readings;
   bool required = false;  ///< Something needs its buffer.
   bool kept = false;      ///< All read its buffer, even if it only moves data.
+  bool is_swept = false;  ///< A sweep reads it, or a view of it.
   int phase = 0;
   int region = 0;
   int64_t source_rows = -1;  ///< Of a view that only transposes: its dimension along the rows of the source.
   // Of its expression, down to the buffers:
   double work = 0;
   double loads = 0;
+  double loaded_bytes = 0;
   int64_t depth = 0;     ///< The instructions on its longest path.
   int64_t size = 0;      ///< Its instructions, but for those that an earlier reader has counted.
   std::set<Id> buffers;  ///< Counted only if they have a limit.
@@ -123,6 +129,8 @@ private:
       for (std::size_t n = 0; n < node->operands.size(); ++n) {
         const Id operand = node->operands[n];
         if (node->is<Communicate, CustomCall, Barrier, Case, Sort, Relocate>()) facts_[operand].required = true;
+        if (node->is<Sweep>() || (only_moves(*node) && facts_[node->results[0]].is_swept))
+          facts_[operand].is_swept = true;
         for (const Reading& reading : readings) read(operand, of_operand(*node, n, reading));
       }
     }
@@ -203,6 +211,14 @@ private:
     return redundancy(id) * once <= once + storing + redundancy(id) * load;
   }
 
+  /// Its sources must be no larger than it is, since they then live as long as it would have.
+  bool spares_huge_buffer(Id id) const {
+    const Facts& facts = facts_[id];
+    const TensorType& type = graph_.types[id];
+    return facts.is_swept && type.bytes() >= huge_bytes && facts.work <= most_swept_work &&
+           facts.loaded_bytes <= least_sharing * static_cast<double>(element_bytes(type.dtype()));
+  }
+
   /// Adds up what the expression of a node takes, down to the buffers.
   void measure(const Node& node) {
     const Id id = node.results[0];
@@ -217,12 +233,14 @@ private:
       const double share = std::min(1.0, elements(operand) / elements(id));
       if (!fused_[operand]) {
         facts.loads += share;
+        facts.loaded_bytes += share * static_cast<double>(element_bytes(graph_.types[operand].dtype()));
         if (most_buffers_) facts.buffers.insert(operand);
         continue;
       }
       Facts& inner = facts_[operand];
       facts.work += share * inner.work;
       facts.loads += share * inner.loads;
+      facts.loaded_bytes += share * inner.loaded_bytes;
       facts.depth = std::max(facts.depth, inner.depth);
       facts.size += std::exchange(inner.size, 0);
       facts.buffers.insert(inner.buffers.begin(), inner.buffers.end());
@@ -237,7 +255,7 @@ private:
     const Id id = node.results[0];
     const Facts& facts = facts_[id];
     if (facts.kept || (most_buffers_ && std::ssize(facts.buffers) > *most_buffers_)) return false;
-    return only_moves(node) || (!facts.required && (!is_shared(id) || worth_repeating(id)));
+    return only_moves(node) || (!facts.required && (!is_shared(id) || worth_repeating(id) || spares_huge_buffer(id)));
   }
 
   void decide(const Region& region) {

@@ -36,7 +36,7 @@ private:
     if (!tiles) return in_two(op, operands);
 
     SweepPlan plan{*tiles, find_masks(op)};
-    plan.checks_hidden = !are_hidden_weights_zero(op, plan.masks);
+    plan.checks_hidden = !can_always_skip(op, plan.masks);
     Sweep kernel = op;
     kernel.plan = plan;
     const Dims extents = op.extents(types_of(operands));

@@ -43,8 +43,9 @@ public:
     const auto per_row = [&] { return tile_.add_local(dtype_, {tiles_.rows}); };
     if (op.is_running) {
       maxima_ = Maxima{per_row(), per_row(), per_row(), per_row()};
-      add_accumulators({.term = summed_terms(op)[0], .labels = op.row_labels(), .dtype = dtype_, .is_mean = true},
-                       total_result);
+      add_accumulators(
+          {.term = summed_terms(op)[0], .labels = op.row_labels(), .dtype = dtype_, .kind = Sweep::Sum::Kind::mean},
+          total_result);
     }
     for (int64_t n = 0; n < std::ssize(op.sums); ++n) add_accumulators(op.sums[n], op.first_sum() + n);
   }
@@ -134,7 +135,7 @@ private:
       append(by_visibility(tile_, [&](Visibility visibility) { return find_terms(visibility); }));
     }
     for (const Accumulator& own : joined(of_rows_, of_columns_)) {
-      if (own.sum.is_mean && own.sum.values) body.emplace_back(rescale(own));
+      if (own.sum.is_mean() && own.sum.values) body.emplace_back(rescale(own));
       body.emplace_back(own.sum.values ? add_weighted(own) : add_terms(own));
     }
     return body;
@@ -255,7 +256,7 @@ private:
   /// What an accumulator holds, at the scale of the present tile's weights.
   Ref earlier(StageBuilder& builder, const Accumulator& own, const Index& index) const {
     const Ref held = builder.load_from(own.array, index, always);
-    if (!own.sum.is_mean) return held;
+    if (!own.sum.is_mean()) return held;
     return builder.apply(Fn::multiply, {held, builder.load_from(maxima_.value().scales, {index[0]}, always)});
   }
 
@@ -324,7 +325,7 @@ private:
       const Ref maximum = builder.load_from(maxima_->so_far, {index[0]}, always);
       const Ref infinity = number(builder, HUGE_VAL);
       value = builder.apply(Fn::select, {builder.apply(Fn::eq, {maximum, infinity}), infinity, value});
-    } else if (own.sum.is_mean) {
+    } else if (own.sum.is_mean()) {
       const Ref total = builder.load_from(of_rows_[0].array, {index[0], {}}, always);
       const Ref is_empty = builder.apply(Fn::eq, {total, number(builder, 0)});
       value = builder.apply(Fn::divide, {value, builder.apply(Fn::select, {is_empty, number(builder, 1), total})});

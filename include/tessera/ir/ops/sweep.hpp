@@ -65,11 +65,19 @@ struct Sweep {
 
   /// Over the columns; or over the rows if its result has the columns, which a running sweep cannot do.
   struct Sum {
+    enum class Kind : std::uint8_t {
+      plain,
+      mean,   ///< In a running sweep: the term is linear in the weight, and is divided by their total.
+      count,  ///< Likewise: it may leave out the hidden columns of a row whose maximum is finite.
+    };
+
     int64_t term = 0;
     std::optional<int64_t> values{};  ///< The matrix whose vectors the term multiplies.
     Dims labels{};                    ///< Of the result.
     DType dtype = f32;
-    bool is_mean = false;  ///< In a running sweep: the term is linear in the weight, and is divided by their total.
+    Kind kind = Kind::plain;
+
+    bool is_mean() const { return kind == Kind::mean; }
   };
 
   Dims rows{};  ///< With the major one first.
