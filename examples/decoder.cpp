@@ -41,9 +41,9 @@ Computation decoder(std::int64_t length, const std::vector<NamedSpec>& kept, con
   const Value keys = scatter(w["keys"], positions, project("k"), at_position);
   const Value values = scatter(w["values"], positions, project("v"), at_position);
 
-  const Value visible = builder.iota({i32, {context}}) <= reshape(places, {batch, 1, length, 1});
-  const Value weights = softmax(select(visible, einsum("blhe,bthe->bhlt", project("q"), keys) * 0.25, -HUGE_VAL));
-  const Value y = x + einsum("bhlt,bthe,hed->bld", weights, values, w["o"]);
+  const Value lengths = reshape(positions, {batch}) + length;
+  const Value attended = attention(project("q"), keys, values, {.causal = true, .lengths = lengths});
+  const Value y = x + einsum("blhe,hed->bld", attended, w["o"]);
   const Value last = reshape(slice_in_dim(y, 1, length - 1, length), {batch, width});
   return builder.build({{"logits", matmul(layer_norm(last), transpose(w["embedding"])), mesh.shard()},
                         {"keys", keys},

@@ -19,11 +19,6 @@ struct Extents {
 
 using Weights = std::map<std::string, Value>;
 
-Value rms_norm(const Value& x) {
-  const Value wide = convert(x, f32);
-  return convert(wide * rsqrt(mean(square(wide), {-1}, keep_dims) + 1e-5), bf16);
-}
-
 /// Each matrix has the shape `stack` in front, and elements that keep the variance of what it multiplies.
 Weights declare_weights(Draft& draft, const Extents& size, const Dims& stack, std::string_view suffix) {
   const std::int64_t key_width = size.key_heads * size.head_width;
@@ -49,7 +44,8 @@ Value layer(const Value& x, const Weights& w, const Extents& size, const Value& 
   };
   const Value keys = remember(0, heads("k"));
   const Value values = remember(1, heads("v"));
-  const Value y = x + matmul(reshape(attend(heads("q"), keys, values, start), x.shape()), w.at("o"));
+  const Value attended = attention(heads("q"), keys, values, {.causal = true, .lengths = start + x.extent(1)});
+  const Value y = x + matmul(reshape(attended, x.shape()), w.at("o"));
   const Value h = rms_norm(y);
   return y + matmul(silu(matmul(h, w.at("gate"))) * matmul(h, w.at("up")), w.at("down"));
 }
@@ -100,17 +96,6 @@ Values looped(Draft& draft, const Extents& size, const Dims& cache_shape, const 
 
 }  // namespace
 
-Value attend(const Value& q, const Value& keys, const Value& values, const Value& start) {
-  const Builder builder = q.builder();
-  const std::int64_t head_width = q.extent(3);
-  const Value grouped = reshape(q, {q.extent(0), q.extent(1), keys.extent(2), -1, head_width});
-  const DotDims by_head{.lhs_contracting = {4}, .rhs_contracting = {3}, .lhs_batch = {0, 2}, .rhs_batch = {0, 2}};
-  const Value scores = dot_general(grouped, keys, by_head, f32) * (1 / std::sqrt(head_width));
-  const Value visible = builder.iota({i32, {keys.extent(1)}}) <= start + builder.iota({i32, {q.extent(1), 1, 1}});
-  const Value weights = convert(softmax(select(visible, scores, -HUGE_VAL)), bf16);
-  return reshape(einsum("bgqrk,bkgd->bqgrd", weights, values), q.shape());
-}
-
 Values llama_8b(Draft& draft, LlamaStep step) {
   const Extents size{.layers = draft.layers(32),
                      .width = draft.pick(4096, 128),
@@ -118,7 +103,7 @@ Values llama_8b(Draft& draft, LlamaStep step) {
                      .head_width = draft.pick(128, 16),
                      .key_heads = draft.pick(8, 2),
                      .vocabulary = draft.pick(128256, 200),
-                     .context = draft.pick(4096, 64)};
+                     .context = draft.pick(4096, 160)};
   const std::int64_t length = step.is_prefill ? size.context : 1;
   const double position = step.is_prefill ? 0 : static_cast<double>(size.context) / 2;
   const Value tokens = draft.input("tokens", {i32, {step.batch, length}}, 0, static_cast<double>(size.vocabulary));

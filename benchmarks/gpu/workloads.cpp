@@ -10,12 +10,12 @@ constexpr double in_f32 = 1e-4;
 constexpr double in_bf16 = 0.03;
 constexpr double in_layers_of_bf16 = 0.15;
 
-Values attention(Draft& draft) {
-  const TensorType type{bf16, {draft.pick(4, 2), draft.pick(4096, 80), draft.pick(32, 3), draft.pick(128, 32)}};
+Values causal_attention(Draft& draft) {
+  const TensorType type{bf16, {draft.pick(4, 2), draft.pick(4096, 200), draft.pick(32, 3), draft.pick(128, 32)}};
   const Value q = draft.input("q", type, -2, 2);
   const Value k = draft.input("k", type, -2, 2);
   const Value v = draft.input("v", type);
-  return {attend(q, k, v, draft.builder.full(i32, 0))};
+  return {attention(q, k, v, {.causal = true})};
 }
 
 /// Adds `updates` to the rows of a table that random ids number.
@@ -107,7 +107,7 @@ std::vector<Workload> workloads() {
       {"histogram", "Histogram of 16M", exact, histogram},
       {"sort_rows", "Sort of 32 x 128k", exact, row_sort},
       {"sort", "Sort of 16M", exact, long_sort},
-      {"attention", "Causal attention, 4 x 4096 x 32 heads x 128", in_layers_of_bf16, attention},
+      {"attention", "Causal attention, 4 x 4096 x 32 heads x 128", in_layers_of_bf16, causal_attention},
       {"decode_loop", "Llama-8B decode in a loop over the layers, batch 1", in_layers_of_bf16, llama({.loops = true})},
       {"decode_1", "Llama-8B decode, batch 1", in_layers_of_bf16, llama({})},
       {"decode_4", "Llama-8B decode, batch 4", in_layers_of_bf16, llama({.batch = 4})},

@@ -45,10 +45,6 @@ struct Workload {
 
 std::vector<Workload> workloads();
 
-/// Causal attention of `q` [batch, queries, heads, width], whose first query is at the position `start`.
-tessera::Value attend(const tessera::Value& q, const tessera::Value& keys, const tessera::Value& values,
-                      const tessera::Value& start);
-
 struct LlamaStep {
   std::int64_t batch = 1;
   bool is_prefill = false;  ///< It fills the whole cache. Otherwise it adds one token.

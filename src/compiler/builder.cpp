@@ -103,6 +103,7 @@ template Value stack(const Values&, std::int64_t, Caller);
 
 template Value attention(const Value&, const Value&, const Value&, const AttentionOptions&, Caller);
 template Value rms_norm(const Value&, const Value&, double, Caller);
+template Value rms_norm(const Value&, double, Caller);
 template Value rope(const Value&, const Value&, const RopeOptions&, Caller);
 
 }  // namespace tessera

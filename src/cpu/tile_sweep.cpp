@@ -17,6 +17,7 @@ constexpr int64_t least_columns_of_part = 1024;
 // A task that has crosswise sums keeps those of all columns. That saves making the scores a second time.
 constexpr int64_t most_crosswise_bytes = int64_t{4} << 20;
 constexpr int64_t least_rows_of_band = 512;  ///< That repay clearing and storing them.
+constexpr int64_t longest_band = 256;        ///< In tiles, which are added one after another.
 constexpr int64_t least_crosswise_tasks = 8;
 
 }  // namespace
@@ -45,7 +46,7 @@ std::optional<SweepTiles> tile_sweep_for_cache(const SweepSizes& sizes, const Pr
   if (sizes.widths.empty() || bytes_of(sizes.dtype, sizes.columns * width) > most_crosswise_bytes ||
       sizes.batch * bands < least_crosswise_tasks)
     return std::nullopt;
-  tiles.band = ceil_div(row_tiles, bands);
+  tiles.band = std::min(ceil_div(row_tiles, bands), longest_band);
   return tiles;
 }
 

@@ -12,6 +12,7 @@ public:
 
   void run() {
     kernel_.body = map_products(std::move(kernel_.body), 0);
+    for_each_stage(kernel_.body, [&](const Stage& stage) { hold_companions(stage); });
     for_each_stage(kernel_.body, [&](Stage& stage) {
       const std::vector<MemoryAccess> all = accesses(stage);
       const auto held = std::ranges::find_if(all, [&](const MemoryAccess& any) { return held_.contains(any.buffer); });
@@ -20,6 +21,8 @@ public:
   }
 
 private:
+  using Sides = std::pair<ProductSide, ProductSide>;
+
   Statements map_products(Statements statements, int64_t depth) {
     Statements all;
     for (Statement& statement : statements) {
@@ -42,11 +45,21 @@ private:
     BlockProduct product(stage, std::move(loops), {kernel_, slices_, largest_part, depth}, traits_);
     if (detail::product(product.grid()) > 1) throw InternalError("a product of tiles is too large for one block");
     if (!stage.resumes) return product.whole();
-    const int64_t sums = stage.stores[0].buffer;
-    kernel_.buffers[sums].space = Space::registers;
-    kernel_.buffers[sums].elements = product.rows().part * product.columns().part;
-    held_.emplace(sums, std::pair(product.rows(), product.columns()));
-    return {product.add_to(sums)};
+    hold(stage.stores[0].buffer, {product.rows(), product.columns()});
+    return {product.add_to(stage.stores[0].buffer)};
+  }
+
+  void hold(int64_t buffer, const Sides& sides) {
+    kernel_.buffers[buffer].space = Space::registers;
+    kernel_.buffers[buffer].elements = sides.first.part * sides.second.part;
+    held_.emplace(buffer, sides);
+  }
+
+  /// A tile that a map writes together with one in registers goes there too.
+  void hold_companions(const Stage& stage) {
+    const auto held = std::ranges::find_if(stage.stores, [&](const Store& any) { return held_.contains(any.buffer); });
+    if (held == stage.stores.end()) return;
+    for (const Store& store : stage.stores) hold(store.buffer, held_.at(held->buffer));
   }
 
   /// A map of the rows and the columns of a tile in registers, in which each thread takes the part that it holds.
@@ -62,9 +75,9 @@ private:
     rewriter.set_digits(loops.rows, parts.first_row + parts.row);
     rewriter.set_digits(loops.columns, parts.first_column + parts.column);
     rewriter.readdress = [&](int64_t& buffer, Affine& address) {
-      if (buffer == held.buffer) address = parts.in_registers;
+      if (held_.contains(buffer)) address = parts.in_registers;
     };
-    const bool stores_registers = map.stores[0].buffer == held.buffer;
+    const bool stores_registers = held_.contains(map.stores[0].buffer);
     if (!stores_registers && columns.extent < columns.tile())
       builder.loops[ThreadParts::column_loop].limit = Affine{columns.extent} - parts.first_column;
 
@@ -77,7 +90,7 @@ private:
   Kernel& kernel_;
   const ProcessorTraits& traits_;
   SliceBuffers slices_;
-  std::map<int64_t, std::pair<ProductSide, ProductSide>> held_;  ///< The tiles that have moved into registers.
+  std::map<int64_t, Sides> held_;  ///< The tiles that have moved into registers.
 };
 
 }  // namespace

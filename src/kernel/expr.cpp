@@ -108,6 +108,8 @@ std::optional<Ref> ExprBuilder::folded(Fn fn, const std::vector<Ref>& arguments,
   if (fn == Fn::select && arguments[1] == arguments[2]) return arguments[1];
   if (fn >= Fn::convert && result == type) return arguments[0];
   for (const std::size_t side : {0, 1}) {
+    if (fn == Fn::bit_or && type == i1 && is_constant(arguments[side]))
+      return arguments[exprs[arguments[side]].bits != 0 ? side : 1 - side];
     if (fn == Fn::bit_and && type == i1 && is_constant(arguments[side]))
       return arguments[exprs[arguments[side]].bits == 0 ? side : 1 - side];
   }

@@ -39,9 +39,7 @@ TESSERA_DEFERRED Value attention(const Value& queries, const Value& keys, const 
 
 /// To a mean square of 1 along the last dimension, times `gain`, which broadcasts. It is rounded once.
 TESSERA_DEFERRED Value rms_norm(const Value& x, const Value& gain, double epsilon = 1e-5, Caller caller = {});
-inline Value rms_norm(const Value& x, double epsilon = 1e-5, Caller caller = {}) {
-  return detail::for_caller(caller, x, [&] { return rms_norm(x, x.builder().full(x.dtype(), 1), epsilon); });
-}
+TESSERA_DEFERRED Value rms_norm(const Value& x, double epsilon = 1e-5, Caller caller = {});
 
 struct RopeOptions {
   double base = 10000;  ///< Pair `n` of `N` turns by `base` to the power of `-n / N` for each position.

@@ -149,6 +149,13 @@ Ref StageBuilder::reduce(Reduction kind, Ref term) {
   return state(0, dtype);
 }
 
+Ref StageBuilder::multiply(Ref first, Ref second, DType dtype) {
+  stage.kind = Stage::Kind::product;
+  stage.initial = {constant(dtype, 0)};
+  stage.next = {convert(first, dtype), convert(second, dtype)};
+  return state(0, dtype);
+}
+
 Stage StageBuilder::finish() {
   stage.exprs = std::move(exprs);
   StageRewriter used(stage);

@@ -44,6 +44,8 @@ public:
 
   /// Makes the stage a reduction of `term` along its reduced loops. Returns the result.
   Ref reduce(Reduction kind, Ref term);
+  /// Likewise a product, in `dtype`.
+  Ref multiply(Ref first, Ref second, DType dtype);
 
   Ref load_from(const StoredArray& array, const Index& index, Ref guard);
   void store(const StoredArray& array, const Index& index, Ref value, Ref guard = always) {

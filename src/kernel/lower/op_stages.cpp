@@ -53,11 +53,10 @@ Stage dot_stage(const RootOp& root, const Dot& op) {
   Index index(extents.size());
   for (const int64_t label : joined(op.result, other_dims(op.labels(), op.result)))
     index[label] = builder.add_loop(extents[label], contains(op.result, label) ? Kind::parallel : Kind::reduced);
-  builder.stage.kind = Stage::Kind::product;
-  builder.stage.initial = {builder.constant(op.dtype, 0)};
-  builder.stage.next = {builder.convert(builder.element(root.node.operands[0], pick(index, op.lhs)), op.dtype),
-                        builder.convert(builder.element(root.node.operands[1], pick(index, op.rhs)), op.dtype)};
-  return in_best_form(root.finish(builder, pick(index, op.result), root.states(builder)), root.sources.backend);
+  const Ref first = builder.element(root.node.operands[0], pick(index, op.lhs));
+  const Ref second = builder.element(root.node.operands[1], pick(index, op.rhs));
+  const Ref sum = builder.multiply(first, second, op.dtype);
+  return in_best_form(root.finish(builder, pick(index, op.result), {sum}), root.sources.backend);
 }
 
 /// One stage finds the order, and another reads the operands in it.

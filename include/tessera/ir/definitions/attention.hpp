@@ -164,6 +164,11 @@ Value rms_norm(const Value& x, const Value& gain, double epsilon, Caller caller)
 }
 
 template <int>
+Value rms_norm(const Value& x, double epsilon, Caller caller) {
+  return detail::for_caller(caller, x, [&] { return rms_norm(x, x.builder().full(x.dtype(), 1), epsilon); });
+}
+
+template <int>
 Value rope(const Value& x, const Value& positions, const RopeOptions& options, Caller caller) {
   return detail::composed_in_f32({x, caller}, [&](const Value& y) {
     detail::require(is_float(y.dtype()) && y.rank() == 4,

@@ -1,6 +1,6 @@
 #include "graph/rewriter.hpp"
-#include "kernel/lower/sweep_sizes.hpp"
 #include "kernel/passes.hpp"
+#include "kernel/sweep/sizes.hpp"
 #include "sweep/chunks.hpp"
 #include "sweep/masks.hpp"
 #include "sweep/partials.hpp"

@@ -37,6 +37,11 @@ public:
   StoredArray add_plane(DType dtype) { return add_local(dtype, {tiles.rows, tiles.columns}, plane_order()); }
   Dims plane_order() const { return tiles.is_along_rows ? Dims{1, 0} : Dims{0, 1}; }
 
+  /// In the type of the sums.
+  Ref number(ExprBuilder& builder, double value) const {
+    return builder.constant(op.dtype(), from_double(op.dtype(), value));
+  }
+
   Index batch_index(ExprBuilder& builder) const;
   Affine grid_place(ExprBuilder& builder, GridDim dim) const;
   /// The numbers of the present tiles.
@@ -63,6 +68,8 @@ public:
   using Leaves = std::function<Ref(const Term&, int64_t number)>;
   std::vector<Ref> evaluate(StageBuilder& builder, const Dims& roots, const Leaves& leaves,
                             Visibility visibility) const;
+  /// The operands and the products among the terms that `evaluate` asks for.
+  Dims leaves_of(const Dims& roots, Visibility visibility) const;
   /// Whether no mask hides the place.
   Ref is_visible(StageBuilder& builder, const Leaves& leaves) const;
 
@@ -80,6 +87,18 @@ public:
 
 private:
   const MakeBuffer& temporary_;
+};
+
+/// Builds a stage with loops over the rows and the columns of the tile.
+struct Places : StageBuilder {
+  using Kind = StageLoop::Kind;
+  explicit Places(const SweepTile& tile, Kind rows = Kind::parallel, Kind columns = Kind::parallel)
+      : StageBuilder(tile.root.sources), i(add_loop(tile.tiles.rows, rows)), j(add_loop(tile.tiles.columns, columns)) {}
+
+  Ref at(const StoredArray& plane) { return load_from(plane, {i, j}, always); }
+
+  Affine i;
+  Affine j;
 };
 
 }  // namespace tessera::detail

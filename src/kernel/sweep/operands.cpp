@@ -1,4 +1,4 @@
-#include "kernel/lower/sweep_operands.hpp"
+#include "kernel/sweep/operands.hpp"
 
 #include "sweep/formula.hpp"
 

@@ -2,7 +2,7 @@
 
 // What a sweep's kernel keeps of its operands for the present tile, and how its stages read them.
 
-#include "kernel/lower/sweep_tile.hpp"
+#include "kernel/sweep/tile.hpp"
 
 namespace tessera::detail {
 

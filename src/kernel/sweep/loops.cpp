@@ -1,4 +1,4 @@
-#include "kernel/lower/sweep_loops.hpp"
+#include "kernel/sweep/loops.hpp"
 
 #include "sweep/masks.hpp"
 

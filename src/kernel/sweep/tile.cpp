@@ -1,4 +1,4 @@
-#include "kernel/lower/sweep_tile.hpp"
+#include "kernel/sweep/tile.hpp"
 
 #include "kernel/rewrite.hpp"
 #include "sweep/formula.hpp"
@@ -77,6 +77,17 @@ std::vector<Ref> SweepTile::evaluate(StageBuilder& builder, const Dims& roots, c
     return value;
   };
   return mapped(roots, value_of);
+}
+
+Dims SweepTile::leaves_of(const Dims& roots, Visibility visibility) const {
+  StageBuilder unused(root.sources);
+  Dims found;
+  const auto note = [&](const Term& term, int64_t number) {
+    if (term.reads_operands()) found.push_back(number);
+    return unused.state(number, term.dtype);
+  };
+  evaluate(unused, roots, note, visibility);
+  return found;
 }
 
 Ref SweepTile::is_visible(StageBuilder& builder, const Leaves& leaves) const {

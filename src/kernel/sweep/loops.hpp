@@ -2,7 +2,7 @@
 
 // Which tiles a task of a sweep's kernel visits.
 
-#include "kernel/lower/sweep_tile.hpp"
+#include "kernel/sweep/tile.hpp"
 
 namespace tessera::detail {
 
