@@ -35,12 +35,13 @@ public:
   SweepFinder(const Graph& graph, const SweepCriteria& criteria) : Rewriter(graph) {
     for (const ScoreSpace& space : find_score_spaces(graph, use_index())) {
       std::optional<Readings> readings = find_readings(space, graph, use_index());
-      if (!readings || !space.returned.empty() ||
+      if (!readings || !space.returned.empty() || !is_apart(space, *readings) ||
           !is_worth_sweeping(space, *readings, /*is_read_again=*/false, graph, criteria))
         continue;
       std::vector<Recipe> recipes = find_recipes(*readings, use_index());
       Swept& swept = spaces_.emplace_back(Swept{*std::move(readings), std::move(recipes)});
-      for (const auto& [id, labelling] : space.members) members_.insert(use_index().producer(id));
+      for (const auto& [id, labelling] : space.members) members_.insert(id);
+      for (const Leaf& leaf : swept.readings.leaves) leaves_.insert(leaf.id);
       for (std::size_t n = 0; n < swept.recipes.size(); ++n) readers_[swept.readings.readings[n].node] = {&swept, n};
     }
   }
@@ -48,8 +49,17 @@ public:
   bool has_found_any() const { return !spaces_.empty(); }
 
 private:
+  /// Members are never stored, so none can be an operand: of their own sweeps, or of those of another space.
+  bool is_apart(const ScoreSpace& space, const Readings& readings) const {
+    const auto is_member = [&](const Leaf& leaf) {
+      return space.members.contains(leaf.id) || members_.contains(leaf.id);
+    };
+    const auto is_leaf = [&](const auto& member) { return leaves_.contains(member.first); };
+    return std::ranges::none_of(readings.leaves, is_member) && std::ranges::none_of(space.members, is_leaf);
+  }
+
   Values rewrite(const Node& node, const Values& operands) override {
-    if (members_.contains(&node)) return {};
+    if (node.results.size() == 1 && members_.contains(node.results[0])) return {};
     const auto reader = readers_.find(&node);
     if (reader == readers_.end()) return copy(node, operands);
     const auto [swept, number] = reader->second;
@@ -149,9 +159,15 @@ private:
     const Readings& readings = swept.readings;
     const Values& statistics = swept.statistics.at(recipe.key);
     Value scale = statistics[1] * exp(shifted(shift_of(statistics[0]), readings, scaling));
-    for (const int64_t factor : scaling.factors) scale = scale * row_values(readings, factor);
-    for (const int64_t divisor : scaling.divisors) scale = scale / row_values(readings, divisor);
-    return recipe.count ? select(swept.sums.at(number).back().value > 0, scale, 0) : scale;
+    const auto apply_factors = [&](bool gated) {
+      for (const RowFactor& factor : scaling.factors) {
+        if (factor.is_gated == gated) scale = apply(factor.fn, scale, row_values(readings, factor.term));
+      }
+    };
+    apply_factors(/*gated=*/true);
+    if (recipe.count) scale = select(swept.sums.at(number).back().value > 0, scale, 0);
+    apply_factors(/*gated=*/false);
+    return scale;
   }
 
   Labelled projected(const Labelled& mean, const Readings& readings, int64_t matrix) const {
@@ -189,7 +205,8 @@ private:
   }
 
   std::deque<Swept> spaces_;
-  std::set<const Node*> members_;
+  std::set<Id> members_;
+  std::set<Id> leaves_;
   std::map<const Node*, std::pair<Swept*, std::size_t>> readers_;
   mutable std::size_t looked_at_ = 0;
 };

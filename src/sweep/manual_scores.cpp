@@ -44,8 +44,7 @@ private:
         return false;
       return other->in[index_of(user->operands, id)].sharding() == op.out[n].sharding();
     };
-    const Sharding& sharding = op.out[n].sharding();
-    return without(op.axes, sharding.used_axes()).empty() && sharding.unreduced().empty() &&
+    return op.out[n].sharding().unreduced().empty() &&
            use_index().uses(id) == std::ranges::count_if(use_index().users(id), takes_own_tile);
   }
 

@@ -3,8 +3,9 @@
 namespace tessera::detail {
 namespace {
 
-constexpr int deepest_term = 400;  ///< Beyond it, a value that comes from no product is an operand.
+constexpr int most_other_terms = 400;  ///< That come from no product. Any further value is an operand.
 
+/// A matrix's vectors may have several dimensions. Their labels count down from `Sweep::features`, which is negative.
 bool is_feature(int64_t label) { return label <= Sweep::features; }
 
 Dims without(Dims labels, const Dims& others) {
@@ -101,12 +102,12 @@ private:
     return add_term(terms(), {Term::Kind::operand, graph_.types[id].dtype(), {add_leaf({id, labelling})}});
   }
 
-  int64_t make_term(Id id, const Labelling& labelling, int depth) {
+  int64_t make_term(Id id, const Labelling& labelling) {
     const Node* node = index_.producer(id);
     const bool is_member = space_.members.contains(id);
-    if (node == nullptr || (depth > deepest_term && !is_member)) return add_element(id, labelling);
+    if (node == nullptr || (!is_member && ++other_terms_ > most_other_terms)) return add_element(id, labelling);
     const TensorType& type = graph_.types[id];
-    const auto inner = [&](const Labelling& of_source) { return term_of(node->operands[0], of_source, depth + 1); };
+    const auto inner = [&](const Labelling& of_source) { return term_of(node->operands[0], of_source); };
 
     if (node->is<Dot>() && is_member) return add_product(*node, labelling);
     if (node->is<Constrain>() && is_member) return inner(labelling);
@@ -120,13 +121,13 @@ private:
     }
     const auto* function = node->as<Elementwise>();
     if (function == nullptr || !found_.all.has_columns(flattened(labelling))) return add_element(id, labelling);
-    const Dims arguments = mapped(node->operands, [&](Id any) { return term_of(any, labelling, depth + 1); });
+    const Dims arguments = mapped(node->operands, [&](Id any) { return term_of(any, labelling); });
     return add_term(terms(), {Term::Kind::apply, type.dtype(), arguments, function->fn});
   }
 
-  int64_t term_of(Id id, const Labelling& labelling, int depth = 0) {
+  int64_t term_of(Id id, const Labelling& labelling) {
     const std::pair key(id, labelling);
-    if (!known_terms_.contains(key)) known_terms_[key] = make_term(id, labelling, depth);
+    if (!known_terms_.contains(key)) known_terms_[key] = make_term(id, labelling);
     return known_terms_.at(key);
   }
 
@@ -211,6 +212,7 @@ private:
   const UseIndex& index_;
   Readings found_;
   std::map<std::pair<Id, Labelling>, int64_t> known_terms_;
+  int other_terms_ = 0;
   bool fits_ = true;
 };
 

@@ -11,6 +11,7 @@ struct Factorisation {
   Dims factors;
   Dims divisors;
   Dims gates;
+  std::vector<RowFactor> row_factors;  ///< Those that do not change along a row are only here.
 };
 
 class RecipeFinder {
@@ -62,35 +63,50 @@ private:
     return score_under(argument(term, 0), shifts);
   }
 
-  void factorise(int64_t term, Factorisation& found) {
+  /// Whether the maximum of `score` goes into `shift`. Any other shift may lie so far below it that the weights which
+  /// matter would vanish in a running sweep.
+  bool follows_maximum(int64_t shift, int64_t score) const {
+    constexpr std::size_t most_values = 64;
+    Ids values = mapped(operands_under(terms_, {shift}), [&](int64_t n) { return readings_.leaves[n].id; });
+    for (std::size_t n = 0; n < std::min(values.size(), most_values); ++n) {
+      const Node* node = index_.producer(values[n]);
+      const auto reading = std::ranges::find(readings_.readings, node, &Reading::node);
+      if (reading == readings_.readings.end()) {
+        if (node != nullptr && !node->is<Dot>()) std::ranges::copy(node->operands, std::back_inserter(values));
+      } else if (reading->kind == Reading::Kind::maximum && unwidened(reading->term) == score) {
+        return true;
+      }
+    }
+    return false;
+  }
+
+  void add_factor(int64_t term, Fn fn, bool is_gated, Factorisation& found) const {
+    if (!readings_.has_columns(term)) found.row_factors.push_back({term, fn, is_gated});
+    else (fn == Fn::divide ? found.divisors : found.factors).push_back(term);
+  }
+
+  void factorise(int64_t term, bool is_gated, Factorisation& found) {
     constexpr std::size_t most_factors = 64;  // Repeated squaring would double them each time.
     const bool goes_on =
         readings_.has_columns(term) && found.factors.size() < most_factors && is_float(terms_[term].dtype);
     const Dims arguments = terms_[term].arguments;
-    if (goes_on && is_rounding(term)) return factorise(arguments[0], found);
+    if (goes_on && is_rounding(term)) return factorise(arguments[0], is_gated, found);
     if (goes_on && is(term, Fn::multiply)) {
-      factorise(arguments[0], found);
-      factorise(arguments[1], found);
+      factorise(arguments[0], is_gated, found);
+      factorise(arguments[1], is_gated, found);
     } else if (goes_on && is(term, Fn::divide)) {
-      found.divisors.push_back(arguments[1]);
-      factorise(arguments[0], found);
+      factorise(arguments[0], is_gated, found);
+      add_factor(arguments[1], Fn::divide, is_gated, found);
     } else if (goes_on && is(term, Fn::negate)) {
-      found.factors.push_back(add_number(terms_, dtype_, -1));
-      factorise(arguments[0], found);
+      factorise(arguments[0], is_gated, found);
+      add_factor(add_number(terms_, dtype_, -1), Fn::multiply, is_gated, found);
     } else if (goes_on && is(term, Fn::select) && (is_zero(arguments[1]) || is_zero(arguments[2]))) {
       const bool is_inverted = is_zero(arguments[1]);
       found.gates.push_back(is_inverted ? add_function(terms_, Fn::bit_not, {arguments[0]}) : arguments[0]);
-      factorise(arguments[is_inverted ? 2 : 1], found);
+      factorise(arguments[is_inverted ? 2 : 1], /*is_gated=*/true, found);
     } else {
-      found.factors.push_back(term);
+      add_factor(term, Fn::multiply, is_gated, found);
     }
-  }
-
-  /// Moves the terms that are the same along a row from `all` to `outside`.
-  void take_outside(Dims& all, Dims& outside) const {
-    const auto has_columns = [&](int64_t term) { return readings_.has_columns(term); };
-    std::ranges::remove_copy_if(all, std::back_inserter(outside), has_columns);
-    std::erase_if(all, std::not_fn(has_columns));
   }
 
   int64_t gated(int64_t term, Dims gates) {
@@ -167,11 +183,11 @@ private:
     if (!exponential || readings_.all.has_columns(reading.labels)) return std::nullopt;
     Scaling scaling;
     const std::optional<int64_t> score = score_under(argument(*exponential, 0), scaling.shifts);
+    if (!score || scaling.shifts.empty() || !follows_maximum(scaling.shifts[0], *score)) return std::nullopt;
     Factorisation parts;
-    factorise(reading.term, parts);
-    if (!score || std::erase(parts.factors, *exponential) != 1) return std::nullopt;
-    take_outside(parts.factors, scaling.factors);
-    take_outside(parts.divisors, scaling.divisors);
+    factorise(reading.term, /*is_gated=*/false, parts);
+    if (std::erase(parts.factors, *exponential) != 1) return std::nullopt;
+    scaling.factors = parts.row_factors;
 
     Recipe recipe{.key = {wide(*score), true}, .scaling = scaling};
     if (!parts.gates.empty()) {

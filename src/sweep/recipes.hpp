@@ -3,7 +3,8 @@
 // The algebra of softmax: which sum of which sweep gives a reading, and what is left to do for each row.
 //
 // With `m` the greatest score of a row, a sum of `exp(s - x) f` is `exp(m - x)` times that of `exp(s - m) f`. A running
-// sweep finds the second together with `m`, whatever `x` is, and factors that are the same along the row can wait too.
+// sweep finds the second together with `m`, before `x` is known, and factors that are the same along the row can wait
+// too.
 
 #include "sweep/readings.hpp"
 
@@ -16,11 +17,17 @@ struct SweepKey {
   auto operator<=>(const SweepKey&) const = default;
 };
 
-/// What turns the mean of a running sweep into a reading. The lists have terms that do not change along a row.
+/// A term that does not change along a row, by which its sum is multiplied or divided.
+struct RowFactor {
+  int64_t term = 0;
+  Fn fn = Fn::multiply;
+  bool is_gated = false;  ///< Whether it comes before a choice between the product and 0.
+};
+
+/// What turns the mean of a running sweep into a reading.
 struct Scaling {
   Dims shifts;  ///< The `x`, in the order in which they are subtracted.
-  Dims factors;
-  Dims divisors;
+  std::vector<RowFactor> factors;
   std::optional<int64_t> projection{};  ///< The matrix of the rows with which the mean's inner product is taken.
 };
 

@@ -9,6 +9,7 @@ namespace tessera::detail {
 namespace {
 
 constexpr int64_t most_trips = 4096;  ///< Each is followed, to see that every slab is written.
+constexpr int most_steps = 1024;      ///< Of the scalars of one trip.
 
 /// Follows the scalars of a loop that start as constants, such as its counter.
 class TripFollower {
@@ -20,7 +21,7 @@ public:
 
   /// The only element of a value in this trip, if it can be told.
   std::optional<Bits> value(Id id) {
-    if (!known_.contains(id)) known_[id] = computed(id);
+    if (!known_.contains(id)) known_[id] = ++steps_ <= most_steps ? computed(id) : std::nullopt;
     return known_.at(id);
   }
   void next_trip() {
@@ -30,6 +31,7 @@ public:
 private:
   void start_trip(const std::vector<std::optional<Bits>>& state) {
     known_.clear();
+    steps_ = 0;
     for (std::size_t n = 0; n < state.size(); ++n) known_[body_.parameters[n]] = state[n];
   }
 
@@ -53,6 +55,7 @@ private:
   const Graph& graph_;
   const UseIndex& index_;
   std::unordered_map<Id, std::optional<Bits>> known_;
+  int steps_ = 0;
 };
 
 /// A state of a loop of which each trip writes one slab, and of which others read only whole slabs.

@@ -25,6 +25,40 @@ std::optional<std::int64_t> trips_of(DType dtype, int first, const std::function
 }
 
 TEST_SUITE("passes") {
+  TEST_CASE("simplify batches the indices that only count, and folds a view of nothing but padding") {
+    const auto indexed_dims = [](std::int64_t rows, std::int64_t first) {
+      const Builder builder;
+      const Value table = builder.parameter("table", {f32, {rows, 5}});
+      const Value places =
+          concatenate({builder.iota({i32, {4, 1}}) + first, builder.parameter("ids", {i32, {4, 1}})}, 1);
+      const IndexingDims points{.collapsed_dims = {0, 1}, .indexed_dims = {0, 1}};
+      const Value picked = gather(table, places, points, {1, 1});
+      const Graph graph = simplified(builder.build({scatter(table, places, picked, points, Reduction::sum)}));
+      CHECK(all_of<detail::Gather>(graph).at(0).addressing.indexed ==
+            all_of<detail::Scatter>(graph).at(0).addressing.indexed);
+      return all_of<detail::Gather>(graph).at(0).addressing.indexed;
+    };
+    CHECK(indexed_dims(4, 0) == Dims{1});
+    CHECK(indexed_dims(4, 1) == Dims{0, 1});
+    CHECK(indexed_dims(3, 0) == Dims{0, 1});
+
+    const Builder builder;
+    const Value padded = pad(exp(builder.parameter("x", {f32, {4}})), 7, {0}, {2});
+    CHECK(ops_of(simplified(builder.build({slice_in_dim(padded, 0, 4, 6)}))) == "view");
+  }
+
+  TEST_CASE("expand makes a comparison of a scatter that puts one element into each line of a constant") {
+    const Builder builder;
+    const IndexingDims by_column{
+        .collapsed_dims = {0}, .table_batch_dims = {1}, .index_batch_dims = {0}, .indexed_dims = {0}};
+    const Value ids = builder.parameter("ids", {i32, {9, 1}});
+    const Computation program = builder.build(
+        {scatter(builder.full({f32, {5, 9}}, 2), ids, builder.parameter("x", {f32, {9}}), by_column, Reduction::sum)});
+    const Graph expanded = expand(program.program().graph);
+    CHECK(all_of<detail::Scatter>(expanded).empty());
+    CHECK(means_the_same(program, expanded));
+  }
+
   TEST_CASE("simplify folds constants, merges equal ops and drops what is unused") {
     const Builder builder;
     const Value x = builder.parameter("x", {i32, {4}});

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "runtime/on_simulator.hpp"
+#include "support/attention_generator.hpp"
 #include "support/generator.hpp"
 
 namespace tessera::test {
@@ -152,6 +153,7 @@ void check_driver(const std::string& platform, GpuOptions options = {}) {
   check_functions(machine);
   check_kernels(machine);
   for (std::uint64_t seed = 1000; seed < 1012; ++seed) CHECK_NO_FAULT(check_generated(seed, machine));
+  for (std::uint64_t seed = 1000; seed < 1004; ++seed) CHECK_NO_FAULT(check_attention(seed, machine));
   check_unwanted_loads(machine);
 }
 

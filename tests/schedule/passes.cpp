@@ -81,6 +81,29 @@ std::string coalesced(const Computation& program, std::int64_t block = 0) {
 }
 
 TEST_SUITE("passes") {
+  TEST_CASE("each layer's keys are written before the next layer starts") {
+    const auto temporaries = [](std::int64_t layers, bool is_stacked) {
+      const Builder builder;
+      Value x = builder.parameter("x", {f32, {256, 256}});
+      Values keys;
+      for (std::int64_t layer = 0; layer < layers; ++layer) {
+        keys.push_back(matmul(x, x));
+        x = softmax(keys.back(), 0);
+      }
+      std::vector<Result> results{x};
+      const Value start = builder.parameter("start", i32);
+      for (const Value& own : is_stacked ? Values{} : keys) {
+        const Value cache = builder.parameter("", {f32, {512, 256}}, {.aliases = std::ssize(results)});
+        results.emplace_back(dynamic_update_slice(cache, own, {start, builder.full(i32, 0)}));
+      }
+      if (is_stacked) results.emplace_back(stack(keys, 0));
+      return Compiler().compile(builder.build(results), avx2()).figures().temp_bytes;
+    };
+    const std::int64_t one_layer = TensorType(f32, {256, 256}).bytes();
+    for (const bool is_stacked : {false, true})
+      CHECK(temporaries(12, is_stacked) < temporaries(6, is_stacked) + one_layer);
+  }
+
   TEST_CASE("coalesce updates a donated argument in place, and copies one that is not") {
     const auto update = [](bool donated) {
       const Builder builder;

@@ -48,10 +48,12 @@ private:
   }
 
   /// One sweep for the sums over the columns and one for those over the rows; or else one for each half of the sums.
+  /// Each step leaves fewer sums, or none over the rows, so this ends.
   Values in_two(const Sweep& op, const Values& operands) {
     Dims first = sequence(std::ssize(op.sums));
     std::erase_if(first, [&](int64_t n) { return op.is_crosswise(op.sums[n]); });
-    if (first.empty() && !op.rows.empty()) return planned(transposed(op), operands);
+    const bool is_all_crosswise = first.empty() && !op.sums.empty();
+    if (is_all_crosswise && !op.is_running && !op.rows.empty()) return planned(transposed(op), operands);
     if (first.empty() || op.sums.size() == 1) return sweep_in_chunks(op, operands);
     if (first.size() == op.sums.size()) first.resize(first.size() / 2);
 
