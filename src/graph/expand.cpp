@@ -116,10 +116,12 @@ private:
       for (const int64_t d : lines) map.reads[index_of(dims, op.addressing.along[d])].terms = {{d, 1}};
       return emit(View{map}, {x});
     };
-    const Value places = spread(as_index(operands[1]), op.addressing.batch);
+    const DType narrowest = table.extent(dim) <= INT32_MAX ? i32 : i64;  // A vector holds twice as many.
+    const Value places = convert(clamp(as_index(operands[1]), -1, table.extent(dim)), narrowest);
     const Value updated = apply(combiner(source().reduction_of(node.regions[0]).value()), table,
                                 spread(operands[2], sequence(operands[2].rank())));
-    return select(equal(builder().iota({i64, table.shape()}, dim), places), updated, table);
+    const Value positions = builder().iota({narrowest, table.shape()}, dim);
+    return select(equal(positions, spread(places, op.addressing.batch)), updated, table);
   }
 
   /// The op of `node` on `operands`, with `combiner` as its region.
