@@ -25,7 +25,7 @@ public:
 
 private:
   Value extreme(Value x, const Dims& labels, Reduction kind) const;
-  Range of_positions(const Value& iota, int64_t dim) const;
+  Range of_positions(const Value& iota, int64_t side) const;
   Range of_operand(int64_t number) const;
   Range of_product(const Term& term) const;
 

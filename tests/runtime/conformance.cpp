@@ -153,7 +153,8 @@ void check_driver(const std::string& platform, GpuOptions options = {}) {
   check_functions(machine);
   check_kernels(machine);
   for (std::uint64_t seed = 1000; seed < 1012; ++seed) CHECK_NO_FAULT(check_generated(seed, machine));
-  for (std::uint64_t seed = 1000; seed < 1004; ++seed) CHECK_NO_FAULT(check_attention(seed, machine));
+  // The last two have a single tile of keys, so that their barriers stand in nested branches.
+  for (const std::uint64_t seed : {1000, 1001, 5024, 5031}) CHECK_NO_FAULT(check_attention(seed, machine));
   check_unwanted_loads(machine);
 }
 

@@ -1,6 +1,8 @@
+#include <llvm/Analysis/LoopInfo.h>
 #include <llvm/CodeGen/MachineFunction.h>
 #include <llvm/CodeGen/MachineFunctionPass.h>
 #include <llvm/IR/Constants.h>
+#include <llvm/IR/Dominators.h>
 #include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/InstIterator.h>
 #include <llvm/IR/LegacyPassManager.h>
@@ -14,6 +16,8 @@
 
 namespace tessera::detail {
 namespace {
+
+constexpr llvm::StringLiteral barrier_name = "_Z7barrierj";
 
 /// LLVM 22 folds an extension of a truncation into SPIR-V whose types do not match, so this does it first.
 void fold_extended_truncations(llvm::Function& function) {
@@ -29,6 +33,24 @@ void fold_extended_truncations(llvm::Function& function) {
     llvm::Value* high = builder.CreateShl(builder.CreateZExtOrTrunc(source, extension.getType()), spare);
     extension.replaceAllUsesWith(llvm::isa<llvm::ZExtInst>(extension) ? builder.CreateLShr(high, spare)
                                                                       : builder.CreateAShr(high, spare));
+  }
+}
+
+/// PoCL 7.1 miscompiles barriers in nested branches, which it makes of loops that have at most one trip. So the limit
+/// of each loop around a barrier gets a zero added that it cannot know: the sign of the partition's number.
+void hide_trip_counts(llvm::Function& kernel) {
+  constexpr int sign_bit = 31;
+  const llvm::Function* barrier = kernel.getParent()->getFunction(barrier_name);
+  if (barrier == nullptr || kernel.isDeclaration()) return;
+  const llvm::LoopInfo loops{llvm::DominatorTree(kernel)};
+  for (const llvm::Loop* loop : loops.getLoopsInPreorder()) {
+    const auto is_inside = [&](const llvm::User* call) { return loop->contains(llvm::cast<llvm::CallInst>(call)); };
+    auto* test = llvm::dyn_cast<llvm::ICmpInst>(loop->getHeader()->getTerminator()->getOperand(0));
+    if (test == nullptr || llvm::none_of(barrier->users(), is_inside)) continue;
+    llvm::IRBuilder<> builder(test);
+    llvm::Value* limit = test->getOperand(1);
+    llvm::Value* zero = builder.CreateLShr(kernel.getArg(kernel.arg_size() - 1), sign_bit);
+    test->setOperand(1, builder.CreateAdd(limit, builder.CreateZExt(zero, limit->getType())));
   }
 }
 
@@ -88,7 +110,7 @@ public:
         auto* call = llvm::cast<llvm::CallInst>(user);
         call->setCallingConv(llvm::CallingConv::SPIR_FUNC);
         // Stages also pass data on through global memory.
-        if (function.getName() == "_Z7barrierj")
+        if (function.getName() == barrier_name)
           call->setArgOperand(0, llvm::ConstantInt::get(call->getArgOperand(0)->getType(), local_and_global_fence));
       }
     }
@@ -97,7 +119,10 @@ public:
   /// Anything more makes types and intrinsics that SPIR-V lacks.
   void optimize(llvm::Module& module) const override {
     run_passes(module, "function(scalarizer<load-store>,early-cse)");
-    for (llvm::Function& function : module) fold_extended_truncations(function);
+    for (llvm::Function& function : module) {
+      fold_extended_truncations(function);
+      hide_trip_counts(function);
+    }
     run_passes(module, "function(dce)");
   }
 
