@@ -20,7 +20,7 @@ struct Named {
 
 class AttentionGenerator {
 public:
-  explicit AttentionGenerator(std::uint64_t seed) : random_(seed) {}
+  AttentionGenerator(std::uint64_t seed, DType widest) : random_(seed), widest_(widest) {}
 
   Computation generate() {
     choose_shapes();
@@ -60,7 +60,7 @@ private:
   }
 
   void choose_shapes() {
-    dtype_ = random_.among({f32, f32, f32, f32, bf16, f16, f64});
+    dtype_ = random_.among({f32, f32, f32, f32, bf16, f16, widest_});
     has_gradient_ = random_.one_in(3);
     is_huge_ = !has_gradient_ && !is_narrow_float(dtype_) && random_.one_in(4);
     mesh_ = random_.among<Mesh>({{{"x", 1}}, {{"x", 1}}, {{"x", 2}}, {{"x", 3}}, {{"x", 4}}, {{"x", 2}, {"y", 2}}});
@@ -259,6 +259,7 @@ private:
   }
 
   Random random_;
+  DType widest_;
   Builder builder_{"attention"};
   std::vector<Result> results_;
   Mesh mesh_;
@@ -278,10 +279,21 @@ private:
   std::optional<Named> late_divisor_;
 };
 
+/// Without a vendor's toolkit, its GPUs have no exponential of f64.
+DType widest_type_of(const Topology& topology) {
+  const Builder builder;
+  try {
+    Compiler().compile(builder.build({exp(builder.parameter("x", f64))}), topology);
+    return f64;
+  } catch (const Unsupported&) {
+    return f32;
+  }
+}
+
 }  // namespace
 
 std::string check_attention(std::uint64_t seed, Machine& machine) {
-  AttentionGenerator generator(seed);
+  AttentionGenerator generator(seed, widest_type_of(machine.with(1).topology()));
   std::string fault;
   try {
     const Computation computation = generator.generate();
