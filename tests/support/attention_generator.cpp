@@ -41,6 +41,7 @@ public:
   Tensors arguments;
   std::string choices;
   double tolerance() const { return is_narrow_float(dtype_) ? 0.1 : dtype_ == f64 ? 1e-8 : 2e-3; }
+  bool has_long_vectors() const { return extents_.at('d') > 40; }
 
 private:
   DType wide() const { return dtype_ == f64 ? f64 : f32; }
@@ -106,7 +107,7 @@ private:
     return parameter(name, dtype, letters, [&] { return unit * static_cast<double>(random_.between(least, most)); });
   }
   Named matrix(const std::string& name, const std::string& letters, double unit) {
-    return numbers(name, dtype_, shuffled(letters), -4, 4, extents_.at('d') > 40 ? unit / 2 : unit);
+    return numbers(name, dtype_, shuffled(letters), -4, 4, has_long_vectors() ? unit / 2 : unit);
   }
 
   /// It may be quantised.
@@ -297,11 +298,15 @@ std::string check_attention(std::uint64_t seed, Machine& machine) {
   std::string fault;
   try {
     const Computation computation = generator.generate();
-    // Under a limit, long vectors are swept too.
+    const Tensors expected = interpret(computation.program(), generator.arguments);
+    const auto check = [&](const Computation& program) {
+      fault += disagreement(run(program, generator.arguments, {.machine = &machine}), expected, generator.tolerance());
+    };
+    check(computation);
+    // So few scores of long vectors are stored, unless the program is partitioned under a limit.
     const CompileOptions options{.memory_limit = int64_t{1} << 40};
-    fault = disagreement(computation, generator.arguments,
-                         {.options = options, .tolerance = generator.tolerance(), .machine = &machine});
     const Computation local = Compiler::partition(computation, machine.with(computation.devices()).topology(), options);
+    if (generator.has_long_vectors()) check(local);
     const std::string text = local.to_string();
     if (text.find("tessera.sweep") == std::string::npos || text.find("dot_general") != std::string::npos)
       fault += "it stores its scores\n";

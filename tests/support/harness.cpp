@@ -189,16 +189,19 @@ std::string text_from(const Computation& computation, const std::vector<Numbers>
   return separated(mapped(numbers_from(computation, arguments, setup), line), " | ");
 }
 
-std::string disagreement(const Computation& computation, const Tensors& arguments, const Setup& setup) {
-  const Tensors expected = interpret(computation.program(), arguments);
-  const Outcome outcome = run(computation, arguments, setup);
+std::string disagreement(const Outcome& outcome, const Tensors& expected, double tolerance) {
   std::string faults;
   for (std::size_t n = 0; n < expected.size(); ++n) {
-    if (const std::string found = difference(outcome.client, outcome.results[n], expected[n], setup.tolerance);
+    if (const std::string found = difference(outcome.client, outcome.results[n], expected[n], tolerance);
         !found.empty())
       faults += fmt::format("result {}: {}\n", n, found);
   }
   return faults;
+}
+
+std::string disagreement(const Computation& computation, const Tensors& arguments, const Setup& setup) {
+  const Tensors expected = interpret(computation.program(), arguments);
+  return disagreement(run(computation, arguments, setup), expected, setup.tolerance);
 }
 
 std::string reshard_fault(const Client& client, const ReshardPlan& plan) {

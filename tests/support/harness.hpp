@@ -108,6 +108,8 @@ struct Setup {
 
 /// Compiles and runs once.
 Outcome run(const Computation& computation, const Tensors& arguments, const Setup& setup = {});
+/// Describes the results that are not as `expected`, or returns nothing.
+std::string disagreement(const Outcome& outcome, const Tensors& expected, double tolerance);
 
 using Numbers = std::vector<double>;
 
