@@ -9,7 +9,7 @@ namespace {
 constexpr int64_t scores_of_chunk = int64_t{4} << 20;
 constexpr int64_t least_columns = 1024;
 
-/// A sweep as plain ops, which store its scores.
+/// A sweep as plain ops, which store its scores. `simplify` merges those that several sums repeat.
 class StoredSweep {
 public:
   StoredSweep(const Sweep& op, const Values& operands)
@@ -45,16 +45,16 @@ private:
   }
   Dims matrix_labels(int64_t operand) const { return numbered(joined(op_.labels[operand], {Sweep::features})); }
 
-  Value leaf(const Term& term) {
+  Value leaf(const Term& term) const {
     if (term.kind == Term::Kind::weight) return weights_;
     const int64_t first = term.arguments.front();
     const int64_t last = term.arguments.back();
     if (term.kind == Term::Kind::operand) return aligned(operands_[first], op_.labels[first], labels_);
     const Dot dot{matrix_labels(first), matrix_labels(last), labels_, term.dtype};
-    return products_.try_emplace(term.arguments, emit(dot, {operands_[first], operands_[last]})).first->second;
+    return emit(dot, {operands_[first], operands_[last]});
   }
 
-  Value array_of(int64_t term) {
+  Value array_of(int64_t term) const {
     return broadcast(as_array(op_.terms, term, operands_[0].builder(), [&](const Term& any) { return leaf(any); }),
                      shape_);
   }
@@ -86,7 +86,6 @@ private:
   Dims labels_;
   Dims shape_;
   Value weights_;
-  std::map<Dims, Value> products_;
 };
 
 /// Results to which those of any columns can be added.

@@ -30,6 +30,16 @@ std::int64_t temp_bytes_of(const Computation& computation, const Topology& topol
   return Compiler().compile(computation, topology).figures().temp_bytes;
 }
 
+/// Compares a program whose long vectors go in chunks with the same program when it stores its scores.
+void check_chunks(const Computation& computation) {
+  const Computation swept = Compiler::partition(computation, avx2(), {.memory_limit = std::int64_t{1} << 40});
+  REQUIRE(mentions(swept.to_string(), "tessera.sweep"));
+  REQUIRE_FALSE(mentions(Compiler::partition(computation, avx2()).to_string(), "tessera.sweep"));
+  const Tensors arguments = arguments_for(computation);
+  const Tensors expected = detail::mapped(run(computation, arguments).results, read);
+  CHECK_NO_FAULT(disagreement(run(swept, arguments), expected, 1e-3));
+}
+
 /// Of all kernels of one call on a simulated GPU.
 double instructions_of(const Computation& computation, const std::vector<Numbers>& arguments) {
   simulator::reset({.gpus = 1, .counts = true});
@@ -127,6 +137,29 @@ TEST_SUITE("passes") {
     const Computation program =
         builder.build({matmul(softmax(logits), head.k), einsum("ts,td->sd", softmax(logits), head.q)});
     CHECK(temp_bytes_of(program, avx2()) < logits.type().bytes() / 4);
+  }
+
+  TEST_CASE("chunks of columns, and the rest after them, give what stored scores give") {
+    constexpr std::int64_t width = 520;
+    const Builder builder;
+    const Value features = builder.iota({f32, {width}});
+    const auto matrix = [&](const char* name, std::int64_t rows) {
+      return sin(builder.parameter(name, {f32, {rows, 1}}) * features + builder.iota({f32, {rows, 1}}));
+    };
+    const Head head{matrix("q", 2048), matrix("k", 2 * 2048 + 100), matrix("v", 2 * 2048 + 100)};
+    const Value weights = softmax(products_of(head) / 64);
+    const auto sampled = [](const Value& x) { return slice_in_dim(x, 1, 0, 3); };
+    check_chunks(builder.build({sampled(matmul(weights, head.v)), sampled(einsum("ts,td->sd", weights, head.q))}));
+  }
+
+  TEST_CASE("a chunk keeps apart two products of the same matrices in different types") {
+    const Builder builder;
+    const Value q = builder.parameter("q", {i8, {3, 520}});
+    const Value k = builder.parameter("k", {i8, {200, 520}});
+    const DotDims over_features{.lhs_contracting = {1}, .rhs_contracting = {1}};
+    const Value bias = convert(dot_general(q, k, over_features, i32) % 3, f32);
+    const Value weights = softmax(dot_general(q, k, over_features, f32) / 256 + bias);
+    check_chunks(builder.build({matmul(weights, convert(k, f32))}));
   }
 
   TEST_CASE("the keys of a split sequence go round, and no device holds them all") {
