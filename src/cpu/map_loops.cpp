@@ -136,7 +136,6 @@ private:
     if (runs_along_lanes || is_brief || cost > dearest_unrolled_step) return 1;
     if (stage_.kind == Stage::Kind::reduce)
       return cost <= cheap_reduction ? registers_of_cheap_reduction : usual_registers;
-
     return cost <= cheap_map ? usual_registers : 1;
   }
 

@@ -53,16 +53,13 @@ private:
     const int64_t rows = product(pick(extents, other_dims(op.labels(), labels)));
     if (op.result.empty() || extents[op.result.back()] > most || contains(others, op.result.back()) || rows < long_sum)
       return emit(op, operands);
-    Dims summed = others;
-    std::erase_if(summed, [&](int64_t label) { return contains(op.result, label); });
+    Dims summed = without(others, op.result);
     const auto unbroken = std::ranges::find_if(summed, [&](int64_t label) {
       return extents[label] >= long_sum && is_contiguous(ids[1 - narrow], others, label, extents);
     });
     if (unbroken == summed.end()) return emit(op, operands);
     std::rotate(unbroken, unbroken + 1, summed.end());
-    Dims order = labels;
-    std::erase_if(order, [&](int64_t label) { return contains(summed, label); });
-    order = joined(order, summed);
+    const Dims order = joined(without(labels, summed), summed);
     const Dims dims = mapped(order, [&](int64_t label) { return index_of(labels, label); });
     operands[narrow] = optimization_barrier({transpose(operands[narrow], dims)})[0];
     labels = order;

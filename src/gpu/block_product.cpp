@@ -97,8 +97,7 @@ Stage BlockProduct::fetch(const ProductSide& side, const Trips& trips) const {
   const Ref is_in_sum = steps_ % block_side == 0 ? always : builder.within(in_sum, steps_);
   const Ref inside = builder.both(is_in_sum, builder.within(in_side, side.extent));
   copier.load_guard = inside;
-  Ref value = copier.copy(side.operand);
-  if (inside != always) value = builder.apply(Fn::select, {inside, value, builder.constant(dtype_, 0)});
+  const Ref value = builder.where(inside, copier.copy(side.operand));
 
   Stage stage = builder.finish(Stage::Kind::pack, {{side.slice, step * side.pitch() + place, value}});
   stage.mapping.order = runs_along(stage_, side.operand, loops_.summed.back()) ? Dims{1, 0} : Dims{0, 1};

@@ -27,6 +27,8 @@ public:
   }
   /// How often it is an operand or the result of a region.
   int64_t uses(Id id) const { return std::ssize(users(id)) + returns_[id]; }
+  /// Whether it is the result of a region.
+  bool is_returned(Id id) const { return returns_[id] > 0; }
 
 private:
   std::vector<const Node*> producers_;

@@ -98,6 +98,10 @@ public:
 
   /// Both guards.
   Ref both(Ref a, Ref b);
+  /// `value` where the guard holds, and `fill` elsewhere.
+  Ref where(Ref guard, Ref value, Bits fill = 0) {
+    return guard == always ? value : apply(Fn::select, {guard, value, constant(exprs[value].dtype, fill)});
+  }
   /// The guard that `index` is from 0 up to `extent`.
   Ref within(const Affine& index, int64_t extent) {
     return both(non_negative(index), non_negative(Affine{extent - 1} - index));

@@ -15,6 +15,11 @@ bool is_column_matrix(const Sweep& op, const Site& site, std::size_t n) {
   return op.has_columns(op.labels[n]) && site.shape_of_operand(n).size() > op.labels[n].size();
 }
 
+/// Its operands: that of the rows, and that of the columns.
+const Dims& first_product(const Sweep& op) {
+  return std::ranges::find(op.terms, Term::Kind::product, &Term::kind)->arguments;
+}
+
 /// The axes that split some labels of an operand as it is at hand.
 Axes axes_at_hand(const Sweep& op, const Site& site, int64_t operand, const Dims& labels) {
   const std::vector<Sharding> present = site.versions.at_hand(site.node.operands[operand]);
@@ -28,7 +33,7 @@ Axes axes_at_hand(const Sweep& op, const Site& site, int64_t operand, const Dims
 
 /// The axes of the ring, if both sides of the first product are split along them.
 Axes ring_axes(const Sweep& op, const Site& site) {
-  const Dims& sides = std::ranges::find(op.terms, Term::Kind::product, &Term::kind)->arguments;
+  const Dims& sides = first_product(op);
   const Axes columns = axes_at_hand(op, site, sides[1], {op.columns[0]});
   const int64_t extent = op.extents(site.graph.types_of(site.node.operands))[op.columns[0]];
   const bool has_many_rows =
@@ -96,8 +101,7 @@ private:
     for (std::size_t n = 0; n < op_.labels.size(); ++n)
       operands_.push_back(site_.versions.get(site_.node.operands[n], division_.operands[n]));
     hide_padding(op_.columns);
-    if (std::ranges::any_of(op_.sums, [&](const Sweep::Sum& sum) { return op_.is_crosswise(sum); }))
-      hide_padding(op_.rows);
+    if (op_.has_crosswise_sums()) hide_padding(op_.rows);
   }
 
   /// Masks the places along some labels that a tile has beyond its array.
@@ -181,7 +185,7 @@ std::vector<Tile> divide_sweep(const Site& site) {
   for (Dims& tensor : rule.tensors)
     std::ranges::replace_if(tensor, [&](int64_t label) { return contains(op.columns, label); }, Factors::none);
   const Division division = divide(rule);
-  const int64_t queries = std::ranges::find(op.terms, Term::Kind::product, &Term::kind)->arguments[0];
+  const int64_t queries = first_product(op)[0];
   Axes row_axes;
   for (const int64_t label : op.rows)
     row_axes = joined(std::move(row_axes), division.operands[queries].axes(index_of(op.labels[queries], label)));

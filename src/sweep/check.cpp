@@ -38,9 +38,7 @@ private:
   bool is_of_columns(int64_t n) const {
     return is_operand(n, true) && !op_.has_rows(op_.labels[n]) && has_all(op_.labels[n], op_.columns);
   }
-  static bool has_all(const Dims& labels, const Dims& wanted) {
-    return std::ranges::all_of(wanted, [&](int64_t label) { return contains(labels, label); });
-  }
+  static bool has_all(const Dims& labels, const Dims& wanted) { return without(wanted, labels).empty(); }
 
   void check_labels() const {
     expect(op_.labels.size() == operands_.size(), "its labels do not fit its operands");

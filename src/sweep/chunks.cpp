@@ -72,8 +72,7 @@ private:
     const bool was_rounded = last.kind == Term::Kind::apply && last.fn == Fn::convert &&
                              op_.terms[last.arguments[0]].dtype == values.dtype();
     const Dims labels = joined(op_.labels[sum.values.value()], {Sweep::features});
-    Dims left = op_.is_crosswise(sum) ? op_.rows : op_.columns;
-    std::erase_if(left, [&](int64_t label) { return contains(labels, label); });
+    const Dims left = without(op_.is_crosswise(sum) ? op_.rows : op_.columns, labels);
     // A product sums only over what both operands have.
     const Value spread = aligned(values, labels, joined(left, labels));
     const Dims shape = joined(pick(op_.extents(types_of(operands_)), left), values.shape());

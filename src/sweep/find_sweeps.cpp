@@ -197,8 +197,7 @@ private:
   Value finished(const Swept& swept, std::size_t number) const {
     const Reading& reading = swept.readings.readings[number];
     const Labelled whole = swept_value(swept, number);
-    Dims left = whole.labels;
-    std::erase_if(left, [&](int64_t label) { return contains(reading.labels, label); });
+    const Dims left = without(whole.labels, reading.labels);
     const Value x = aligned(whole.value, whole.labels, joined(left, reading.labels));
     const Reduction kind = reading.kind == Reading::Kind::maximum ? Reduction::max : Reduction::sum;
     return left.empty() ? x : reduce_in_type(x, kind, sequence(std::ssize(left)));

@@ -8,11 +8,6 @@ constexpr int most_other_terms = 400;  ///< That come from no product. Any furth
 /// A matrix's vectors may have several dimensions. Their labels count down from `Sweep::features`, which is negative.
 bool is_feature(int64_t label) { return label <= Sweep::features; }
 
-Dims without(Dims labels, const Dims& others) {
-  std::erase_if(labels, [&](int64_t label) { return contains(others, label); });
-  return labels;
-}
-
 Dims space_labels(const Labelling& labelling) {
   Dims labels = flattened(labelling);
   std::erase_if(labels, is_feature);
@@ -55,7 +50,7 @@ private:
     if (function != nullptr && function->fn == Fn::convert && is_narrow_float(source.dtype()) && function->to == f32)
       return add_matrix(node->operands[0], labelling);
     const auto* view = node->as<View>();
-    if (view != nullptr && only_rearranges(*view, source.shape()) && source.elements() == product(view->map.shape))
+    if (view != nullptr && only_permutes(*view, source.shape()))
       return add_matrix(node->operands[0], labelling_of_source(*view, labelling));
     return add_leaf({id, labelling, Leaf::Role::matrix});
   }

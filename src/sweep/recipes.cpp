@@ -133,15 +133,15 @@ private:
       const auto* function = user->as<Elementwise>();
       types.insert(function != nullptr && function->fn == Fn::convert ? function->to : dtype_);
     }
-    const bool is_returned = index_.uses(node.results[0]) > std::ssize(index_.users(node.results[0]));
+    const bool is_returned = index_.is_returned(node.results[0]);
     return !is_returned && types.size() == 1 && is_narrow_float(*types.begin()) ? *types.begin() : dtype_;
   }
 
   /// It keeps the labels of the batch and of the other side that the reading sums over, in front.
   Sweep::Sum sum_for(const Reading& reading, int64_t term) const {
     const Sweep& all = readings_.all;
-    Dims left = other_dims(all.label_count(), all.has_columns(reading.labels) ? all.rows : all.columns);
-    std::erase_if(left, [&](int64_t label) { return contains(reading.labels, label); });
+    const Dims& summed = all.has_columns(reading.labels) ? all.rows : all.columns;
+    const Dims left = without(other_dims(all.label_count(), summed), reading.labels);
     return {.term = term,
             .values = reading.values,
             .labels = joined(left, reading.labels),

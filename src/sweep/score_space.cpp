@@ -11,8 +11,7 @@ bool is_function(const Node& node, Fn fn) { return node.is<Elementwise>() && nod
 bool keeps_elements(const Node& node, const Graph& graph) {
   const auto* view = node.as<View>();
   if (view == nullptr) return node.is<Elementwise, Reshape, Constrain>();
-  const TensorType& source = graph.types[node.operands[0]];
-  return product(view->map.shape) == source.elements() && only_rearranges(*view, source.shape());
+  return only_permutes(*view, graph.types[node.operands[0]].shape());
 }
 
 /// Spreads labels from one value over all that are joined to it, forwards and backwards.
@@ -112,7 +111,7 @@ private:
 
   void spread_forwards(Id id) {
     const Labelling labelling = space_.members.at(id);
-    if (index_.uses(id) > std::ssize(index_.users(id))) space_.returned.push_back(id);
+    if (index_.is_returned(id)) space_.returned.push_back(id);
     for (const Node* user : index_.users(id)) {
       if (!is_here(user)) is_consistent_ = false;
       else if (!keeps_elements(*user, graph_)) space_.readers.push_back(user);
@@ -209,6 +208,10 @@ bool only_rearranges(const View& view, const Dims& source) {
   });
 }
 
+bool only_permutes(const View& view, const Dims& source) {
+  return product(view.map.shape) == product(source) && only_rearranges(view, source);
+}
+
 Labelling labelling_of_source(const View& view, const Labelling& labelling) {
   return mapped(view.map.reads,
                 [&](const DimRead& read) { return read.terms.empty() ? Dims{} : labelling[read.terms[0].dim]; });
@@ -231,7 +234,6 @@ std::vector<bool> values_from_products(const Graph& graph) {
 
 std::vector<ScoreSpace> find_score_spaces(const Graph& graph, const UseIndex& index) {
   SpaceFinder finder{graph, index};
-
   finder.search(graph.body);
   return std::move(finder.spaces);
 }

@@ -20,6 +20,8 @@ std::optional<Labelling> relabelled(const Dims& labels, const Dims& extents, con
 
 /// Whether each dimension of the source is one of the view's, as it is, or has extent 1.
 bool only_rearranges(const View& view, const Dims& source);
+/// Likewise, and it repeats no element.
+bool only_permutes(const View& view, const Dims& source);
 /// The labelling of the source of such a view.
 Labelling labelling_of_source(const View& view, const Labelling& labelling);
 

@@ -164,8 +164,7 @@ private:
     if (const auto* view = node->as<View>()) {
       const Dims dims = flattened(
           mapped(view->map.reads, [](const DimRead& read) { return mapped(read.terms, &DimRead::Term::dim); }));
-      const bool keeps_all = only_rearranges(*view, before.shape()) && before.elements() == product(view->map.shape);
-      if (!keeps_all || !std::ranges::is_sorted(dims)) return id;
+      if (!only_permutes(*view, before.shape()) || !std::ranges::is_sorted(dims)) return id;
     }
     return origin_of(node->operands[0]);
   }

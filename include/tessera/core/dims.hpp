@@ -74,12 +74,14 @@ auto mapped(const Range& range, Function function) {
   return results;
 }
 
-/// The dimensions below `rank` that `dims` does not list.
-inline Dims other_dims(int64_t rank, const Dims& dims) {
-  Dims others = sequence(rank);
-  std::erase_if(others, [&](int64_t dim) { return contains(dims, dim); });
-  return others;
+/// Those of `dims` that `others` does not list, in their order.
+inline Dims without(Dims dims, const Dims& others) {
+  std::erase_if(dims, [&](int64_t dim) { return contains(others, dim); });
+  return dims;
 }
+
+/// The dimensions below `rank` that `dims` does not list.
+inline Dims other_dims(int64_t rank, const Dims& dims) { return without(sequence(rank), dims); }
 
 /// Whether all of `dims` are below `rank` and none is repeated.
 inline bool are_distinct_dims(const Dims& dims, int64_t rank) {

@@ -48,7 +48,7 @@ Ref StageBuilder::view(const View& op, Id source, const Index& index, Ref guard)
     if (read.divisor > 1) hit = both(hit, non_negative(at.back() * read.divisor - numerator));
   }
   const Ref value = element(source, at, both(guard, hit));
-  return hit == always ? value : apply(Fn::select, {hit, value, constant(type.dtype(), op.fill)});
+  return where(hit, value, op.fill);
 }
 
 Ref StageBuilder::concatenation(const Node& node, Index index, Ref guard) {
@@ -123,7 +123,7 @@ Ref StageBuilder::compute(const Node& node, const Index& index, Ref guard) {
   const Ref hit =
       gather->fill ? inside(pick(at, gather->addressing.indexed), pick(shape, gather->addressing.indexed)) : always;
   const Ref value = element(source, at, both(guard, hit));
-  return hit == always ? value : apply(Fn::select, {hit, value, constant(type.dtype(), gather->fill.value_or(0))});
+  return where(hit, value, gather->fill.value_or(0));
 }
 
 std::vector<Ref> StageBuilder::call(const Region& region, const std::vector<Ref>& arguments) {

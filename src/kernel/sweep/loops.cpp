@@ -32,11 +32,9 @@ Ref is_in_state(const SweepTile& tile, StageBuilder& builder, const Affine& colu
 }
 
 Ref is_whole(const SweepTile& tile, StageBuilder& builder) {
-  const Sweep& op = tile.op;
   Ref whole = is_in_state(tile, builder, tile.column_tile(builder), TileState::visible);
-  whole = zero_unless(builder, tile.has_column(builder, Affine{tile.tiles.columns - 1}), whole);
-  if (std::ranges::any_of(op.sums, [&](const Sweep::Sum& sum) { return op.is_crosswise(sum); }))
-    whole = zero_unless(builder, tile.has_row(builder, Affine{tile.tiles.rows - 1}), whole);
+  whole = builder.where(tile.has_column(builder, Affine{tile.tiles.columns - 1}), whole);
+  if (tile.op.has_crosswise_sums()) whole = builder.where(tile.has_row(builder, Affine{tile.tiles.rows - 1}), whole);
   return whole;
 }
 
@@ -93,7 +91,7 @@ private:
     if (maxima_) ceiling = builder.apply(Fn::subtract, {ceiling, builder.load_from(*maxima_, {i}, always)});
     const Ref vanishes =
         builder.apply(Fn::lt, {ceiling, builder.constant(dtype, from_double(dtype, -vanishing_gap(dtype)))});
-    const Ref counts = zero_unless(builder, tile_.has_row(builder, i), builder.apply(Fn::bit_not, {vanishes}));
+    const Ref counts = builder.where(tile_.has_row(builder, i), builder.apply(Fn::bit_not, {vanishes}));
     builder.store(bounds_, {Affine{hidden_count}}, builder.reduce(Reduction::max, builder.convert(counts, i32)));
     return builder.finish();
   }
@@ -116,7 +114,7 @@ private:
     }
     if (tile_.plan.checks_hidden) {
       const Ref all = apply(Fn::multiply, bound(builder, hidden_count), number(builder, count_));
-      const Ref own = zero_unless(builder, apply(Fn::eq, part, number(builder, 0)), all);
+      const Ref own = builder.where(apply(Fn::eq, part, number(builder, 0)), all);
       first = builder.apply(Fn::select, {is_second_round(builder), number(builder, 0), first});
       end = builder.apply(Fn::select, {is_second_round(builder), own, end});
     }

@@ -71,7 +71,7 @@ Ref SweepOperands::fetch_vector(StageBuilder& builder, int64_t operand, const Af
   const DType dtype = builder.exprs[value].dtype;
   if (visibility == Visibility::whole || !seen_ || !contains(column_values_, operand) || !is_float(dtype)) return value;
   const Ref is_seen = builder.apply(Fn::ne, {builder.load_from(*seen_, {place}, always), builder.constant(i32, 0)});
-  return zero_unless(builder, builder.apply(Fn::bit_or, {is_seen, is_finite(builder, value)}), value);
+  return builder.where(builder.apply(Fn::bit_or, {is_seen, is_finite(builder, value)}), value);
 }
 
 Stage SweepOperands::pack_matrix(Key key, Visibility visibility) const {
@@ -94,7 +94,7 @@ Stage SweepOperands::find_seen_columns(const StoredArray& seen, Visibility visib
   const Affine i = builder.add_loop(tile_.tiles.rows, StageLoop::Kind::reduced);
   const Ref is_visible = tile_.is_visible(
       builder, [&](const Term& term, int64_t /*number*/) { return element(builder, term.arguments[0], i, j); });
-  const Ref sees = builder.convert(zero_unless(builder, tile_.has_row(builder, i), is_visible), i32);
+  const Ref sees = builder.convert(builder.where(tile_.has_row(builder, i), is_visible), i32);
   builder.store(seen, {j}, builder.reduce(Reduction::max, sees));
   return builder.finish();
 }
@@ -120,7 +120,7 @@ Statements SweepOperands::pack_columns() const {
 
 Statements SweepOperands::pack_column_matrices(Visibility visibility) const {
   Statements packs;
-  if (seen_ && visibility == Visibility::masked) packs = pack_planes(mapped(tile_.plan.masks, &Mask::condition));
+  if (seen_ && visibility == Visibility::masked) packs = pack_planes(tile_.plan.conditions());
   if (seen_ && (visibility == Visibility::masked || !tile_.tiles.packs_matrices))
     packs.emplace_back(find_seen_columns(*seen_, visibility));
   for (const auto& [key, pack] : matrices_) {

@@ -19,7 +19,6 @@ public:
     StoredArray run_scales;  ///< And all tiles of the present run.
   };
   const std::optional<Maxima>& maxima() const { return maxima_; }
-  bool has_crosswise() const { return !of_columns_.empty(); }
 
   /// Around the columns of one tile of rows.
   Statements start_rows() const;

@@ -87,7 +87,7 @@ private:
       return operands_.element(builder, term.arguments[0], builder.i, builder.j);
     };
     if (visibility == Visibility::whole || tile_.plan.masks.empty()) return as_they_are;
-    const std::vector<bool> is_in_mask = terms_under(op_.terms, conditions());
+    const std::vector<bool> is_in_mask = terms_under(op_.terms, tile_.plan.conditions());
     const std::vector<bool> is_in_score = terms_under(op_.terms, {op_.score});
     return [=, this, &builder](const Term& term, int64_t number) {
       const Ref value = as_they_are(term, number);
@@ -96,16 +96,15 @@ private:
       const bool may_be_infinite = term.kind == Term::Kind::operand && is_in_score[number];
       const Ref is_harmless = may_be_infinite ? builder.apply(Fn::eq, {value, value}) : is_finite(builder, value);
       const Ref is_kept = builder.apply(Fn::bit_or, {tile_.is_visible(builder, as_they_are), is_harmless});
-      return zero_unless(builder, is_kept, value);
+      return builder.where(is_kept, value);
     };
   }
-
-  Dims conditions() const { return mapped(tile_.plan.masks, &Mask::condition); }
 
   /// The packs that a stage needs for the values of `roots`.
   Statements packs_for(const Dims& roots, Visibility visibility) const {
     const Dims read = tile_.leaves_of(roots, visibility);
-    return operands_.pack_planes(visibility == Visibility::masked && !read.empty() ? joined(read, conditions()) : read);
+    return operands_.pack_planes(
+        visibility == Visibility::masked && !read.empty() ? joined(read, tile_.plan.conditions()) : read);
   }
 
   Statements find_scores(Visibility visibility) const {
@@ -115,7 +114,7 @@ private:
     if (visibility == Visibility::masked) {
       const Ref is_harmless = builder.apply(Fn::lt, {score, tile_.number(builder, HUGE_VAL)});
       const Ref is_kept = builder.apply(Fn::bit_or, {tile_.is_visible(builder, leaves), is_harmless});
-      const Ref counts = zero_unless(builder, tile_.has_column(builder, builder.j), is_kept);
+      const Ref counts = builder.where(tile_.has_column(builder, builder.j), is_kept);
       score = builder.apply(Fn::select, {counts, score, tile_.number(builder, -HUGE_VAL)});
     }
     builder.store(scores_, {builder.i, builder.j}, score);
@@ -136,9 +135,9 @@ private:
     for (std::size_t n = 0; n < terms.size(); ++n) {
       // The weights of a running sweep are 0 outside already.
       const bool may_be_outside = visibility == Visibility::masked && (!maxima || n > 0);
-      const Ref has_row = sums_.has_crosswise() ? tile_.has_row(builder, builder.i) : always;
+      const Ref has_row = op_.has_crosswise_sums() ? tile_.has_row(builder, builder.i) : always;
       const Ref inside = may_be_outside ? builder.both(has_row, tile_.has_column(builder, builder.j)) : always;
-      builder.store(terms_.at(terms[n]), {builder.i, builder.j}, zero_unless(builder, inside, values[n]));
+      builder.store(terms_.at(terms[n]), {builder.i, builder.j}, builder.where(inside, values[n]));
     }
     return joined(packs_for(maxima ? terms : joined(terms, {op_.score}), visibility), {builder.finish()});
   }

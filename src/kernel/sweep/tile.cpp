@@ -58,7 +58,7 @@ Ref SweepTile::fetch(StageBuilder& builder, int64_t operand, const Affine& i, co
   const Index index =
       index_in(builder, is_matrix(operand) ? joined(labels, {Sweep::features}) : labels,
                by_rows ? row(builder, i) : Affine{}, by_columns ? column(builder, j) : Affine{}, feature);
-  return zero_unless(builder, inside, builder.element(root.node.operands[operand], index, inside));
+  return builder.where(inside, builder.element(root.node.operands[operand], index, inside));
 }
 
 std::vector<Ref> SweepTile::evaluate(StageBuilder& builder, const Dims& roots, const Leaves& leaves,
@@ -91,8 +91,7 @@ Dims SweepTile::leaves_of(const Dims& roots, Visibility visibility) const {
 }
 
 Ref SweepTile::is_visible(StageBuilder& builder, const Leaves& leaves) const {
-  const std::vector<Ref> conditions =
-      evaluate(builder, mapped(plan.masks, &Mask::condition), leaves, Visibility::masked);
+  const std::vector<Ref> conditions = evaluate(builder, plan.conditions(), leaves, Visibility::masked);
   Ref all = builder.constant(i1, 1);
   for (std::size_t n = 0; n < conditions.size(); ++n)
     all = builder.apply(Fn::bit_and,

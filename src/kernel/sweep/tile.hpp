@@ -13,11 +13,6 @@ enum class Visibility : std::uint8_t {
   masked,
 };
 
-inline Ref zero_unless(ExprBuilder& builder, Ref guard, Ref value) {
-  return guard == always ? value
-                         : builder.apply(Fn::select, {guard, value, builder.constant(builder.exprs[value].dtype, 0)});
-}
-
 inline Ref is_finite(ExprBuilder& builder, Ref value) {
   const DType dtype = traits_of(builder.exprs[value].dtype).computed_in;
   const Ref size = builder.apply(Fn::abs, {builder.convert(value, dtype)});

@@ -50,6 +50,8 @@ struct SweepPlan {
   SweepTiles tiles{};
   std::vector<Mask> masks{};
   bool checks_hidden = false;
+
+  Dims conditions() const { return mapped(masks, &Mask::condition); }
 };
 
 /// Sums of functions of products, over a space of rows and columns that is never stored.
@@ -94,6 +96,9 @@ struct Sweep {
   bool has_columns(const Dims& some) const { return has_any(some, columns); }
   bool has_rows(const Dims& some) const { return has_any(some, rows); }
   bool is_crosswise(const Sum& sum) const { return has_columns(sum.labels); }
+  bool has_crosswise_sums() const {
+    return std::any_of(sums.begin(), sums.end(), [&](const Sum& sum) { return is_crosswise(sum); });
+  }
 
   int64_t label_count() const {
     int64_t count = 0;
