@@ -109,12 +109,13 @@ Reg Code::cast(Reg x, DType to) {
   State& s = *state_;
   const Reg model{this, nullptr, to, x.lanes};
   const mlir::Type type = s.type(to, x.lanes);
-  const mlir::Type half = State::shaped(s.builder.getF16Type(), x.lanes);
+  const mlir::Type half = State::shaped(to == bf16 ? s.builder.getBF16Type() : s.builder.getF16Type(), x.lanes);
   const mlir::Value from = unwrap(x);
   const bool widens = bit_width(to) > bit_width(x.dtype);
   if (x.dtype == to) return x;
   if (x.dtype == f16) return like(model, s.make<arith::ExtFOp>(type, s.make<arith::BitcastOp>(half, from).getResult()));
-  if (to == f16) return like(model, s.make<arith::BitcastOp>(type, s.make<arith::TruncFOp>(half, from).getResult()));
+  if (is_narrow_float(to))
+    return like(model, s.make<arith::BitcastOp>(type, s.make<arith::TruncFOp>(half, from).getResult()));
   if (is_float(x.dtype) && is_float(to))
     return like(model, widens ? mlir::Value(s.make<arith::ExtFOp>(type, from)) : s.make<arith::TruncFOp>(type, from));
   if (is_float(x.dtype))
@@ -165,6 +166,13 @@ Reg Code::lane(Reg x, int64_t number) {
   return x.lanes == 1 ? x : like({this, nullptr, x.dtype, 1}, state_->make<mlir::vector::ExtractOp>(unwrap(x), number));
 }
 
+Reg Code::vector_of(const Regs& scalars) {
+  if (scalars.size() == 1) return scalars[0];
+  const Reg model{this, nullptr, scalars[0].dtype, std::ssize(scalars)};
+  return like(model,
+              state_->make<mlir::vector::FromElementsOp>(state_->type(model.dtype, model.lanes), unwrap_all(scalars)));
+}
+
 Pointer Code::offset(Pointer base, DType dtype, Reg index) {
   State& s = *state_;
   return {s.make<llvm_dialect::GEPOp>(State::shaped(unwrap(base).getType(), index.lanes), s.type(in_memory(dtype)),
@@ -196,6 +204,15 @@ void Code::store(Pointer to, Reg value, Reg mask) {
   if (!mask) state_->make<llvm_dialect::StoreOp>(unwrap(value), unwrap(to), alignment);
   else if (mask.lanes == 1) only_if(mask, [&] { store(to, value); });
   else state_->make<llvm_dialect::MaskedStoreOp>(unwrap(value), unwrap(to), unwrap(mask), alignment);
+}
+
+void Code::combine_atomically(Pointer with, Reduction kind, Reg value) {
+  using enum llvm_dialect::AtomicBinOp;
+  const auto extremum = kind == Reduction::max ? std::pair(max, umax) : std::pair(min, umin);
+  const auto op = kind == Reduction::sum ? (is_float(value.dtype) ? fadd : add)
+                                         : (is_signed(value.dtype) ? extremum.first : extremum.second);
+  state_->make<llvm_dialect::AtomicRMWOp>(op, unwrap(with), unwrap(value), llvm_dialect::AtomicOrdering::monotonic,
+                                          state_->atomic_scope);
 }
 
 Reg Code::gather(Pointer from, DType dtype, int64_t lanes, Reg mask) {

@@ -63,6 +63,10 @@ public:
   Reg multiply_add(Reg a, Reg b, Reg c);
   /// `maximum` or `minimum` of floats, which keeps a NaN.
   virtual Reg extremum(Fn fn, Reg a, Reg b) { return primitive(fn, a, b); }
+  /// Of f32, with an error of a few units in the last place for each unit of `x`, and 0 for a subnormal result.
+  virtual Reg rough_exp(Reg x);
+  /// Whether `cast` can make bf16 of f32.
+  virtual bool rounds_to_bf16() const { return false; }
   /// Between numbers other than bf16. A float must fit the integer type that it becomes.
   Reg cast(Reg x, DType to);
   Reg bitcast(Reg x, DType to);
@@ -71,6 +75,8 @@ public:
 
   Reg shuffle(Reg a, Reg b, const Dims& lanes);
   Reg lane(Reg x, int64_t number);
+  /// Of one scalar, that scalar.
+  Reg vector_of(const Regs& scalars);
 
   /// `index` may be a vector, which makes a vector of pointers.
   Pointer offset(Pointer base, DType dtype, Reg index);
@@ -78,6 +84,8 @@ public:
   /// Masks may be empty. Addresses are aligned as `alignment_of` says.
   Reg load(Pointer from, DType dtype, int64_t lanes = 1, Reg mask = {});
   void store(Pointer to, Reg value, Reg mask = {});
+  /// Of a scalar: a sum, or the maximum or minimum of integers. It orders nothing else.
+  void combine_atomically(Pointer with, Reduction kind, Reg value);
   Reg gather(Pointer from, DType dtype, int64_t lanes, Reg mask);
   void scatter(Pointer to, Reg value, Reg mask);
   void prefetch(Pointer address);

@@ -38,6 +38,7 @@ struct Code::State {
   mlir::OwningOpRef<mlir::ModuleOp> module = mlir::ModuleOp::create(location);
   mlir::Block* entry = nullptr;
   std::vector<llvm::StringRef> target_dialects;  ///< Those beside LLVM's own that translate to LLVM IR.
+  llvm::StringRef atomic_scope;                  ///< LLVM's name for all threads of the device.
   llvm::DenseMap<mlir::Attribute, mlir::Value> constants;
 
   void load_dialects();

@@ -18,7 +18,7 @@ Reg float_to_integer(Reg x, DType to) {
 Reg convert(Reg x, DType to) {
   Code& code = *x.code;
   if (x.dtype == bf16) return code.bitcast(code.cast(code.bitcast(x, u16), u32) << 16, f32);
-  if (to == bf16) {
+  if (to == bf16 && !code.rounds_to_bf16()) {
     const Reg bits = code.bitcast(x, u32);
     const Reg rounded = choose(differ(x, x), bits | 0x400000, bits + (((bits >> 16) & 1) + 0x7FFF));
     return code.bitcast(code.cast(rounded >> 16, u16), bf16);
@@ -88,6 +88,8 @@ Reg on_floats(Fn fn, const Regs& arguments) {
 }
 
 }  // namespace
+
+Reg Code::rough_exp(Reg x) { return on_floats(Fn::exp, {x}); }
 
 Reg emit_function(Fn fn, const Regs& arguments, DType to) {
   const Reg a = arguments.front();

@@ -23,29 +23,34 @@ void emit_tile_loop(const TileLoop& loop, KernelValues& values, const LeafEmitte
   const Reg first = loop.first == Affine{} ? values.code.index(0) : greater(scope.index_value(loop.first), 0);
   const Reg end = loop.limit ? lesser(scope.index_value(*loop.limit), loop.extent) : values.code.index(loop.extent);
 
-  std::map<int64_t, Regs> outside = values.registers;
+  const auto outside = values.registers;
   Dims carried = loop.carried;
   std::erase_if(carried, [&](int64_t buffer) { return !outside.contains(buffer); });
   const auto state = [&] {
     Regs all;
-    for (const int64_t buffer : carried) all = joined(std::move(all), values.registers.at(buffer));
+    for (const int64_t buffer : carried) {
+      for (const auto& [number, held] : values.registers.at(buffer)) all.push_back(held);
+    }
     return all;
   };
   const auto restore = [&](const Regs& all) {
     values.registers = outside;
     auto next = all.begin();
     for (const int64_t buffer : carried) {
-      for (Reg& vector : values.registers.at(buffer)) vector = *next++;
+      for (auto& [number, held] : values.registers.at(buffer)) held = *next++;
     }
   };
 
-  restore(values.code.loop(first, end, 1, state(), [&](Reg trip, const Regs& now) {
+  const auto emit_trip = [&](Reg trip, const Regs& now) {
     restore(now);
     values.trips.push_back(trip);
     emit_statements(loop.body, values, leaves);
     values.trips.pop_back();
     return state();
-  }));
+  };
+  const Regs before = state();
+  if (loop.extent == 1) restore(values.code.branch(first < end, before, [&] { return emit_trip(first, before); }));
+  else restore(values.code.loop(first, end, 1, before, emit_trip));
 }
 
 }  // namespace
@@ -71,6 +76,7 @@ void emit_statements(const Statements& statements, KernelValues& values, const L
   for (const Statement& statement : statements) {
     if (const auto* stage = std::get_if<Stage>(&statement)) leaves.stage(Scope(values, *stage));
     else if (const auto* loop = std::get_if<TileLoop>(&statement)) emit_tile_loop(*loop, values, leaves);
+    else if (const auto* await = std::get_if<Await>(&statement)) leaves.await(*await);
     else leaves.sync();
   }
 }

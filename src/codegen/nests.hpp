@@ -16,6 +16,7 @@ void share_aliases(KernelValues& values);
 struct LeafEmitters {
   std::function<void(const Scope&)> stage;
   std::function<void()> sync;
+  std::function<void(const Await&)> await;
 };
 void emit_statements(const Statements& statements, KernelValues& values, const LeafEmitters& leaves);
 

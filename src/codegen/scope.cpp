@@ -1,6 +1,7 @@
 #include "codegen/scope.hpp"
 
 #include "codegen/functions.hpp"
+#include "codegen/swizzle.hpp"
 
 namespace tessera::detail {
 
@@ -138,23 +139,38 @@ Reg Scope::index_value(const Affine& affine) {
   return lanes + code().cast(first_lane(linear), dtype);
 }
 
+/// What moves all elements alike stays outside the swizzle, so that loops and instructions can add it.
+Pointer Scope::swizzled_address(int64_t buffer, const Affine& index) {
+  const KernelBuffer& matrix = kernel_->kernel.buffers[buffer];
+  const Swizzle swizzle(matrix);
+  const auto is_slot = [&](Affine::Term term) {
+    return stage_->exprs[term.atom].kind != Kind::loop && term.scale % (Swizzle::period * swizzle.line) == 0;
+  };
+  Affine within = index;
+  std::erase_if(within.terms, is_slot);
+  Affine slot = index - within;
+  for (Affine::Term& term : slot.terms) term.scale = term.scale / swizzle.line * swizzle.span;
+
+  Linear linear = split(within);
+  const int64_t constant = swizzle.linear_part(linear.constant);
+  linear.constant -= constant;
+  const Reg place = swizzle.place(code().cast(first_lane(linear), u32)) + code().cast(first_lane(split(slot)), u32);
+  const Pointer base = code().offset(kernel_->buffers[buffer], matrix.dtype, code().cast(place, i64));
+  return code().offset(base, matrix.dtype, code().index(swizzle.in_panels(constant)));
+}
+
 Pointer Scope::address(int64_t buffer, DType dtype, const Affine& index) {
+  if (kernel_->kernel.buffers[buffer].line > 0) return swizzled_address(buffer, index);
   const Linear linear = split(index);
   const Pointer base =
       linear.base ? code().offset(kernel_->buffers[buffer], dtype, linear.base) : kernel_->buffers[buffer];
   return linear.constant == 0 ? base : code().offset(base, dtype, code().index(linear.constant));
 }
 
-/// The length of the runs of lanes in which an atom is known not to change. Only a quotient's are longer than one.
-int64_t Scope::equal_lanes(Ref atom) const {
-  const Expr& expr = stage_->exprs[atom];
-  if (expr.kind != Kind::quotient || vector_ == no_loop || mask_) return 1;
-  if (stage_->stride(expr.affine, vector_) != 1) return 1;
-  int64_t run = std::gcd(std::gcd(expr.number, lanes_), expr.affine.constant + offsets_[vector_]);
-  for (const auto& [other, scale] : expr.affine.terms) {
-    if (other != stage_->atom_of(vector_)) run = changes(other, vector_) ? 1 : std::gcd(run, scale);
-  }
-  return run;
+/// The length of the runs of lanes in which an expression is known not to change.
+int64_t Scope::equal_lanes(Ref ref) const {
+  if (vector_ == no_loop || mask_) return 1;
+  return std::gcd(std::gcd(constant_run(*stage_, dependencies(), ref, vector_), lanes_), offsets_[vector_]);
 }
 
 /// The terms that differ from lane to lane, apart from the vector loop's own.
@@ -179,19 +195,20 @@ Reg Scope::load_one(int64_t buffer, DType dtype, const Affine& index, Reg guard)
   return code().branch(wanted, {code().constant(dtype, 0)}, [&] { return Regs{fetch(at)}; })[0];
 }
 
-Reg Scope::load_registers(int64_t buffer, const Affine& index) {
-  const Regs& vectors = kernel_->registers.at(buffer);
-  const Linear linear = split(index);
-  const Reg vector = vectors.at(linear.constant / vectors[0].lanes);
-  const int64_t first = linear.constant % vector.lanes;
-  if (linear.step == 0 || lanes_ == 1) return code().lane(vector, first);
-  if (linear.step != 1 || first + lanes_ > vector.lanes)
-    throw InternalError("a load spans several vectors of registers");
-  return lanes_ == vector.lanes ? vector : code().shuffle(vector, vector, sequence(lanes_, first));
+int64_t Scope::register_of(const Affine& index, int64_t lane) const {
+  int64_t number = index.constant;
+  for (const auto& [atom, scale] : index.terms) {
+    const int64_t loop = stage_->exprs[atom].number;
+    number += scale * (offsets_[loop] + (loop == vector_ ? lane : 0));
+  }
+  return number;
 }
 
 Reg Scope::load(int64_t buffer, DType dtype, const Affine& index, Reg guard) {
-  if (kernel_->kernel.buffers[buffer].space == Space::registers) return load_registers(buffer, index);
+  if (kernel_->kernel.buffers[buffer].space == Space::registers) {
+    const auto held = [&](int64_t lane) { return kernel_->registers.at(buffer).at(register_of(index, lane)); };
+    return code().vector_of(mapped(sequence(stage_->stride(index, vector_) == 0 ? 1 : lanes_), held));
+  }
   const std::vector<Affine::Term> spreading = spreading_terms(index);
   const bool spreads = !spreading.empty();
   const int64_t step = stage_->stride(index, vector_);
@@ -210,9 +227,12 @@ Reg Scope::load(int64_t buffer, DType dtype, const Affine& index, Reg guard) {
     return code().shuffle(
         low, high, mapped(sequence(lanes_), [&](int64_t lane) { return 2 * lane + (2 * lane < lanes_ ? 0 : 1); }));
   }
-  const int64_t run = spreading.size() == 1 && spreading[0].scale == 1 ? equal_lanes(spreading[0].atom) : 1;
-  if (run > 1 && run == stage_->exprs[spreading[0].atom].number && step == 0 && !mask) {
-    const Reg few = code().load(at_first_lane().address(buffer, dtype, index), dtype, lanes_ / run);
+  const Expr& divided = stage_->exprs[spreads ? spreading[0].atom : 0];
+  const bool counts_up = spreading.size() == 1 && spreading[0].scale == 1 &&
+                         linear_stride(*stage_, dependencies(), divided.affine, vector_) == 1;
+  const int64_t run = counts_up ? equal_lanes(spreading[0].atom) : 1;
+  if (run > 1 && run == divided.number && step == 0 && mask.lanes == 1) {
+    const Reg few = code().load(at_first_lane().address(buffer, dtype, index), dtype, lanes_ / run, mask);
     return code().shuffle(few, few, mapped(sequence(lanes_), [&](int64_t lane) { return lane / run; }));
   }
   return code().gather(code().offset(kernel_->buffers[buffer], dtype, index_value(index)), dtype, lanes_, mask);
@@ -223,11 +243,11 @@ void Scope::store(const Store& store, Reg value) {
   const Reg mask = both(mask_, guard_value(store.guard));
   const Affine& index = store.address;
   value = code().splat(value, lanes_);
-  if (const KernelBuffer& buffer = kernel_->kernel.buffers[store.buffer]; buffer.space == Space::registers) {
-    Regs& vectors = kernel_->registers.try_emplace(store.buffer, buffer.elements / lanes_).first->second;
-    if (std::ssize(vectors) * lanes_ != buffer.elements)
-      throw InternalError("registers are written in vectors of two lengths");
-    vectors.at(split(index).constant / lanes_) = value;
+  if (kernel_->kernel.buffers[store.buffer].space == Space::registers) {
+    for (int64_t lane = 0; lane < lanes_; ++lane)
+      kernel_->registers[store.buffer][register_of(index, lane)] = code().lane(value, lane);
+  } else if (store.atomic) {
+    only_if(mask, [&] { code().combine_atomically(address(store.buffer, value.dtype, index), *store.atomic, value); });
   } else if (lanes_ == 1 || (spreading_terms(index).empty() && stage_->stride(index, vector_) == 1))
     code().store(address(store.buffer, value.dtype, index), value, mask);
   else
@@ -288,7 +308,7 @@ Reg Scope::compute(Ref ref) {
     case Kind::tile: return kernel_->tile[expr.number];
     case Kind::trip: return kernel_->trips[expr.number];
     case Kind::quotient: {
-      if (lanes_ > 1 && equal_lanes(ref) == lanes_) return at_first_lane().value(ref);
+      if (lanes_ > 1 && changes(ref, vector_) && equal_lanes(ref) == lanes_) return at_first_lane().value(ref);
       const Reg numerator = index_value(expr.affine);
       return code().bitcast(code().bitcast(numerator, unsigned_of_width(bit_width(numerator.dtype))) / expr.number,
                             numerator.dtype);
@@ -299,7 +319,9 @@ Reg Scope::compute(Ref ref) {
     }
     case Kind::constant: return code().constant(expr.dtype, expr.bits);
     case Kind::index: return code().cast(index_value(expr.affine), expr.dtype);
-    case Kind::non_negative: return index_value(expr.affine) >= 0;
+    case Kind::non_negative:
+      if (lanes_ > 1 && changes(ref, vector_) && equal_lanes(ref) == lanes_) return at_first_lane().value(ref);
+      return index_value(expr.affine) >= 0;
     case Kind::partition: return code().cast(kernel_->partition, u32);
     case Kind::state: return state_[expr.number];
     case Kind::load: {
@@ -310,6 +332,8 @@ Reg Scope::compute(Ref ref) {
     default:
       const std::optional<bool> side = expr.fn() == Fn::select ? known(expr.arguments[0]) : std::nullopt;
       if (side) return value(expr.arguments[*side ? 1 : 2]);
+      if (stage_->is_rough && expr.fn() == Fn::exp && expr.dtype == f32)
+        return code().rough_exp(value(expr.arguments[0]));
       if (const std::optional<Ref> exponent = capped_exponent(*stage_, expr))
         return emit_exp_up_to_one(value(*exponent));
       return emit_function(expr.fn(), values(expr.arguments), expr.dtype);

@@ -14,8 +14,9 @@ struct KernelValues {
   Reg partition;
   /// Buffers of which a load that is not wanted may touch nothing, since other threads are writing them.
   Dims contested;
-  Regs trips;                         ///< Of the loops around the statement that is being written.
-  std::map<int64_t, Regs> registers;  ///< What each such buffer holds there, in vectors of one length.
+  Regs trips;  ///< Of the loops around the statement that is being written.
+  /// What the thread holds there of each buffer in registers: scalars, by how far they are from its first element.
+  std::map<int64_t, std::map<int64_t, Reg>> registers;
 };
 
 /// One place in the loops of a stage, where it evaluates expressions, each once. A nested place is a copy.
@@ -74,12 +75,13 @@ private:
   Linear split(const Affine& affine);
   Reg first_lane(const Linear& linear) const;
   DType index_type(const Affine& affine) const;
-  int64_t equal_lanes(Ref atom) const;
+  int64_t equal_lanes(Ref ref) const;
   Scope at_first_lane() const { return at(vector_, indices_[vector_], offsets_[vector_]); }
   std::vector<Affine::Term> spreading_terms(const Affine& index);
   Reg compute(Ref ref);
   Reg load_one(int64_t buffer, DType dtype, const Affine& index, Reg guard);
-  Reg load_registers(int64_t buffer, const Affine& index);
+  int64_t register_of(const Affine& index, int64_t lane) const;
+  Pointer swizzled_address(int64_t buffer, const Affine& index);
   std::optional<bool> usual_value(Ref ref) const;
   std::optional<bool> known(Ref ref) const;
   /// Empty if it is known to hold.

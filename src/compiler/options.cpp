@@ -56,6 +56,21 @@ constexpr std::array<std::string_view, 2> truth_names{"false", "true"};
 
 using Options = CompileOptions;
 using Text = std::string_view;
+template <bool GpuTargetOptions::* Member>
+constexpr Key gpu_switch(Text name) {
+  return {name,
+          [](Options& o, Text key, Text value) {
+            o.gpu.*Member = detail::parse_enum<bool>(value, truth_names, fmt::format("value for {}", key));
+          },
+          [](const Options& o) { return std::string(truth_names.at(o.gpu.*Member ? 1 : 0)); }};
+}
+
+template <GpuTiles GpuTargetOptions::* Member>
+constexpr Key gpu_tiles(Text name) {
+  return {name, [](Options& o, Text /*key*/, Text value) { o.gpu.*Member = GpuTiles::parse(value); },
+          [](const Options& o) { return (o.gpu.*Member).to_string(); }};
+}
+
 constexpr std::array keys{
     Key{"reshard",
         [](Options& o, Text /*key*/, Text value) {
@@ -88,11 +103,13 @@ constexpr std::array keys{
           o.gpu.code = detail::parse_enum<GpuTargetOptions::Code>(value, code_names, "value for gpu_code");
         },
         [](const Options& o) { return std::string(code_names.at(static_cast<std::size_t>(o.gpu.code))); }},
-    Key{"gpu_blas",
-        [](Options& o, Text /*key*/, Text value) {
-          o.gpu.blas = detail::parse_enum<bool>(value, truth_names, "value for gpu_blas");
-        },
-        [](const Options& o) { return std::string(truth_names.at(o.gpu.blas ? 1 : 0)); }},
+    gpu_switch<&GpuTargetOptions::blas>("gpu_blas"),
+    gpu_switch<&GpuTargetOptions::tensor_cores>("gpu_tensor_cores"),
+    gpu_switch<&GpuTargetOptions::tf32>("gpu_tf32"),
+    gpu_switch<&GpuTargetOptions::atomic_sums>("gpu_atomic_sums"),
+    gpu_tiles<&GpuTargetOptions::product_tiles>("gpu_product_tiles"),
+    gpu_tiles<&GpuTargetOptions::attention_tiles>("gpu_attention_tiles"),
+    gpu_tiles<&GpuTargetOptions::gradient_tiles>("gpu_gradient_tiles"),
     Key{"cuda_toolkit", [](Options& o, Text /*key*/, Text value) { o.gpu.cuda_toolkit = value; },
         [](const Options& o) { return o.gpu.cuda_toolkit; }},
     Key{"rocm_device_libs", [](Options& o, Text /*key*/, Text value) { o.gpu.rocm_device_libs = value; },

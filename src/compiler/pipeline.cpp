@@ -73,8 +73,10 @@ struct Attempt {
       if (const std::optional<Graph> planned = plan_sweeps(graph, backend))
         graph = simplify(*planned, {.per_device = true, .hoist = !frugal});
     });
-    passes.run("split-reductions", program,
-               [&] { graph = split_reductions(graph, backend.traits().task_instructions); });
+    passes.run("split-reductions", program, [&] {
+      const auto parts = [&](const ProductSizes& sizes) { return backend.product_parts(sizes); };
+      graph = split_reductions(graph, backend.traits().task_instructions, parts);
+    });
     for (const Pass<Graph>& pass : backend.graph_passes()) passes.run(pass.name, program, [&] { pass.run(graph); });
     passes.run("read-before-updates", program, [&] { read_before_updates(graph); });
 

@@ -2,6 +2,8 @@
 
 #include "gpu/emit/gpu_code.hpp"
 #include "gpu/passes.hpp"
+#include "gpu/products/block_product.hpp"
+#include "gpu/products/matrix_types.hpp"
 #include "kernel/tiler.hpp"
 
 namespace tessera::detail {
@@ -9,8 +11,9 @@ namespace {
 
 /// Several such expressions still fit the arguments of one kernel.
 constexpr int64_t most_buffers_of_expression = 24;
-/// A product with fewer rows or columns than this would leave most of a block's square of threads idle.
-constexpr int64_t least_product_side = 4;
+/// A kernel with more has the GPU to itself for far longer than a launch takes.
+constexpr int64_t most_blocks_of_shared_launch = 1024;
+
 /// In blocks' worth of multiply-adds. Below it, a library's call takes longer than our kernel.
 constexpr int64_t least_library_work = 1024;
 
@@ -32,29 +35,57 @@ StagedStep epilogue_of(StagedStep group) {
   return group;
 }
 
+ProcessorTraits allowed_by(ProcessorTraits traits, const GpuTargetOptions& options) {
+  if (!options.tensor_cores) traits.matrix_unit = MatrixUnit::none;
+  return traits;
+}
+
 class GpuBackend final : public Backend {
 public:
   GpuBackend(const ProcessorTraits& traits, const GpuTargetOptions& options)
-      : Backend(traits), has_library_(options.blas && traits.family == ProcessorTraits::Family::nvvm) {}
+      : Backend(allowed_by(traits, options)), options_(options) {}
 
   std::vector<Pass<Graph>> graph_passes() const override {
-    return {{"split-lines", [this](Graph& graph) { graph = split_lines(graph, traits().task_instructions); }},
-            {"isolate-operands", [](Graph& graph) { graph = isolate_reused_operands(graph); }}};
+    return {
+        {"parallel-scatters",
+         [this](Graph& graph) { graph = parallel_scatters(graph, traits(), options_.atomic_sums); }},
+        {"split-lines", [this](Graph& graph) { graph = split_lines(graph, traits().task_instructions); }},
+        {"isolate-operands", [this](Graph& graph) { graph = isolate_reused_operands(graph, traits().matrix_unit); }}};
   }
   std::vector<Pass<StagedScript>> script_passes() const override { return {{"attach-epilogues", attach_epilogues}}; }
 
   std::optional<int64_t> most_fused_buffers() const override { return most_buffers_of_expression; }
 
+  int64_t results_sharing_element() const override { return results_sharing_fetch; }
+
+  std::optional<int64_t> product_parts(const ProductSizes& sizes) const override {
+    return parts_to_fill_gpu(sizes, traits());
+  }
+
+  bool allows_tf32(Precision precision) const override {
+    return precision == Precision::high || (options_.tf32 && precision != Precision::highest);
+  }
+
+  /// A sweep's few rows are reductions, and so is one row whose other operand runs along the sum: both read whole
+  /// words.
   bool suits_registers(const Stage& product) const override {
     const ProductBlock block = block_of(product);
-    return block.width >= least_product_side && block.height > least_product_side;
+    const Dims summed = summed_in_order(product);
+    const bool streams_as_reduction = block.height == 1 && runs_along(product, product.next[1], summed.back()) &&
+                                      !matrix_type_of(product, traits().matrix_unit);
+    const int64_t depth = product.resumes || streams_as_reduction ? 0 : product.steps(summed);
+    return block.width > 0 && suits_tiles(block.height, block.width, depth);
+  }
+
+  std::vector<OwnLaunch> sort_launches(const RootOp& root, const MakeBuffer& temporary) const override {
+    return merge_sort(root, temporary, traits());
   }
 
   /// A block sorts whole lines in place, even if it keeps only their starts.
   int64_t sorted_indices(int64_t length, int64_t /*kept*/) const override { return length; }
 
   std::optional<SweepTiles> tile_sweep(const SweepSizes& sizes) const override {
-    return tile_sweep_for_blocks(sizes, traits());
+    return tile_sweep_for_blocks(sizes, traits(), options_);
   }
 
   std::unique_ptr<TileModel> tile_model(const StagedStep& group,
@@ -63,24 +94,62 @@ public:
   }
 
   KernelCall add_kernel(BoundKernel bound, std::span<const Stage> stages, KernelTable& table) const override {
-    map_products(bound.kernel, traits());
-    map_to_threads(bound.kernel, traits());
-    insert_syncs(bound.kernel);
-    KernelInfo info{.properties = {{"threads", block_threads}}};
-    if (const int64_t rows = grid_rows(product(bound.kernel.grid)); rows > 1) info.properties["grid_rows"] = rows;
-    return table.add(std::move(bound), stages, std::move(info));
+    Kernel& kernel = bound.kernel;
+    if (kernel.threads == 0) kernel.threads = block_threads;
+    map_products(kernel, traits());
+    map_to_threads(kernel, traits());
+    pipeline_loops(kernel, traits());
+    place_shared_memory(kernel);
+    insert_syncs(kernel);
+
+    const KernelInfo info = describe(kernel);
+    return table.add(std::move(bound), stages, info);
+  }
+
+  KernelInfo describe(const Kernel& kernel) const override {
+    KernelInfo info{.properties = {{"threads", kernel.threads}}};
+    if (const int64_t rows = grid_rows(kernel); rows > 1) info.properties["grid_rows"] = rows;
+    if (const int64_t bytes = placed_shared_bytes(kernel); bytes > 0 && is_nvidia())
+      info.properties["dynamic_shared_bytes"] = bytes;
+    return info;
+  }
+
+  bool can_share_launch(std::span<const Kernel* const> kernels) const override {
+    std::size_t arguments = 0;
+    int64_t declared_bytes = 0;
+    for (const Kernel* kernel : kernels) {
+      const bool is_alike = kernel->threads == kernels[0]->threads &&
+                            (placed_shared_bytes(*kernel) > 0) == (placed_shared_bytes(*kernels[0]) > 0);
+      if (!is_alike || product(kernel->grid) > most_blocks_of_shared_launch) return false;
+      arguments += kernel->arguments();
+      for (const KernelBuffer& buffer : kernel->buffers)
+        declared_bytes += buffer.space == Space::local && !buffer.offset ? buffer.bytes() : 0;
+    }
+    return arguments <= most_kernel_buffers && declared_bytes <= traits().cache_bytes;
   }
 
   Launch make_launch(const StagedStep& group, const BufferSet& unshared, std::vector<Buffer>& buffers,
                      KernelTable& table) const override {
-    if (group.stages[0].kind != Stage::Kind::product) return {add_tiled_kernel(group, unshared, buffers, table)};
-    BoundKernel fused = make_product_kernel(with_epilogue(group.stages).value(), unshared, buffers, traits());
+    const Stage& first = group.stages[0];
+    if (group.stages.size() == 1 && walks_long_lines(first))
+      return {add_kernel(make_line_kernel(first, buffers, traits()), group.stages, table)};
+    if (first.kind != Stage::Kind::product) return {add_tiled_kernel(group, unshared, buffers, table)};
+    BoundKernel fused =
+        make_product_kernel(with_epilogue(group.stages).value(), unshared, buffers, traits(), options_.product_tiles);
     return {add_kernel(std::move(fused), group.stages, table), library_call(group, unshared, buffers, table)};
   }
 
   std::unique_ptr<Code> make_code() const override { return std::make_unique<GpuCode>(traits()); }
 
 private:
+  bool is_nvidia() const { return traits().family == ProcessorTraits::Family::nvvm; }
+
+  bool walks_long_lines(const Stage& stage) const {
+    const bool accumulates = stage.kind == Stage::Kind::reduce || stage.kind == Stage::Kind::scan;
+    return accumulates && !stage.reduction && !stage.loops_of(StageLoop::Kind::reduced).empty() &&
+           stage.volume() > traits().task_instructions;
+  }
+
   KernelCall add_tiled_kernel(const StagedStep& group, const BufferSet& unshared, const std::vector<Buffer>& buffers,
                               KernelTable& table) const {
     const Tiler tiler(group, buffers, *tile_model(group, buffers));
@@ -92,7 +161,8 @@ private:
   std::optional<LibraryCall> library_call(const StagedStep& group, BufferSet unshared, std::vector<Buffer>& buffers,
                                           KernelTable& table) const {
     const Stage& product = group.stages[0];
-    if (!has_library_ || product.volume() < least_library_work * traits().task_instructions) return std::nullopt;
+    const bool is_large = product.volume() >= least_library_work * traits().task_instructions;
+    if (!options_.blas || !is_nvidia() || !is_large || block_of(product).height <= most_thin_rows) return std::nullopt;
     std::optional<LibraryCall> call = as_library_call(product, buffers);
     unshared.erase(product.stores[0].buffer);
     if (call && group.stages.size() > 1)
@@ -100,7 +170,7 @@ private:
     return call;
   }
 
-  bool has_library_;
+  GpuTargetOptions options_;
 };
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 // GPUs. A task is a block: its threads share each stage of a tile, and meet between the stages.
 
+#include "gpu/tile_options.hpp"
 #include "kernel/backend.hpp"
 
 namespace tessera::detail {
@@ -13,7 +14,7 @@ std::unique_ptr<Target> make_amdgpu_target(const TargetDescription& description,
 std::unique_ptr<Target> make_spirv_target(const TargetDescription& description, const GpuTargetOptions& options);
 
 /// A block has about 1024 elements of work, and may fill 32 KiB of shared memory with what its stages pass on.
-constexpr ProcessorTraits gpu_traits(ProcessorTraits::Family family, int64_t warp_lanes) {
+inline ProcessorTraits gpu_traits(ProcessorTraits::Family family, int64_t warp_lanes) {
   return {.cache_bytes = 32 << 10,
           .task_instructions = 1024,
           .fused_multiply_add = true,

@@ -5,7 +5,16 @@ namespace {
 
 /// What other threads can see of a statement.
 BufferUses shared_uses(const Statement& statement, const Kernel& kernel) {
-  BufferUses uses = uses_of(statement, kernel);
+  BufferUses uses;
+  if (const auto* loop = std::get_if<TileLoop>(&statement)) {
+    uses = uses_of(TileLoop{.exprs = loop->exprs}, kernel);
+    for (const Statement& inner : loop->body) uses |= shared_uses(inner, kernel);
+  } else {
+    uses = uses_of(statement, kernel);
+  }
+  // The pipeline has its own meetings for the slots.
+  if (const auto* stage = std::get_if<Stage>(&statement); stage != nullptr && stage->mapping.is_ahead)
+    uses.erase(stage->stores[0].buffer);
   std::erase_if(uses, [&](const auto& use) { return kernel.buffers[use.first].space == Space::registers; });
   return uses;
 }

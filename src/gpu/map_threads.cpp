@@ -46,22 +46,25 @@ bool may_call_library(const Expr& expr) {
   return expr.dtype == f64 || expr.fn() == Fn::remainder || info(expr.fn()).cost >= least_library_cost;
 }
 
-/// The most lanes along `loop` for which an access is one aligned word, or the same for all. 0 stands for any number.
-int64_t lanes_allowed(const Stage& stage, const std::vector<LoopSet>& dependencies, int64_t loop, const Affine& address,
-                      Ref guard, int64_t word_lanes) {
-  const int64_t stride = stage.stride(address, loop);
-  if (guard != always && (stride != 0 || dependencies[guard].has(loop))) return 1;
-  if (stride != 0 && stride != 1) return 1;
-  int64_t lanes = stride == 0 ? 0 : std::gcd(address.constant, word_lanes);
-  for (const auto& [atom, scale] : address.terms) {
-    if (atom == stage.atom_of(loop)) continue;
-    if (dependencies[atom].has(loop)) return 1;
-    if (stride != 0) lanes = std::gcd(lanes, scale);
-  }
-  return lanes;
+/// Of an address that counts up by one every few steps, as that of packed numbers does: so many steps as read an
+/// aligned word.
+int64_t lanes_of_packed(const Stage& stage, const std::vector<LoopSet>& dependencies, int64_t loop, Affine address) {
+  const auto changes = [&](Affine::Term term) { return dependencies[term.atom].has(loop); };
+  if (std::ranges::count_if(address.terms, changes) != 1) return 1;
+  const Affine::Term term = *std::ranges::find_if(address.terms, changes);
+  const Expr& quotient = stage.exprs[term.atom];
+  if (term.scale != 1 || linear_stride(stage, dependencies, quotient.affine, loop) != 1) return 1;
+  int64_t elements = address.constant;
+  for (const Affine::Term other : address.terms) elements = std::gcd(elements, other == term ? 0 : other.scale);
+  const int64_t lanes = std::gcd(aligned_run(stage, dependencies, quotient.affine, loop), elements * quotient.number);
+  return lanes % quotient.number == 0 ? lanes : 1;
 }
 
-Mapping mapping_of(const Stage& stage, const ProcessorTraits& traits) {
+int64_t vector_lanes(const Stage& stage, int64_t loop, const ProcessorTraits& traits) {
+  return stage.volume() < traits.task_instructions ? 1 : word_lanes(stage, loop);
+}
+
+Mapping mapping_of(const Stage& stage, int64_t threads, const ProcessorTraits& traits) {
   const Dims parallel = parallel_order(stage);
   const Dims others = other_dims(std::ssize(stage.loops), parallel);
   if (is_sequential(stage) || stage.kind == Stage::Kind::sort) return {.order = joined(parallel, others)};
@@ -72,7 +75,7 @@ Mapping mapping_of(const Stage& stage, const ProcessorTraits& traits) {
     mapping.lanes = vector_lanes(stage, mapping.vector, traits);
   }
   // Along rows a team is at least a warp's worth, so that its loads are coalesced.
-  const int64_t spare_threads = block_threads / next_power_of_two(stage.steps(parallel));
+  const int64_t spare_threads = threads / next_power_of_two(stage.steps(parallel));
   const int64_t least_team = reduces_rows(stage) ? traits.warp_lanes : 1;
   const int64_t busy_threads = next_power_of_two(ceil_div(stage.steps(others), least_steps_of_member * mapping.lanes));
   mapping.team = std::min(std::max(spare_threads, least_team), busy_threads);
@@ -128,22 +131,31 @@ int64_t transposed_loop(const Stage& stage) {
   return no_loop;
 }
 
-int64_t vector_lanes(const Stage& stage, int64_t loop, const ProcessorTraits& traits) {
-  if (stage.volume() < traits.task_instructions || stage.cost() > dearest_vector_step) return 1;
-  if (std::ranges::any_of(stage.exprs, may_call_library)) return 1;
+int64_t access_lanes(const Stage& stage, int64_t loop, const MemoryAccess& access) {
   const std::vector<LoopSet> dependencies = stage.dependencies();
-  int64_t lanes = std::gcd(stage.loops[loop].granule(), most_lanes);
-  const auto admit = [&](const Affine& address, DType dtype, Ref guard) {
-    lanes = std::gcd(lanes,
-                     lanes_allowed(stage, dependencies, loop, address, guard, elements_in(dtype, traits.vector_bytes)));
-  };
-  for (const Expr& expr : stage.exprs) {
-    if (expr.kind == Expr::Kind::load) admit(expr.affine, expr.dtype, expr.guard());
+  const int64_t stride = stage.stride(*access.address, loop);
+  if (stride != 1 && (stride != 0 || access.writes)) return 1;
+  int64_t lanes = aligned_run(stage, dependencies, *access.address, loop);
+  if (stride == 0 && lanes != 0) lanes = std::max(lanes, lanes_of_packed(stage, dependencies, loop, *access.address));
+  return std::gcd(lanes, constant_run(stage, dependencies, access.guard, loop));
+}
+
+int64_t loaded_lanes(const Stage& stage, int64_t loop) {
+  if (stage.cost() > dearest_vector_step || std::ranges::any_of(stage.exprs, may_call_library)) return 1;
+  int64_t lanes = stage.loops[loop].granule();
+  for (const MemoryAccess& access : accesses(stage)) {
+    if (!access.writes) lanes = std::gcd(lanes, access_lanes(stage, loop, access));
   }
-  if (stage.loops[loop].kind != Kind::parallel) return lanes;
-  for (const Store& store : stage.stores) {
-    if (stage.stride(store.address, loop) == 0) return 1;
-    admit(store.address, stage.exprs[store.value].dtype, store.guard);
+  return lanes;
+}
+
+int64_t word_lanes(const Stage& stage, int64_t loop) {
+  if (std::ranges::any_of(stage.stores, [](const Store& store) { return store.atomic.has_value(); })) return 1;
+  int64_t lanes = std::gcd(loaded_lanes(stage, loop), most_lanes);
+  for (const MemoryAccess& access : accesses(stage)) {
+    if (access.writes && stage.loops[loop].kind != Kind::parallel) continue;
+    if (access.writes) lanes = std::gcd(lanes, access_lanes(stage, loop, access));
+    if (stage.stride(*access.address, loop) != 0) lanes = std::gcd(lanes, elements_in(access.dtype, word_bytes));
   }
   return lanes;
 }
@@ -171,7 +183,7 @@ void transpose_through_shared_memory(Kernel& kernel, const ProcessorTraits& trai
 
 void map_to_threads(Kernel& kernel, const ProcessorTraits& traits) {
   for_each_stage(kernel.body, [&](Stage& stage) {
-    if (stage.mapping.order.empty()) stage.mapping = mapping_of(stage, traits);
+    if (stage.mapping.order.empty()) stage.mapping = mapping_of(stage, kernel.threads, traits);
   });
 }
 

@@ -9,16 +9,22 @@
 
 namespace tessera::detail {
 
-/// Every GPU has room for several such blocks on each of its processors.
+/// Of a kernel that does not say. Every GPU has room for several such blocks on each of its processors.
 inline constexpr int64_t block_threads = 256;
-/// For a product they form a square with this side, and a slice has as many steps of the sum.
-inline constexpr int64_t block_side = 16;
-static_assert(block_side * block_side == block_threads);
+
+/// An H100 has as many processors, each of which runs blocks.
+inline constexpr int64_t processors_of_gpu = 132;
+
+/// The most that a thread loads or stores at once.
+inline constexpr int64_t word_bytes = 16;
+
 /// OpenCL promises room for 128 addresses among a kernel's arguments.
 inline constexpr std::size_t most_kernel_buffers = 120;
 
-/// The rows of the grid in which so many blocks lie.
-inline int64_t grid_rows(int64_t blocks) { return ceil_div(blocks, most_threads_in_row / block_threads); }
+/// The rows of the grid in which its blocks lie.
+inline int64_t grid_rows(const Kernel& kernel) {
+  return ceil_div(product(kernel.grid), most_threads_in_row / kernel.threads);
+}
 
 /// Whether one thread must take all the steps that lead to a result, in order.
 bool is_sequential(const Stage& stage);
@@ -29,16 +35,24 @@ Dims parallel_order(const Stage& stage);
 bool reduces_rows(const Stage& stage);
 /// The loop along which a map's threads would read some of its loads in runs, if they do not as it is.
 int64_t transposed_loop(const Stage& stage);
-/// How many steps of `loop` a thread takes at once, such that every access is one aligned word or the same for all.
-int64_t vector_lanes(const Stage& stage, int64_t loop, const ProcessorTraits& traits);
+/// The most steps of `loop` for which an access is aligned words, or the same for all. 0 stands for any number.
+int64_t access_lanes(const Stage& stage, int64_t loop, const MemoryAccess& access);
 
-/// The parallel and the summed loops of a product, each kind from the outside in.
-struct ProductLoops {
-  Dims batch;
-  Dims rows;     ///< Only the first operand changes along them.
-  Dims columns;  ///< Only the second does.
-  Dims summed;
+/// The most that a thread can take at once, by its loads and functions.
+int64_t loaded_lanes(const Stage& stage, int64_t loop);
+
+/// The most for which each access is one word.
+int64_t word_lanes(const Stage& stage, int64_t loop);
+
+/// A pack that stores what it loads where all the conditions hold, and zero elsewhere.
+struct PlainCopy {
+  const Expr* load = nullptr;
+  std::vector<Ref> conditions;
 };
-ProductLoops product_loops(const Stage& stage);
+
+std::optional<PlainCopy> as_plain_copy(const Stage& pack);
+
+/// The size of the shared memory in which the buffers with an offset lie.
+int64_t placed_shared_bytes(const Kernel& kernel);
 
 }  // namespace tessera::detail

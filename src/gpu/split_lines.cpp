@@ -1,5 +1,5 @@
-// One thread walks each line of a scan or of a reduction with a body of its own, and one block sorts each line. So a
-// few long lines become many short ones, whose results are then joined in their order.
+// One thread walks each line of a scan or of a reduction with a body of its own. So a few long lines become many
+// short ones, whose results are then joined in their order. A top-k first takes the best of each part.
 
 #include "gpu/passes.hpp"
 #include "graph/rewriter.hpp"
@@ -9,7 +9,7 @@ namespace {
 
 // A block's work is `task_instructions` elements.
 constexpr int64_t parts_in_block = 32;  ///< A part has at least that share of it: one for each thread of a warp.
-constexpr int64_t enough_blocks = 64;   ///< With a line for each of their elements, no more parts are needed.
+constexpr int64_t enough_blocks = 256;  ///< With a line for each of their elements, no more parts are needed.
 constexpr int64_t least_parts = 4;      ///< Fewer do not repay joining them.
 constexpr int64_t least_shrinking = 4;  ///< A part of a top-k is at least so many times what it keeps.
 
@@ -29,6 +29,8 @@ private:
       if (parts_for(operands[0], {op->dim}) > 1) return turned(scan(turned(operands), op->dim, node.regions[0]));
     }
     if (const auto* op = node.as<Sort>(); op != nullptr && op->keep) return sort_start(*op, operands, node.regions[0]);
+    if (const auto* op = node.as<Sort>(); op != nullptr && is_strided(operands[0], op->dim))
+      return sort_rows(*op, operands, node.regions[0]);
     if (const auto* op = node.as<Reduce>(); op != nullptr && !source().reduction_of(node.regions[0])) {
       const auto middle = operands.begin() + std::ssize(node.results);
       return reduce_in_order({operands.begin(), middle}, {middle, operands.end()}, op->dims, node.regions[0]);
@@ -91,6 +93,19 @@ private:
     for (std::size_t n = 0; n < results.size(); ++n)
       results[n] = rejoined(select(is_first, own[n], results[n]), dim, inputs[0].extent(dim));
     return results;
+  }
+
+  bool is_strided(const Value& x, int64_t dim) const {
+    return x.extent(dim) > shortest_ && row_major_strides(x.shape())[dim] > 1;
+  }
+
+  /// A block reads a line in order, so the lines are turned into rows and back.
+  Values sort_rows(const Sort& op, const Values& inputs, const Region& before) {
+    const int64_t rank = inputs[0].rank();
+    const Dims order = joined(other_dims(rank, {op.dim}), {op.dim});
+    const Dims back = mapped(sequence(rank), [&](int64_t d) { return index_of(order, d); });
+    const Values rows = optimization_barrier(mapped(inputs, [&](const Value& x) { return transpose(x, order); }));
+    return mapped(sort(rows, rank - 1, body_of(before)), [&](const Value& x) { return transpose(x, back); });
   }
 
   Values sort_start(const Sort& op, const Values& inputs, const Region& before) {

@@ -1,6 +1,9 @@
-// A block keeps the scores of a sweep's tile in shared memory, and its sums in registers.
+// A block keeps the sums of a sweep's tile in registers. With a matrix unit the scores are there too, and otherwise in
+// shared memory.
 
 #include "gpu/passes.hpp"
+#include "gpu/products/tiles.hpp"
+#include "gpu/tile_options.hpp"
 
 namespace tessera::detail {
 namespace {
@@ -14,12 +17,59 @@ constexpr int64_t most_feature_bytes = 512;   ///< Of one accumulator's row.
 constexpr int64_t most_register_bytes = 256;  ///< Of a thread's sums.
 
 constexpr int64_t enough_blocks = 512;  ///< To fill a large GPU several times, so that long rows hold up no others.
-constexpr int64_t least_columns_of_part = 512;
+constexpr int64_t least_columns_of_part = 128;
+constexpr int64_t columns_for_each_row = 8;  ///< In a part, so that it reads far more than the sums that it writes.
 
-}  // namespace
+constexpr int64_t most_held_values = 176;  ///< Of a thread with a matrix unit, which has 255 registers.
+constexpr int64_t longest_held_vector = 256;
+constexpr int64_t rows_of_group = warps_in_group * fragment_side;
 
-std::optional<SweepTiles> tile_sweep_for_blocks(const SweepSizes& sizes, const ProcessorTraits& traits) {
-  if (!sizes.crosswise_widths.empty()) return std::nullopt;
+int64_t padded_total(const Dims& lengths) {
+  int64_t total = 0;
+  for (const int64_t length : lengths) total += length == 1 ? 1 : round_up(length, fragment_side);
+  return total;
+}
+
+/// Each warp has whole rows. Nothing if even the smallest tiles are too much.
+std::optional<SweepTiles> tiles_for_matrix_unit(const SweepSizes& sizes, const ProcessorTraits& traits,
+                                                const GpuTargetOptions& options) {
+  const GpuTiles given = sizes.is_running ? options.attention_tiles : options.gradient_tiles;
+  GpuTiles tiles = completed(given, sizes.is_running ? traits.attention_tiles : traits.gradient_tiles);
+  const auto fit = [](int64_t& side, int64_t extent) {
+    side = std::clamp(next_power_of_two(extent), fragment_side, side);
+  };
+  fit(tiles.rows, sizes.rows);
+  fit(tiles.columns, sizes.columns);
+  if (given.rows == 0 && sizes.batch * ceil_div(sizes.rows, tiles.rows) < processors_of_gpu)
+    tiles.rows = std::min(tiles.rows, rows_of_group);
+  // Several small blocks must fit on a processor.
+  if (given.columns == 0 && tiles.rows <= rows_of_group) tiles.columns = std::min(tiles.columns, longest_side);
+
+  const auto threads = [&] { return std::min(tiles.warps, tiles.rows / fragment_side) * traits.warp_lanes; };
+  const auto fits = [&] {
+    const int64_t held = tiles.rows * (padded_total(sizes.widths) + sizes.planes * tiles.columns) / threads();
+    const int64_t elements = tiles.rows * padded_total(sizes.row_vectors) +
+                             tiles.stages * tiles.columns * padded_total(sizes.column_vectors);
+    const int64_t vectors = tiles.rows * sizes.row_bytes + tiles.stages * tiles.columns * sizes.column_bytes;
+    // For the bounds of the loop, the columns that are seen, the maxima, and the threads' parts of reductions.
+    const int64_t others = bytes_of(i32, fragment_side + tiles.columns + tiles.rows + threads());
+    return held <= most_held_values && bytes_of(bf16, elements) + vectors + others <= traits.shared_bytes;
+  };
+  while (!fits()) {
+    if (tiles.columns > 2 * fragment_side) tiles.columns /= 2;
+    else if (tiles.stages > 2) --tiles.stages;
+    else if (tiles.rows > fragment_side) tiles.rows /= 2;
+    else if (tiles.columns > fragment_side) tiles.columns /= 2;
+    else return std::nullopt;
+  }
+  return SweepTiles{.rows = tiles.rows,
+                    .columns = tiles.columns,
+                    .features = longest_held_vector,
+                    .packs_matrices = true,
+                    .matrix_unit = MatrixUnitUse{sizes.matrix_type.value(), tiles.stages, threads()}};
+}
+
+std::optional<SweepTiles> tiles_for_multiply_adds(const SweepSizes& sizes, const ProcessorTraits& traits) {
   const bool has_few_rows = sizes.rows <= most_few_rows;
   SweepTiles tiles{
       .rows = has_few_rows ? sizes.rows : std::clamp(next_power_of_two(sizes.rows), block_side, longest_side),
@@ -37,10 +87,26 @@ std::optional<SweepTiles> tile_sweep_for_blocks(const SweepSizes& sizes, const P
   while (!sums_fit() && tiles.rows > block_side) tiles.rows /= 2;
   while (!planes_fit() && std::max(tiles.rows, tiles.columns) > block_side)
     (tiles.columns >= tiles.rows ? tiles.columns : tiles.rows) /= 2;
-  if (!sums_fit() || !planes_fit()) return std::nullopt;
+  return sums_fit() && planes_fit() ? std::optional(tiles) : std::nullopt;
+}
 
-  const int64_t wanted = enough_blocks / (sizes.batch * ceil_div(sizes.rows, tiles.rows));
-  tiles.parts = std::max<int64_t>(std::min(wanted, sizes.columns / least_columns_of_part), 1);
+}  // namespace
+
+std::optional<SweepTiles> tile_sweep_for_blocks(const SweepSizes& sizes, const ProcessorTraits& traits,
+                                                const GpuTargetOptions& options) {
+  if (!sizes.crosswise_widths.empty()) return std::nullopt;
+  std::optional<SweepTiles> tiles;
+  const auto is_held = [](int64_t width) { return width <= longest_held_vector; };
+  if (sizes.matrix_type && traits.matrix_unit != MatrixUnit::none && std::ranges::all_of(sizes.widths, is_held)) {
+    tiles = tiles_for_matrix_unit(sizes, traits, options);
+    if (!tiles && sizes.widths.size() > 1) return std::nullopt;
+  }
+  if (!tiles) tiles = tiles_for_multiply_adds(sizes, traits);
+  if (!tiles) return std::nullopt;
+
+  const int64_t wanted = enough_blocks / (sizes.batch * ceil_div(sizes.rows, tiles->rows));
+  tiles->least_columns_of_part = std::max(least_columns_of_part, columns_for_each_row * tiles->rows);
+  tiles->parts = std::max<int64_t>(std::min(wanted, sizes.columns / tiles->least_columns_of_part), 1);
   return tiles;
 }
 

@@ -23,8 +23,19 @@ void remove_dead_nodes(Graph& graph, bool keep_annotations);
 /// scatters of few updates.
 Graph expand(const Graph& graph);
 
+/// The extents of a product as a batch of matrices.
+struct ProductSizes {
+  int64_t batch = 1;
+  int64_t rows = 1;
+  int64_t columns = 1;
+  int64_t depth = 1;
+};
+
+/// Into how many parts a product's sum should be cut. With nothing, a general rule decides.
+using ProductParts = std::function<std::optional<int64_t>(const ProductSizes&)>;
+
 /// Splits long reductions and products with few results in two, so that threads can share them, and
 /// products whose sums are too long for one kernel to keep their digits.
-Graph split_reductions(const Graph& graph, int64_t task_instructions);
+Graph split_reductions(const Graph& graph, int64_t task_instructions, const ProductParts& parts = {});
 
 }  // namespace tessera::detail

@@ -20,6 +20,7 @@ constexpr int64_t least_product_parts = 4;     ///< Fewer do not repay storing t
 constexpr int64_t most_product_parts = 32;     ///< Each is a whole result in memory.
 constexpr int64_t slack_of_even_parts = 2;     ///< The factor by which their number may miss the one that is wanted.
 
+constexpr int64_t aligned_terms = 16;  ///< A part with a multiple of them keeps the alignment of the whole.
 // A kernel sums a product in two levels, and would lose digits beyond these lengths. One with few rows may have short
 // runs, if it walks across the rows of its large operand.
 constexpr int64_t longest_product_sum = int64_t{512} * 256;
@@ -32,9 +33,21 @@ int64_t divisor_up_to(int64_t extent, int64_t most) {
   return std::max<int64_t>(most, 1);
 }
 
+ProductSizes sizes_of(const Dot& op, const Dims& extents) {
+  ProductSizes sizes;
+  for (int64_t label = 0; label < op.labels(); ++label) {
+    if (!contains(op.result, label)) sizes.depth *= extents[label];
+    else if (!contains(op.rhs, label)) sizes.rows *= extents[label];
+    else if (!contains(op.lhs, label)) sizes.columns *= extents[label];
+    else sizes.batch *= extents[label];
+  }
+  return sizes;
+}
+
 class Splitter final : public Rewriter {
 public:
-  Splitter(const Graph& graph, int64_t task_instructions) : Rewriter(graph), grain_(task_instructions) {}
+  Splitter(const Graph& graph, int64_t task_instructions, const ProductParts& parts)
+      : Rewriter(graph), grain_(task_instructions), parts_(parts) {}
 
 private:
   Values rewrite(const Node& node, const Values& operands) override {
@@ -69,6 +82,8 @@ private:
   /// A product with a small result and a long sum becomes a batch of shorter ones.
   Value split_product(const Dot& op, const Values& operands) const {
     const Dims extents = op.extents(types_of(operands));
+    if (const std::optional<int64_t> wanted = parts_ ? parts_(sizes_of(op, extents)) : std::nullopt)
+      return in_aligned_parts(op, operands, *wanted);
     const int64_t results = product(pick(extents, op.result));
     const Dims summed = other_dims(op.labels(), op.result);
     const int64_t depth = product(pick(extents, summed));
@@ -81,6 +96,22 @@ private:
     });
     if (order.empty()) return short_products(op, operands);
     return in_batches(op, operands, order[0], divisor_up_to(extents[order[0]], most));
+  }
+
+  /// About `wanted` equal parts, if there are any that start at whole words.
+  static Value in_aligned_parts(const Dot& op, const Values& operands, int64_t wanted) {
+    const Dims extents = op.extents(types_of(operands));
+    Dims summed = without(op.lhs, op.result);
+    std::erase_if(summed, [&](int64_t label) { return extents[label] == 1; });
+    if (wanted < 2 || summed.empty()) return short_products(op, operands);
+    const int64_t extent = extents[summed[0]];
+    const int64_t granule = summed.size() == 1 && extent % aligned_terms == 0 ? aligned_terms : 1;
+    int64_t parts = divisor_up_to(extent / granule, slack_of_even_parts * wanted - 1);
+    for (int64_t fewer = parts - 1; fewer >= wanted; --fewer) {
+      if (extent / granule % fewer == 0) parts = fewer;
+    }
+    if (slack_of_even_parts * parts < std::min(wanted, extent)) parts = std::min(wanted, extent);
+    return parts < 2 ? short_products(op, operands) : in_batches(op, operands, summed[0], parts);
   }
 
   /// Cuts a sum that is too long for one kernel. A reduction adds its parts.
@@ -121,12 +152,13 @@ private:
   }
 
   int64_t grain_;
+  const ProductParts& parts_;
 };
 
 }  // namespace
 
-Graph split_reductions(const Graph& graph, int64_t task_instructions) {
-  return Splitter(graph, task_instructions).run();
+Graph split_reductions(const Graph& graph, int64_t task_instructions, const ProductParts& parts) {
+  return Splitter(graph, task_instructions, parts).run();
 }
 
 }  // namespace tessera::detail

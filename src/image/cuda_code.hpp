@@ -26,6 +26,11 @@ struct CudaCode {
     return both;
   }
 
+  /// Whether a module of PTX has instructions that no later GPU has.
+  static bool is_for_hopper_alone(std::string_view module) {
+    return module.find(".target sm_90a") != std::string_view::npos;
+  }
+
   /// Of a cubin with PTX.
   std::string bytes() const {
     const std::uint64_t length = cubin.size();

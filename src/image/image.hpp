@@ -54,6 +54,7 @@ using KernelFunction = void (*)(std::byte* const* table, const int64_t* buffers,
 
 // A GPU kernel takes its buffers and then the partition as an i32. Its tasks are blocks, of the `threads` that its
 // properties give. If they also give `grid_rows`, the blocks lie in so many rows, with spare ones at the end.
+// A block gets the `dynamic_shared_bytes` that they give, if any.
 
 /// What cuBLASLt asks of its workspace, which therefore starts up to so far into its buffer.
 inline constexpr int64_t workspace_alignment = 256;

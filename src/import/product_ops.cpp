@@ -51,7 +51,7 @@ Value rounded_as(const Use& use, std::string_view key, const Value& x) {
 }
 
 /// An algorithm of several narrow products stands in for one of f32, so it gets that.
-Value dot_by_algorithm(const Use& use, const DotDims& dims) {
+Value dot_by_algorithm(const Use& use, DotDims dims) {
   const Attributes& given = use.attributes;
   const bool is_emulated = given.integer({"num_primitive_operations"}, 1) > 1 ||
                            given.integer({"lhs_component_count"}, 1) > 1 ||
@@ -59,6 +59,9 @@ Value dot_by_algorithm(const Use& use, const DotDims& dims) {
   const DType sum = given.required({"accumulation_type"}).word() == "f64" ? f64 : f32;
   Value lhs = rounded_as(use, "lhs_precision_type", use[0]);
   Value rhs = rounded_as(use, "rhs_precision_type", use[1]);
+  const auto is_tf32 = [&](std::string_view key) { return given.required({key}).word() == "tf32"; };
+  const bool allows_tf32 = !is_emulated && is_tf32("lhs_precision_type") && is_tf32("rhs_precision_type");
+  dims.precision = allows_tf32 ? Precision::high : Precision::highest;
   if (is_emulated) std::tie(lhs, rhs) = std::pair(use[0], use[1]);
   if (is_emulated || sum == f64 || lhs.dtype() != rhs.dtype())
     std::tie(lhs, rhs) = std::pair(convert(lhs, sum), convert(rhs, sum));

@@ -5,11 +5,18 @@
 #include <tessera/compiler/target.hpp>
 #include <tessera/ir/graph.hpp>
 
+#include "graph/passes.hpp"
 #include "kernel/kernel_table.hpp"
 
 namespace tessera::detail {
 
 class Code;
+struct RootOp;
+
+using MakeBuffer = std::function<StoredArray(const TensorType&)>;
+
+/// One launch, as a stage on whole arrays or as a kernel that is already tiled.
+using OwnLaunch = std::variant<Stage, UnboundKernel>;
 
 inline int64_t count_tiles(const Dims& extents, const Dims& sizes) {
   int64_t count = 1;
@@ -45,6 +52,12 @@ struct SweepSizes {
   Dims widths;            ///< The features of each sum over the columns.
   Dims crosswise_widths;  ///< And of each over the rows.
   int64_t planes = 0;     ///< How many arrays have an element for each place in a tile.
+  bool is_running = false;
+  std::optional<DType> matrix_type;  ///< The type of 16 bits in which a matrix unit could take all its products.
+  Dims row_vectors;                  ///< The lengths of those of each matrix of the rows.
+  Dims column_vectors;
+  int64_t row_bytes = 0;  ///< Of the other operands, for each row.
+  int64_t column_bytes = 0;
 };
 
 /// A step of the pipeline that changes an `Ir` in place.
@@ -69,9 +82,23 @@ public:
 
   /// How many buffers one fused expression may read, if that has a limit.
   virtual std::optional<int64_t> most_fused_buffers() const { return std::nullopt; }
+  /// How many results of a product share one evaluation of an element of an operand.
+  virtual int64_t results_sharing_element() const { return 2; }
+
+  /// Into how many parts to cut the sum of a product, if it has a rule of its own for that.
+  virtual std::optional<int64_t> product_parts(const ProductSizes& /*sizes*/) const { return std::nullopt; }
+
+  /// Whether a product of f32 with that precision may be in TF32.
+  virtual bool allows_tf32(Precision /*precision*/) const { return false; }
+
   /// Whether a product does better with blocks of results in registers than as a plain reduction.
   virtual bool suits_registers(const Stage& product) const = 0;
-  /// How many indices a sort writes for a line of `length`, of which the first `kept` are wanted.
+  /// The launches of a sort, unless the usual two stages suit it.
+  virtual std::vector<OwnLaunch> sort_launches(const RootOp& /*root*/, const MakeBuffer& /*temporary*/) const {
+    return {};
+  }
+
+  /// How many indices a sort stage writes for a line of `length`, of which the first `kept` are wanted.
   virtual int64_t sorted_indices(int64_t length, int64_t kept) const = 0;
 
   /// Nothing if its sums should be shared among several kernels.
@@ -85,6 +112,12 @@ public:
   /// `buffers`.
   virtual Launch make_launch(const StagedStep& group, const BufferSet& unshared, std::vector<Buffer>& buffers,
                              KernelTable& table) const = 0;
+
+  /// Whether independent kernels that it has mapped should share a launch, in which each has some of the tasks.
+  virtual bool can_share_launch(std::span<const Kernel* const> /*kernels*/) const { return false; }
+
+  /// What only it knows about a kernel that it has mapped.
+  virtual KernelInfo describe(const Kernel& /*kernel*/) const { return {}; }
 
   /// An empty module for its kernels. Several threads may call this at once.
   virtual std::unique_ptr<Code> make_code() const = 0;

@@ -98,6 +98,15 @@ Ref ExprBuilder::load(int64_t buffer, DType dtype, const Affine& address, Ref gu
   return add({Expr::Kind::load, dtype, buffer, address, guard == always ? std::vector<Ref>{} : std::vector{guard}});
 }
 
+namespace {
+
+/// The argument of a conversion, or `always`.
+Ref converted_from(const Exprs& exprs, Ref ref) {
+  return exprs[ref].kind == Expr::Kind::apply && exprs[ref].fn() == Fn::convert ? exprs[ref].arguments[0] : always;
+}
+
+}  // namespace
+
 /// What the function is without computing it, if its arguments settle that.
 std::optional<Ref> ExprBuilder::folded(Fn fn, const std::vector<Ref>& arguments, DType result) {
   const DType type = exprs[arguments.back()].dtype;
@@ -107,6 +116,12 @@ std::optional<Ref> ExprBuilder::folded(Fn fn, const std::vector<Ref>& arguments,
   if (fn == Fn::select && is_constant(arguments[0])) return arguments[exprs[arguments[0]].bits != 0 ? 1 : 2];
   if (fn == Fn::select && arguments[1] == arguments[2]) return arguments[1];
   if (fn >= Fn::convert && result == type) return arguments[0];
+  if (fn == Fn::convert && result == f32 && is_narrow_float(type)) {
+    // A narrow float has all integers of a byte.
+    const Ref wide = converted_from(exprs, arguments[0]);
+    const Ref integer = wide == always ? always : converted_from(exprs, wide);
+    if (integer != always && bit_width(exprs[integer].dtype) <= bit_width(i8)) return wide;
+  }
   for (const std::size_t side : {0, 1}) {
     if (fn == Fn::bit_or && type == i1 && is_constant(arguments[side]))
       return arguments[exprs[arguments[side]].bits != 0 ? side : 1 - side];

@@ -9,7 +9,7 @@ namespace tessera::detail {
 enum class Space : std::uint8_t {
   global,     ///< An argument, which all tasks see.
   local,      ///< The task's own: in a core's cache, or in a block's shared memory.
-  registers,  ///< Each thread's own. Only loops that are unrolled may address it.
+  registers,  ///< Each element is in a thread that has its place, so only stages with a `spread` may use it.
 };
 
 struct KernelBuffer {
@@ -17,6 +17,10 @@ struct KernelBuffer {
   int64_t elements = 0;
   Space space = Space::global;
   std::optional<int64_t> alias;  ///< The earlier buffer whose memory it reads as another type.
+  /// Of a matrix for a matrix unit: the elements in each of its lines. In shared memory it is then swizzled. In
+  /// registers it has no line any more once its stages are mapped.
+  int64_t line = 0;
+  std::optional<int64_t> offset;  ///< In bytes, if it is in the memory that the task's buffers take turns at.
 
   int64_t bytes() const { return bytes_of(dtype, elements); }
   bool is_argument() const { return space == Space::global && !alias; }
@@ -25,8 +29,14 @@ struct KernelBuffer {
 /// All threads of the task meet here, and then see each other's stores.
 struct Sync {};
 
+/// Each thread ends a batch of asynchronous stages, and waits until at most so many batches of its copies are
+/// unfinished. With 0, its products are finished too.
+struct Await {
+  int64_t pending = 0;
+};
+
 struct TileLoop;
-using Statement = std::variant<Stage, TileLoop, Sync>;
+using Statement = std::variant<Stage, TileLoop, Sync, Await>;
 using Statements = std::vector<Statement>;
 
 /// Runs its body for each trip from `first` up to `limit`, as far as those lie from 0 up to `extent`. The bounds may
@@ -38,6 +48,10 @@ struct TileLoop {
   std::optional<Affine> limit;
   Dims carried;  ///< The buffers, other than global ones, that it leaves to the next trip and to what comes after it.
   Statements body;
+  /// So many statements at the start of the body only fill tiles, from what the loop does not write. A backend may keep
+  /// those tiles in several `slots`, and fill them that many trips ahead, less one.
+  int64_t fetches = 0;
+  int64_t slots = 1;
 };
 
 /// Runs its body once for each place in its grid. Those tasks are independent.
@@ -45,6 +59,7 @@ struct Kernel {
   Dims grid;
   std::vector<KernelBuffer> buffers;  ///< The arguments come first.
   Statements body;
+  int64_t threads = 0;  ///< Of each task, if that matters to its stages.
 
   int64_t arguments() const { return std::ranges::count_if(buffers, &KernelBuffer::is_argument); }
   /// Returns its number.
@@ -61,6 +76,13 @@ void for_each_stage(AnyStatements& statements, const Visit& visit) {
     if (auto* stage = std::get_if<Stage>(&statement)) visit(*stage);
     if (auto* loop = std::get_if<TileLoop>(&statement)) for_each_stage(loop->body, visit);
   }
+}
+
+template <class AnyStatements, class Test>
+bool any_stage(const AnyStatements& statements, const Test& test) {
+  bool found = false;
+  for_each_stage(statements, [&](const Stage& stage) { found = found || test(stage); });
+  return found;
 }
 
 /// What a statement and all inside it do with buffers. The use of an alias counts as one of the buffer behind it.

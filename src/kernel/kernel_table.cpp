@@ -48,14 +48,17 @@ BoundKernel with_own_buffers(UnboundKernel unbound, const std::vector<Buffer>& b
   for_each_mention(unbound.body, [&](int64_t& buffer, std::optional<DType> dtype) {
     if (dtype && !contains(used, std::pair(buffer, *dtype))) used.emplace_back(buffer, *dtype);
   });
-  std::ranges::stable_partition(used, [&](const auto& use) { return !unbound.local.contains(use.first); });
+  std::ranges::stable_partition(used, [&](const auto& use) { return !unbound.own.contains(use.first); });
 
-  BoundKernel bound{{std::move(unbound.grid), {}, std::move(unbound.body)}};
+  BoundKernel bound{{std::move(unbound.grid), {}, std::move(unbound.body), unbound.threads}};
   std::map<int64_t, int64_t> numbers;
   for (const auto& [buffer, dtype] : used) {
-    const Space space = unbound.local.contains(buffer) ? Space::local : Space::global;
-    numbers[buffer] = bound.kernel.add_buffer({dtype, elements_in(dtype, buffers[buffer].bytes), space});
-    if (space == Space::global) bound.arguments.push_back(buffer);
+    const bool is_own = unbound.own.contains(buffer);
+    KernelBuffer described = is_own ? unbound.own.at(buffer) : KernelBuffer{};
+    described.dtype = dtype;
+    described.elements = elements_in(dtype, buffers[buffer].bytes);
+    numbers[buffer] = bound.kernel.add_buffer(described);
+    if (!is_own) bound.arguments.push_back(buffer);
   }
   for_each_mention(bound.kernel.body,
                    [&](int64_t& buffer, std::optional<DType> /*dtype*/) { buffer = numbers.at(buffer); });

@@ -15,10 +15,15 @@ struct BoundKernel {
 struct UnboundKernel {
   Dims grid;
   Statements body;
-  BufferSet local;  ///< Those that each task has for itself.
+  std::map<int64_t, KernelBuffer> own;  ///< Those that each task has for itself, with their spaces and lines.
+  int64_t threads = 0;
 };
 /// Gives it buffers of its own.
 BoundKernel with_own_buffers(UnboundKernel unbound, const std::vector<Buffer>& buffers);
+/// One kernel whose tasks are those of each part in turn. Requires: the parts are independent, have as many threads,
+/// and have no aliases.
+BoundKernel side_by_side(std::span<const BoundKernel> parts);
+
 /// The call of a kernel that has no number yet.
 KernelCall call_of(const BoundKernel& bound);
 

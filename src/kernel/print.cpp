@@ -92,6 +92,7 @@ std::string heading_of(const Stage& stage, const ExprPrinter& printer) {
   if (stage.reduction) text += formatted(" by {}", *stage.reduction);
   if (stage.pairs) text += " of pairs";
   if (stage.has_two_parts) text += " in two parts";
+  if (stage.is_rough) text += " roughly";
   for (int64_t number = 0; const StageLoop& loop : stage.loops) {
     const std::string end =
         loop.limit ? formatted("min({}, {})", loop.extent, printer.text(*loop.limit)) : formatted("{}", loop.extent);
@@ -99,6 +100,21 @@ std::string heading_of(const Stage& stage, const ExprPrinter& printer) {
                       number, end);
     ++number;
   }
+  return text;
+}
+
+std::string digit_text(const ThreadDigit& digit) {
+  if (digit.loop == no_loop) return formatted("{} alike", digit.extent);
+  return formatted("{} along i{}{}", digit.extent, digit.loop,
+                   digit.stride > 1 ? formatted(" by {}", digit.stride) : "");
+}
+
+std::string buffer_text(const KernelBuffer& buffer) {
+  std::string text =
+      formatted("{}[{}] {}", buffer.dtype, buffer.elements, name_of(buffer.space, {"global", "local", "registers"}));
+  if (buffer.alias) text += formatted(", the memory of b{}", *buffer.alias);
+  if (buffer.line > 0) text += formatted(", in lines of {}", buffer.line);
+  if (buffer.offset) text += formatted(", at {}", *buffer.offset);
   return text;
 }
 
@@ -110,7 +126,10 @@ std::string mapping_text(const Mapping& mapping) {
   if (mapping.rows != no_loop) parts.push_back(formatted("i{} in {} rows", mapping.rows, mapping.height));
   if (mapping.sum_steps > 1) parts.push_back(formatted("{} steps at a time", mapping.sum_steps));
   if (mapping.has_padded_rows) parts.emplace_back("padded rows");
-  if (!mapping.unrolled.empty()) parts.push_back("unrolled " + numbered('i', mapping.unrolled));
+  if (!mapping.spread.empty()) parts.push_back("threads " + separated(mapped(mapping.spread, digit_text), ", "));
+  if (mapping.unit != MatrixUnit::none) parts.emplace_back(name_of(mapping.unit, {"", "mma", "wgmma", "mfma"}));
+  if (mapping.is_ahead) parts.emplace_back("ahead");
+  if (mapping.is_async) parts.emplace_back("async");
   if (mapping.team > 1) parts.push_back(formatted("teams of {}", mapping.team));
   if (mapping.renewed_along) parts.push_back(formatted("renewed along [{}]", numbered('t', *mapping.renewed_along)));
   return parts.empty() ? "" : formatted("  ({})", separated(parts, "; "));
@@ -127,6 +146,7 @@ std::string loop_text(const TileLoop& loop, int64_t depth, const std::string& in
   text += loop.limit ? formatted(" < min({}, {})", loop.extent, printer.text(*loop.limit))
                      : formatted(" < {}", loop.extent);
   if (!loop.carried.empty()) text += " carrying " + numbered('b', loop.carried);
+  if (loop.slots > 1) text += formatted(", fetching in {} statements for {} slots", loop.fetches, loop.slots);
   return text + '\n' + statements_text(loop.body, depth + 1);
 }
 
@@ -136,6 +156,8 @@ std::string statements_text(const Statements& statements, int64_t depth) {
   for (const Statement& statement : statements) {
     if (const auto* stage = std::get_if<Stage>(&statement)) text += to_text(*stage, indent);
     else if (const auto* loop = std::get_if<TileLoop>(&statement)) text += loop_text(*loop, depth, indent);
+    else if (const auto* await = std::get_if<Await>(&statement))
+      text += formatted("{}await all but {}\n", indent, await->pending);
     else text += indent + "sync\n";
   }
   return text;
@@ -160,18 +182,17 @@ std::string to_text(const Stage& stage, const std::string& indent) {
   }
   if (stage.resumes) line("s0 += what is stored" + printer.guard(*stage.resumes));
   for (const Store& store : stage.stores)
-    line(printer.element(store.buffer, store.address) + " = " + printer.text(store.value) +
+    line(printer.element(store.buffer, store.address) +
+         (store.atomic ? formatted(" = atomic {} with ", *store.atomic) : " = ") + printer.text(store.value) +
          (store.guard == always ? "" : ", only" + printer.guard(store.guard)));
   return text;
 }
 
 std::string to_text(const Kernel& kernel) {
-  std::string text = formatted("grid {}\n", list(kernel.grid));
-  for (int64_t number = 0; const KernelBuffer& buffer : kernel.buffers) {
-    text += formatted("  b{}: {}[{}] {}{}\n", number++, buffer.dtype, buffer.elements,
-                      name_of(buffer.space, {"global", "local", "registers"}),
-                      buffer.alias ? formatted(", the memory of b{}", *buffer.alias) : "");
-  }
+  std::string text = formatted("grid {}", list(kernel.grid));
+  text += kernel.threads > 0 ? formatted(" of {} threads\n", kernel.threads) : "\n";
+  for (int64_t number = 0; const KernelBuffer& buffer : kernel.buffers)
+    text += formatted("  b{}: {}\n", number++, buffer_text(buffer));
   return text + statements_text(kernel.body, 0);
 }
 

@@ -135,7 +135,7 @@ Stage StageRewriter::finish() {
   const std::optional<Ref> resumes = old.resumes ? std::optional(copy(*old.resumes)) : std::nullopt;
   std::vector<Store> stores;
   for (const Store& store : old.stores) {
-    stores.push_back({store.buffer, copy(store.address), copy(store.value), copy(store.guard)});
+    stores.push_back({store.buffer, copy(store.address), copy(store.value), copy(store.guard), store.atomic});
     stores.back().guard = builder.both(stores.back().guard, always);  // It drops a guard that has become true.
     if (readdress) readdress(stores.back().buffer, stores.back().address);
   }
@@ -147,6 +147,7 @@ Stage StageRewriter::finish() {
   stage.resumes = resumes;
   stage.pairs = old.pairs;
   stage.has_two_parts = old.has_two_parts;
+  stage.is_rough = old.is_rough;
   return stage;
 }
 
@@ -161,6 +162,12 @@ std::vector<Affine> digits_of(const Affine& flat, const Dims& extents, ExprBuild
     major = so_far;
   }
   return digits;
+}
+
+Stage without_unused(const Stage& stage) {
+  StageRewriter used(stage);
+  used.keep_loops();
+  return used.finish();
 }
 
 Stage merge_loops(const Stage& stage) {

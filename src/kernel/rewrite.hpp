@@ -72,6 +72,9 @@ public:
 /// The index of each of `extents`, from the number of a step of them all. The first is not bounded.
 std::vector<Affine> digits_of(const Affine& flat, const Dims& extents, ExprBuilder& builder);
 
+/// The same stage without the expressions that nothing uses, and with no mapping.
+Stage without_unused(const Stage& stage);
+
 /// Joins the loops that every index walks as one, and drops those of one step and the expressions that nothing uses.
 Stage merge_loops(const Stage& stage);
 

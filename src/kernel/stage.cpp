@@ -58,10 +58,14 @@ int64_t Stage::work() const {
 std::vector<MemoryAccess> accesses(const Stage& stage) {
   std::vector<MemoryAccess> found;
   for (const Expr& expr : stage.exprs) {
-    if (expr.kind == Expr::Kind::load) found.push_back({expr.number, expr.dtype, &expr.affine, false});
+    if (expr.kind == Expr::Kind::load) found.push_back({expr.number, expr.dtype, &expr.affine, false, expr.guard()});
+  }
+  for (const Store& store : stage.stores) {
+    if (store.atomic)
+      found.push_back({store.buffer, stage.exprs[store.value].dtype, &store.address, false, store.guard});
   }
   for (const Store& store : stage.stores)
-    found.push_back({store.buffer, stage.exprs[store.value].dtype, &store.address, true});
+    found.push_back({store.buffer, stage.exprs[store.value].dtype, &store.address, true, store.guard});
   return found;
 }
 
@@ -92,6 +96,36 @@ std::optional<int64_t> digit_stride(const Stage& stage, const Affine& address, i
   const Interval range = range_of(lower, stage.exprs);
   if (floor_mod(range.begin, period) + range.size() > stride) return std::nullopt;
   return stride;
+}
+
+int64_t constant_run(const Stage& stage, const std::vector<LoopSet>& dependencies, Ref ref, int64_t loop) {
+  if (ref == always || !dependencies[ref].has(loop)) return 0;
+  const Expr& expr = stage.exprs[ref];
+  const int64_t stride = stage.stride(expr.affine, loop);
+  const auto run_of = [&](const Affine& affine) { return aligned_run(stage, dependencies, affine, loop); };
+  if (expr.kind == Expr::Kind::quotient && stride == 1) return std::gcd(expr.number, run_of(expr.affine));
+  if (expr.kind == Expr::Kind::non_negative && stride == 1) return run_of(expr.affine);
+  if (expr.kind == Expr::Kind::non_negative && stride == -1) return run_of(Affine{-1} - expr.affine);
+  if (expr.kind == Expr::Kind::quotient || expr.kind == Expr::Kind::non_negative)
+    return stride == 0 ? run_of(expr.affine) : 1;
+  // Guards are built of these two alone.
+  if (expr.kind != Expr::Kind::apply || (expr.fn() != Fn::bit_and && expr.fn() != Fn::bit_not)) return 1;
+  const int64_t last = constant_run(stage, dependencies, expr.arguments.back(), loop);
+  if (last == 1 || expr.arguments.front() == expr.arguments.back()) return last;
+  return std::gcd(last, constant_run(stage, dependencies, expr.arguments.front(), loop));
+}
+
+int64_t aligned_run(const Stage& stage, const std::vector<LoopSet>& dependencies, const Affine& affine, int64_t loop) {
+  const Ref own = stage.atom_of(loop);
+  const bool moves = affine.scale_of(own) != 0;
+  // Nothing else may limit it, but it must not be 0.
+  int64_t run = moves ? std::gcd(affine.constant, next_power_of_two(stage.loops[loop].extent)) : 0;
+  for (const auto& [atom, scale] : affine.terms) {
+    if (atom == own || run == 1) continue;
+    run = std::gcd(run, constant_run(stage, dependencies, atom, loop));
+    if (moves) run = std::gcd(run, scale);
+  }
+  return run;
 }
 
 bool is_transposed_load(const Stage& stage, const std::vector<LoopSet>& dependencies, const Expr& expr, int64_t along,

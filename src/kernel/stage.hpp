@@ -1,5 +1,7 @@
 #pragma once
 
+#include <tessera/compiler/target.hpp>
+
 #include "image/script.hpp"
 #include "kernel/expr.hpp"
 #include "kernel/loop_set.hpp"
@@ -25,6 +27,7 @@ struct Store {
   Affine address;
   Ref value = 0;
   Ref guard = always;
+  std::optional<Reduction> atomic;  ///< How it is combined with what is there, which other threads may do too.
 };
 
 /// Elements that will be needed soon. Their address may be outside the buffer.
@@ -33,6 +36,13 @@ struct Prefetch {
   DType dtype = f32;
   Affine address;
   int64_t elements = 1;
+};
+
+/// A digit of a thread's number, and how far a step of it moves the thread along a loop.
+struct ThreadDigit {
+  int64_t extent = 1;
+  int64_t loop = no_loop;  ///< With none, the threads that differ only in it do the same.
+  int64_t stride = 0;
 };
 
 /// How a stage uses the processor. A backend fills in the part that it has a use for.
@@ -45,11 +55,17 @@ struct Mapping {
   int64_t height = 1;
   int64_t sum_steps = 1;         ///< Of a product: how many steps of its sum are written out in a row.
   bool has_padded_rows = false;  ///< Of a product: its second operand may be read past the limit of `vector`.
-  Dims unrolled;                 ///< The loops that are written out step by step, so that they can address registers.
   int64_t team = 1;              ///< How many threads share the steps of one result.
   /// What it stores is still there from the thread's last task, unless that was elsewhere along these of the grid.
   std::optional<Dims> renewed_along;
   std::vector<Prefetch> prefetches;  ///< At each step.
+
+  /// The digits of a thread's number, from the least significant. If there are any, a thread has all places whose
+  /// digits along the loops are its own, and its code is written out for each, so that they can be in registers.
+  std::vector<ThreadDigit> spread;
+  MatrixUnit unit = MatrixUnit::none;  ///< Of a product.
+  bool is_ahead = false;               ///< It fills a slot for a later trip, and whoever reads that waits for it.
+  bool is_async = false;               ///< It may go on after its statement, until an Await covers it.
 };
 
 /// The most terms that are added to a float one after another. The rounding error of a sum grows with that number, so
@@ -80,6 +96,8 @@ struct Stage {
   /// Of a running sum of f32: its accumulators are the sums of the recent terms and of the earlier ones. After each run
   /// of terms, as much of the first moves into the second as that can hold.
   bool has_two_parts = false;
+  /// Its f32 need not be exact: a product may cut its operands to TF32, and others may take the processor's own `exp`.
+  bool is_rough = false;
   Mapping mapping;
 
   /// The atom of a loop, or `always` if nothing uses it.
@@ -102,8 +120,9 @@ struct MemoryAccess {
   DType dtype;
   const Affine* address;
   bool writes;
+  Ref guard = always;
 };
-/// The loads, and then the stores.
+/// The loads, and then the stores. An atomic store is both.
 std::vector<MemoryAccess> accesses(const Stage& stage);
 /// Adds what a stage does with its buffers.
 void add_uses(const Stage& stage, BufferUses& uses);
@@ -113,6 +132,14 @@ std::optional<int64_t> linear_stride(const Stage& stage, const std::vector<LoopS
                                      const Affine& address, int64_t loop);
 /// The stride of `loop` in `address`, if the loop is one whole digit of it: the other terms never carry into it.
 std::optional<int64_t> digit_stride(const Stage& stage, const Affine& address, int64_t loop);
+/// The length of the aligned runs of steps of `loop` in which an expression is known to stay the same. 0 stands for
+/// any length.
+int64_t constant_run(const Stage& stage, const std::vector<LoopSet>& dependencies, Ref ref, int64_t loop);
+
+/// Likewise the runs that start with `affine` at a multiple of their length, and in which only the loop's own term
+/// changes. If it has no such term, those in which it stays the same.
+int64_t aligned_run(const Stage& stage, const std::vector<LoopSet>& dependencies, const Affine& affine, int64_t loop);
+
 /// Whether a load is contiguous along `across` and not along `along`, so that blocks of it are best transposed.
 bool is_transposed_load(const Stage& stage, const std::vector<LoopSet>& dependencies, const Expr& expr, int64_t along,
                         int64_t across);

@@ -92,7 +92,7 @@ private:
 
   void check(const Store& store) const {
     check(store.address);
-    check_access(store.buffer, type_of(store.value), store.address, store.guard);
+    check_access(store.buffer, type_of(store.value), store.address, store.guard, /*is_load=*/false);
     const KernelBuffer& buffer = around_.buffers[store.buffer];
     expect(!buffer.alias, "an alias is written");
     expect(buffer.space != Space::registers || (store.guard == always && !has_limits()),
@@ -103,17 +103,19 @@ private:
     return std::ranges::any_of(stage_.loops, [](const StageLoop& loop) { return loop.limit.has_value(); });
   }
 
-  void check_access(int64_t number, DType dtype, const Affine& address, Ref guard) const {
+  void check_access(int64_t number, DType dtype, const Affine& address, Ref guard, bool is_load = true) const {
     check_guard(guard);
     expect(is_index(number, around_.buffers), "there is no such buffer");
     const KernelBuffer& buffer = around_.buffers[number];
     expect(buffer.dtype == dtype, "an access has another type than its buffer");
+    expect(buffer.line == 0 || guard == always || !is_load, "a swizzled matrix is read under a guard");
 
     bool takes_all_values = guard == always && around_.runs_all_trips && !has_limits();
     for (const Affine::Term term : address.terms) {
       const Expr& atom = stage_.exprs[term.atom];
-      const bool is_unrolled = atom.kind == Expr::Kind::loop && contains(stage_.mapping.unrolled, atom.number);
-      expect(buffer.space != Space::registers || is_unrolled, "a loop that is not unrolled addresses registers");
+      const bool may_spread = stage_.mapping.order.empty() || !stage_.mapping.spread.empty();
+      const bool is_spread = atom.kind == Expr::Kind::loop && may_spread;
+      expect(buffer.space != Space::registers || is_spread, "a loop that is not spread addresses registers");
       takes_all_values = takes_all_values && atom.kind != Expr::Kind::quotient && atom.kind != Expr::Kind::data;
     }
     const Interval range = range_of(address, stage_.exprs);
@@ -146,8 +148,8 @@ private:
     const int64_t loops = std::ssize(stage_.loops);
     const bool orders_all = std::ssize(mapping.order) == loops && are_distinct_dims(mapping.order, loops);
     expect(mapping.order.empty() || orders_all, "the order does not have each loop once");
-    expect(are_distinct_dims(mapping.unrolled, loops), "a mapping names a loop that is not there");
-    for (const int64_t loop : {mapping.vector, mapping.across, mapping.rows})
+    for (const int64_t loop :
+         joined({mapping.vector, mapping.across, mapping.rows}, mapped(mapping.spread, &ThreadDigit::loop)))
       expect(loop == no_loop || is_index(loop, stage_.loops), "a mapping names a loop that is not there");
     expect(mapping.vector == no_loop || stage_.loops[mapping.vector].kind != StageLoop::Kind::serial,
            "a serial loop runs in lanes");
@@ -224,12 +226,16 @@ private:
 
     for (const auto& [buffer, access] : uses_of(loop, kernel_)) {
       if (!is_own(buffer) || !writes(access) || contains(loop.carried, buffer)) continue;
-      expect(!inherited_.contains(buffer), "a trip reads a tile of the one before it, which the loop does not carry");
+      expect(loop.extent == 1 || !inherited_.contains(buffer),
+             "a trip reads a tile of the one before it, which the loop does not carry");
       written_.erase(buffer);
     }
-    for (const int64_t buffer : loop.carried)
-      expect(kernel_.buffers[buffer].space == Space::local || before.contains(buffer),
+    for (const int64_t buffer : loop.carried) {
+      const KernelBuffer& tile = kernel_.buffers[buffer];
+      const bool awaits_mapping = tile.line > 0;
+      expect(tile.space == Space::local || awaits_mapping || before.contains(buffer),
              "a loop carries registers that hold nothing");
+    }
     std::erase_if(inherited_, [&](int64_t buffer) { return outer_fresh.contains(buffer); });
     inherited_.insert(outer_inherited.begin(), outer_inherited.end());
     fresh_ = outer_fresh;

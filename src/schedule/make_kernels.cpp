@@ -24,6 +24,15 @@ Launch launch_ready(const StagedStep& step, const Backend& backend, KernelTable&
   return {call};
 }
 
+void name_kernels_in_labels(Script& script) {
+  for (std::vector<Step>& block : script.blocks) {
+    for (Step& step : block) {
+      if (const auto* launch = std::get_if<Launch>(&step.action))
+        step.label = formatted("{}: {}", script.kernels[launch->call.kernel].name, step.label);
+    }
+  }
+}
+
 /// Drops the buffers that no step uses, and numbers the others as they come up.
 void renumber_buffers(Script& script) {
   const std::vector<Buffer> all = std::exchange(script.buffers, {});
@@ -54,7 +63,7 @@ ScriptWithKernels make_kernels(StagedScript staged, const Backend& backend) {
     }
     Launch launch =
         group.ready ? launch_ready(group, backend, table) : backend.make_launch(group, unshared, script.buffers, table);
-    group.step.label = formatted("{}: {}", table.infos[launch.call.kernel].name, group.step.label);
+
     group.step.action = std::move(launch);
     group.stages.clear();  // While they are still in the cache.
   };
@@ -67,8 +76,11 @@ ScriptWithKernels make_kernels(StagedScript staged, const Backend& backend) {
     }
   }
   script.kernels = std::move(table.infos);
-  renumber_buffers(script);
-  return {std::move(script), std::move(table.kernels)};
+  ScriptWithKernels lowered{std::move(script), std::move(table.kernels)};
+  share_launches(lowered, backend);
+  name_kernels_in_labels(lowered.script);
+  renumber_buffers(lowered.script);
+  return lowered;
 }
 
 }  // namespace tessera::detail

@@ -21,6 +21,9 @@ struct ScriptWithKernels {
 /// Has the backend make the kernels of each group. Ensures: every buffer is used, and no temporary has a place yet.
 ScriptWithKernels make_kernels(StagedScript staged, const Backend& backend);
 
+/// Joins small launches that do not depend on each other, where the backend wants that. `make_kernels` does it.
+void share_launches(ScriptWithKernels& lowered, const Backend& backend);
+
 /// Puts large communications on the transfer stream, and starts each as early and waits for it as late as the steps'
 /// dependencies allow. That keeps buffers alive for longer, so the temporaries may grow by the share `spare_memory`,
 /// and no more.

@@ -130,6 +130,7 @@ private:
         const auto serves = [&](const Sweep::Sum& any) { return is_same_sum(op, any, sum) && any.dtype == sum.dtype; };
         places.emplace_back(n, std::ranges::find_if(op.sums, serves) - op.sums.begin());
         if (places.back().second == std::ssize(op.sums)) op.sums.push_back(sum);
+        op.sums[places.back().second].is_rough &= sum.is_rough;
       }
     }
     const Values operands = mapped(prune(op), [&](int64_t n) { return operand(swept.readings, n); });

@@ -137,6 +137,17 @@ private:
     return !is_returned && types.size() == 1 && is_narrow_float(*types.begin()) ? *types.begin() : dtype_;
   }
 
+  /// Whether a value only ever goes into ones of 16 bits, perhaps moved about or scaled.
+  bool is_only_rounded(Id id, int steps_left = 4) const {
+    const auto rounds = [&](const Node* user) {
+      const auto* function = user->as<Elementwise>();
+      if (function != nullptr && function->fn == Fn::convert) return is_narrow_float(function->to);
+      const bool scales = function != nullptr && (function->fn == Fn::multiply || function->fn == Fn::divide);
+      return (scales || user->is<View, Reshape, Constrain>()) && is_only_rounded(user->results[0], steps_left - 1);
+    };
+    return steps_left > 0 && !index_.is_returned(id) && std::ranges::all_of(index_.users(id), rounds);
+  }
+
   /// It keeps the labels of the batch and of the other side that the reading sums over, in front.
   Sweep::Sum sum_for(const Reading& reading, int64_t term) const {
     const Sweep& all = readings_.all;
@@ -145,7 +156,9 @@ private:
     return {.term = term,
             .values = reading.values,
             .labels = joined(left, reading.labels),
-            .dtype = left.empty() ? result_type(*reading.node) : dtype_};
+            .dtype = left.empty() ? result_type(*reading.node) : dtype_,
+            .is_rough =
+                is_narrow_float(terms_[unwidened(reading.term)].dtype) || is_only_rounded(reading.node->results[0])};
   }
 
   /// The narrow type that the formula rounds a term to, if any.
@@ -167,7 +180,8 @@ private:
                   .values = argument(product, 1),
                   .labels = joined(readings_.all.row_labels(), {Sweep::features}),
                   .dtype = rounded_type(product),
-                  .kind = Sweep::Sum::Kind::mean};
+                  .kind = Sweep::Sum::Kind::mean,
+                  .is_rough = is_narrow_float(rounded_type(product))};
     for (const Recipe& earlier : recipes_) {
       if (earlier.key != recipe.key || !earlier.sum || !is_same_sum(readings_.all, *earlier.sum, *recipe.sum)) continue;
       recipe.sum = earlier.sum;

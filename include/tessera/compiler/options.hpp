@@ -19,6 +19,20 @@ struct PassTime {
   double seconds = 0;
 };
 
+/// How a block of threads works through a product or an attention. As text it is `rows:128,columns:256,stages:4`.
+/// Each is a power of two but for `stages`, and 0 leaves it to the compiler.
+struct TESSERA_API GpuTiles {
+  std::int64_t rows = 0;     ///< Of a product's result; or queries.
+  std::int64_t columns = 0;  ///< Likewise; or keys.
+  std::int64_t depth = 0;    ///< Of a product: the terms of 16 bits, or as many bytes of others, in one slice.
+  std::int64_t stages = 0;   ///< How many slices shared memory holds, so that the next ones can be on their way.
+  std::int64_t warps = 0;
+
+  static GpuTiles parse(std::string_view text);
+  std::string to_string() const;
+  bool operator==(const GpuTiles&) const = default;
+};
+
 /// For the built-in GPU targets. The comment of each field gives its key for `CompileOptions::set`.
 struct GpuTargetOptions {
   enum class Code : std::uint8_t { binary, assembly };
@@ -28,6 +42,13 @@ struct GpuTargetOptions {
   std::string cuda_toolkit{};
   std::string rocm_device_libs{};  ///< `rocm_device_libs`: the folder with `ocml.bc`. Likewise.
   bool blas = true;  ///< `gpu_blas`: large plain products go to the vendor's library, where the GPU's machine has it.
+  bool tensor_cores = true;  ///< `gpu_tensor_cores`: whether Tessera's own kernels use them.
+  bool tf32 = false;         ///< `gpu_tf32`: products of f32 may be in TF32, unless their precision is `highest`.
+  /// `gpu_atomic_sums`: a scatter may add floats in any order. That is quicker, and the last bits vary from run to run.
+  bool atomic_sums = false;
+  GpuTiles product_tiles{};    ///< `gpu_product_tiles`.
+  GpuTiles attention_tiles{};  ///< `gpu_attention_tiles`.
+  GpuTiles gradient_tiles{};   ///< `gpu_gradient_tiles`: of attention's gradient.
 };
 
 /// The comment of each field gives its key for `set`.

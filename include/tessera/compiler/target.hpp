@@ -10,6 +10,14 @@
 
 namespace tessera {
 
+/// The instructions with which a GPU multiplies matrices.
+enum class MatrixUnit : std::uint8_t {
+  none,   ///< Multiply-adds.
+  mma,    ///< NVIDIA's `mma.sync`, with `cp.async` and `ldmatrix`.
+  wgmma,  ///< Those, and Hopper's `wgmma`.
+  mfma,   ///< AMD's.
+};
+
 /// What decides the shape of kernels.
 struct ProcessorTraits {
   /// Whose intrinsics and conventions the kernels use.
@@ -24,6 +32,14 @@ struct ProcessorTraits {
   std::int64_t warp_lanes = 32;
   bool bf16_dot = false;  ///< AVX-512's `vdpbf16ps`, with vectors of 64 bytes.
   bool i16_dot = false;   ///< x86's `pmaddwd`.
+
+  // Of a GPU:
+  MatrixUnit matrix_unit = MatrixUnit::none;
+  std::int64_t mfma_i8_depth = 32;                     ///< The terms that one MFMA of i8 adds.
+  std::int64_t shared_bytes = std::int64_t{32} << 10;  ///< The most that a block may have.
+  GpuTiles product_tiles{};                            ///< The best for large shapes on its `matrix_unit`.
+  GpuTiles attention_tiles{};
+  GpuTiles gradient_tiles{};
 };
 
 /// Turns LLVM modules into the code of an executable. Its functions are called from several threads at once.

@@ -8,12 +8,12 @@
 
 namespace tessera {
 
-/// How exact a product of f32 must be, as StableHLO's `precision_config` says it. Today all are computed in f32.
+/// How exact a product of f32 must be, as StableHLO's `precision_config` says it.
 enum class Precision : std::uint8_t {
   unspecified,  ///< As its types say.
-  fastest,      ///< StableHLO's DEFAULT, which allows narrower operands.
-  high,
-  highest,
+  fastest,      ///< StableHLO's DEFAULT, which JAX writes everywhere. It allows TF32 only under `gpu_tf32`.
+  high,         ///< It allows TF32.
+  highest,      ///< It never does.
 };
 
 /// A window that slides over some dimensions. Each list has one entry per dimension, or is empty for the default.

@@ -10,6 +10,7 @@
 #include <mlir/Target/LLVMIR/Dialect/ROCDL/ROCDLToLLVMIRTranslation.h>
 
 #include "codegen/code_state.hpp"
+#include "codegen/swizzle.hpp"
 
 namespace tessera::detail {
 namespace {
@@ -24,27 +25,36 @@ using Family = ProcessorTraits::Family;
 GpuCode::GpuCode(const ProcessorTraits& traits) : Code(traits) {
   state().context.loadDialect<mlir::gpu::GPUDialect>();
   state().target_dialects = {"nvvm", "rocdl"};
+  state().atomic_scope = traits.family == Family::rocdl ? "agent" : "device";
 }
 
-void GpuCode::add_function(const std::string& name, int64_t buffers, int64_t grid_rows,
+void GpuCode::add_function(const std::string& name, const Kernel& kernel,
                            const std::function<void(const Entry&)>& body) {
   using llvm_dialect::cconv::CConv;
   State& s = state();
+  const int64_t buffers = kernel.arguments();
   std::vector<mlir::Type> parameters(buffers, s.pointer(global_memory));
   parameters.push_back(s.type(i32));
   llvm_dialect::LLVMFuncOp function = s.begin_function(name, parameters);
+  // Loads of what no thread writes may then pass barriers, and use the cache for constant data.
+  const BufferUses uses = uses_of(TileLoop{.body = kernel.body}, kernel);
+  for (int64_t n = 0; n < buffers; ++n) {
+    if (uses.contains(n) && writes(uses.at(n))) continue;
+    function.setArgAttr(n, llvm_dialect::LLVMDialect::getNoAliasAttrName(), s.builder.getUnitAttr());
+    function.setArgAttr(n, llvm_dialect::LLVMDialect::getReadonlyAttrName(), s.builder.getUnitAttr());
+  }
   const auto pass_through = [&](const char* key, const std::string& value) {
     function.setPassthroughAttr(s.builder.getArrayAttr({s.builder.getStrArrayAttr({key, value})}));
   };
   if (traits().family == Family::nvvm) {
     function.setCConv(CConv::PTX_Kernel);
-    pass_through("nvvm.maxntid", formatted("{}", block_threads));
+    pass_through("nvvm.maxntid", formatted("{}", kernel.threads));
   } else if (traits().family == Family::rocdl) {
     function.setCConv(CConv::AMDGPU_KERNEL);
-    pass_through("amdgpu-flat-work-group-size", formatted("{},{}", block_threads, block_threads));
+    pass_through("amdgpu-flat-work-group-size", formatted("{},{}", kernel.threads, kernel.threads));
   } else {
     function.setCConv(CConv::SPIR_KERNEL);
-    function.setReqdWorkGroupSize(llvm::ArrayRef<std::int32_t>{static_cast<std::int32_t>(block_threads), 1, 1});
+    function.setReqdWorkGroupSize(llvm::ArrayRef<std::int32_t>{static_cast<std::int32_t>(kernel.threads), 1, 1});
     function.setIntelReqdSubGroupSize(traits().warp_lanes);
   }
 
@@ -53,9 +63,9 @@ void GpuCode::add_function(const std::string& name, int64_t buffers, int64_t gri
   };
   const auto argument = [&](int64_t n) { return s.entry->getArgument(n).getAsOpaquePointer(); };
   const Reg block = number(s.make<mlir::gpu::BlockIdOp>(mlir::gpu::Dimension::x));
-  const Reg row = grid_rows > 1 ? number(s.make<mlir::gpu::BlockIdOp>(mlir::gpu::Dimension::y)) : Reg{};
+  const Reg row = grid_rows(kernel) > 1 ? number(s.make<mlir::gpu::BlockIdOp>(mlir::gpu::Dimension::y)) : Reg{};
   const Reg thread =
-      number(s.make<mlir::gpu::ThreadIdOp>(mlir::gpu::Dimension::x, s.builder.getIndexAttr(block_threads)));
+      number(s.make<mlir::gpu::ThreadIdOp>(mlir::gpu::Dimension::x, s.builder.getIndexAttr(kernel.threads)));
   body({mapped(sequence(buffers), [&](int64_t n) { return Pointer{argument(n)}; }),
         {this, argument(buffers), i32},
         block,
@@ -64,20 +74,28 @@ void GpuCode::add_function(const std::string& name, int64_t buffers, int64_t gri
   s.make<llvm_dialect::ReturnOp>(mlir::ValueRange{});
 }
 
-Pointer GpuCode::shared(DType dtype, int64_t count) {
+Pointer GpuCode::declare_shared(DType dtype, int64_t count, int64_t alignment) {
   State& s = state();
   // PoCL gives each block its own copy only of what is named as clang names a kernel's local arrays.
   const llvm::StringRef kernel = mlir::cast<llvm_dialect::LLVMFuncOp>(s.entry->getParentOp()).getSymName();
   const mlir::OpBuilder::InsertionGuard guard(s.builder);
   s.builder.setInsertionPointToStart(s.module->getBody());
-  // LLVM may widen a load to the end of its aligned vector.
-  count = round_up(count, elements_in(dtype, traits().vector_bytes));
-  auto global = s.make<llvm_dialect::GlobalOp>(llvm_dialect::LLVMArrayType::get(s.type(in_memory(dtype)), count),
-                                               /*isConstant=*/false, llvm_dialect::Linkage::Internal,
-                                               formatted("{}.shared{}", kernel.str(), shared_arrays_++),
-                                               mlir::Attribute(), traits().vector_bytes, shared_memory);
+  const auto linkage = count == 0 ? llvm_dialect::Linkage::External : llvm_dialect::Linkage::Internal;
+  auto global = s.make<llvm_dialect::GlobalOp>(
+      llvm_dialect::LLVMArrayType::get(s.type(in_memory(dtype)), count), /*isConstant=*/false, linkage,
+      formatted("{}{}shared{}", kernel.str(), count == 0 ? "_" : ".", shared_arrays_++), mlir::Attribute(), alignment,
+      shared_memory);
   s.builder.setInsertionPointToStart(s.entry);
   return {s.make<llvm_dialect::AddressOfOp>(global).getResult().getAsOpaquePointer()};
+}
+
+/// LLVM may widen a load to the end of its aligned vector.
+Pointer GpuCode::shared(DType dtype, int64_t count) {
+  return declare_shared(dtype, round_up(std::max<int64_t>(count, 1), elements_in(dtype, word_bytes)), word_bytes);
+}
+
+Pointer GpuCode::placed_shared(int64_t bytes) {
+  return declare_shared(u8, traits().family == Family::nvvm ? 0 : bytes, Swizzle::alignment);
 }
 
 void GpuCode::barrier() { state().make<mlir::gpu::BarrierOp>(); }

@@ -12,13 +12,36 @@ public:
 
   void add_kernel(const std::string& name, const Kernel& kernel) override;
   Reg extremum(Fn fn, Reg a, Reg b) override;
+  Reg rough_exp(Reg x) override;
+  bool rounds_to_bf16() const override { return traits().family == ProcessorTraits::Family::nvvm; }
 
   /// Memory that the threads of a block share.
   Pointer shared(DType dtype, int64_t count);
+  /// The same for buffers that have offsets. On NVIDIA's GPUs the launch must ask for it.
+  Pointer placed_shared(int64_t bytes);
   /// All threads of a block must reach it. They then see each other's stores.
   void barrier();
   /// The scalar `x` of the thread whose number differs in the bits of `distance`. The whole warp must reach it.
   Reg exchange_in_warp(Reg x, int64_t distance);
+
+  /// The bits of a vector as one u32 or u64.
+  Reg as_word(Reg x);
+  /// The u32 address of shared memory.
+  Reg shared_address(Pointer pointer);
+
+  // NVIDIA's own:
+
+  /// Inline PTX, in which `$0` and on are the `outputs` and then the `inputs`. An output that has a value starts with
+  /// it.
+  Regs assembly(const std::string& text, const Regs& outputs = {}, const Regs& inputs = {});
+  /// Starts a copy to shared memory. Unless `is_wanted` holds or is empty, it writes zeros and reads nothing.
+  void copy_async(Pointer to, Pointer from, int64_t bytes, Reg is_wanted);
+  void await_copies(int64_t pending);
+  /// `ldmatrix`: four u32, each of a matrix of 8 lines of 16 bytes. Each lane gives the address of one line.
+  Regs load_matrices(Pointer line, bool transposes);
+
+  /// AMD's MFMA of 16 by 16 sums.
+  Reg multiply_fragments(Reg a, Reg b, Reg sums);
 
 private:
   /// What a thread starts with. The numbers are i32.
@@ -29,8 +52,9 @@ private:
     Reg row;    ///< Empty if there is only one.
     Reg thread;
   };
-  void add_function(const std::string& name, int64_t buffers, int64_t grid_rows,
-                    const std::function<void(const Entry&)>& body);
+  void add_function(const std::string& name, const Kernel& kernel, const std::function<void(const Entry&)>& body);
+  /// With no elements, it is what the launch gives.
+  Pointer declare_shared(DType dtype, int64_t count, int64_t alignment);
   void emit_block(const Kernel& kernel, const Entry& entry, Reg number);
 
   int64_t alignment_of(DType dtype, int64_t lanes) const override {
@@ -44,8 +68,10 @@ private:
 /// What the threads of a block see, beside the kernel's values.
 struct Block {
   GpuCode& code;
-  Reg thread;                         ///< An i32.
+  Reg thread;  ///< An i32.
+  int64_t threads;
   std::map<DType, Pointer> partials;  ///< A place for each thread, for reductions across warps.
+  Dims unfinished;                    ///< The registers to which a `wgmma` may still be adding.
 };
 
 /// A place in some loops of a stage.
@@ -65,8 +91,6 @@ void for_each_step(const Block& block, int64_t count, const std::function<void(R
 
 /// A map, a pack, a reduction or a scan.
 void emit_thread_loops(const Scope& scope, Block& block);
-/// A map or a product in which each thread has one step of the loops that are not unrolled or summed.
-void emit_unrolled(const Scope& scope, const Block& block);
 void emit_block_sort(const Scope& scope, const Block& block);
 
 }  // namespace tessera::detail

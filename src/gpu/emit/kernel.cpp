@@ -1,6 +1,23 @@
-#include "gpu/emit/gpu_code.hpp"
+#include "gpu/emit/spread.hpp"
 
 namespace tessera::detail {
+
+namespace {
+
+void emit_stage(const Scope& scope, Block& block) {
+  const Stage& stage = scope.stage();
+  if (stage.kind == Stage::Kind::sort) return emit_block_sort(scope, block);
+  if (stage.kind != Stage::Kind::product)
+    return stage.mapping.spread.empty() ? emit_thread_loops(scope, block) : emit_spread(scope, block);
+  switch (stage.mapping.unit) {
+    case MatrixUnit::none: return emit_multiply_adds(scope, block);
+    case MatrixUnit::mma: return emit_mma(scope, block);
+    case MatrixUnit::wgmma: return emit_wgmma(scope, block);
+    case MatrixUnit::mfma: return emit_mfma(scope, block);
+  }
+}
+
+}  // namespace
 
 Reg widened(Reg number, int64_t end) {
   constexpr int64_t most_in_i32 = INT32_MAX / 2;  // With room for a loop's last step past its end.
@@ -24,13 +41,13 @@ ThreadPlace place_at(Scope scope, std::span<const int64_t> loops, Reg flat, int6
 }
 
 void for_each_step(const Block& block, int64_t count, const std::function<void(Reg)>& body) {
-  if (count <= block_threads)
-    return only_if(count < block_threads ? block.thread < count : Reg{}, [&] { body(block.thread); });
+  if (count <= block.threads)
+    return only_if(count < block.threads ? block.thread < count : Reg{}, [&] { body(block.thread); });
   // Where all threads take as many steps, they count alike, and LLVM can unroll the loop.
   const Reg thread = widened(block.thread, count);
   const Reg end = block.code.constant(thread.dtype, count);
-  if (count % block_threads != 0) return for_range(thread, end, block_threads, body);
-  for_range(block.code.constant(thread.dtype, 0), end, block_threads, [&](Reg first) { body(first + thread); });
+  if (count % block.threads != 0) return for_range(thread, end, block.threads, body);
+  for_range(block.code.constant(thread.dtype, 0), end, block.threads, [&](Reg first) { body(first + thread); });
 }
 
 /// The work of the block with the given `number`.
@@ -40,30 +57,37 @@ void GpuCode::emit_block(const Kernel& kernel, const Entry& entry, Reg number) {
                       .buffers = entry.buffers,
                       .tile = place_in_grid(number, kernel.grid),
                       .partition = entry.partition};
+  const int64_t placed_bytes = placed_shared_bytes(kernel);
+  const Pointer placed = placed_bytes > 0 ? placed_shared(placed_bytes) : Pointer{};
   for (const KernelBuffer& buffer : std::span(kernel.buffers).subspan(entry.buffers.size())) {
-    const bool is_shared = buffer.space == Space::local && !buffer.alias;
-    values.buffers.push_back(is_shared ? shared(buffer.dtype, buffer.elements) : Pointer{});
+    if (buffer.space != Space::local || buffer.alias) values.buffers.emplace_back();
+    else if (buffer.offset) values.buffers.push_back(offset(placed, u8, index(*buffer.offset)));
+    else values.buffers.push_back(shared(buffer.dtype, buffer.elements));
   }
   share_aliases(values);
   for_each_stage(kernel.body, [&](const Stage& stage) {
     values.contested = joined(values.contested, mapped(stage.stores, &Store::buffer));
   });
 
-  Block block{*this, entry.thread};
-  const auto emit_stage = [&](const Scope& scope) {
-    const Stage& stage = scope.stage();
-    if (!stage.mapping.unrolled.empty()) emit_unrolled(scope, block);
-    else if (stage.kind == Stage::Kind::sort) emit_block_sort(scope, block);
-    else if (stage.kind != Stage::Kind::product) emit_thread_loops(scope, block);
-    else throw InternalError("a product on a GPU must keep its sums in registers");
+  Block block{*this, entry.thread, kernel.threads};
+  const bool has_wgmma = any_stage(kernel.body, [](const Stage& any) { return any.mapping.unit == MatrixUnit::wgmma; });
+  const bool has_async = any_stage(kernel.body, [](const Stage& any) { return any.mapping.is_async; });
+  const auto sync = [&] {
+    if (has_wgmma)
+      assembly("fence.proxy.async.shared::cta;");  // It reads shared memory by another way than stores take.
+    barrier();
   };
-  emit_statements(kernel.body, values, {.stage = emit_stage, .sync = [this] { barrier(); }});
+  const auto await = [&](const Await& wait) {
+    if (has_async) await_copies(wait.pending);
+    if (wait.pending == 0) finish_products(values, block);
+  };
+  emit_statements(kernel.body, values, {[&](const Scope& scope) { emit_stage(scope, block); }, sync, await});
 }
 
 void GpuCode::add_kernel(const std::string& name, const Kernel& kernel) {
   const int64_t blocks = product(kernel.grid);
-  const int64_t rows = grid_rows(blocks);
-  add_function(name, kernel.arguments(), rows, [&](const Entry& entry) {
+  const int64_t rows = grid_rows(kernel);
+  add_function(name, kernel, [&](const Entry& entry) {
     if (!entry.row) return emit_block(kernel, entry, entry.block);
     const Reg number = cast(entry.row, i64) * ceil_div(blocks, rows) + cast(entry.block, i64);
     only_if(number < blocks, [&] { emit_block(kernel, entry, number); });

@@ -16,7 +16,7 @@ public:
         parallel_(parallel),
         reduced_(reduced),
         team_(stage_.mapping.team),
-        teams_(block_threads / team_),
+        teams_(block.threads / team_),
         along_rows_(stage_.mapping.vector != no_loop),
         kind_(stage_.reduction.value_or(Reduction::sum)),
         member_(along_rows_ ? block.thread & (team_ - 1) : block.thread / teams_),
@@ -66,7 +66,7 @@ private:
     if (shuffled == team_) return part;
 
     const DType dtype = part.dtype;
-    if (!block_.partials.contains(dtype)) block_.partials.emplace(dtype, code_.shared(dtype, block_threads));
+    if (!block_.partials.contains(dtype)) block_.partials.emplace(dtype, code_.shared(dtype, block_.threads));
     const auto place = [&](Reg thread) { return code_.offset(block_.partials.at(dtype), dtype, thread); };
     code_.store(place(block_.thread), part);
     code_.barrier();

@@ -16,11 +16,20 @@ constexpr std::array<std::string_view, 2> processors{"gfx90a", "gfx942"};
 constexpr std::array isa_versions{9010, 9402};
 constexpr int code_object_version = 500;
 
+ProcessorTraits traits_for(std::string_view processor) {
+  ProcessorTraits traits = gpu_traits(ProcessorTraits::Family::rocdl, 64);
+  traits.matrix_unit = MatrixUnit::mfma;
+  traits.mfma_i8_depth = processor == "gfx90a" ? 16 : 32;
+  traits.shared_bytes = 64 << 10;
+  set_default_tiles(traits, "gfx942");
+  return traits;
+}
+
 class AmdgpuTarget final : public LlvmTarget {
 public:
   AmdgpuTarget(std::size_t processor, const TargetDescription& description, const GpuTargetOptions& options)
-      : LlvmTarget(gpu_traits(ProcessorTraits::Family::rocdl, 64), "amdgcn-amd-amdhsa", description.processor,
-                   description.features, llvm::CodeGenOptLevel::Default),
+      : LlvmTarget(traits_for(description.processor), "amdgcn-amd-amdhsa", description.processor, description.features,
+                   llvm::CodeGenOptLevel::Default),
         isa_version_(isa_versions.at(processor)),
         binary_(options.code == GpuTargetOptions::Code::binary),
         folders_{"/opt/rocm/amdgcn/bitcode", "/usr/lib/x86_64-linux-gnu/amdgcn/bitcode", "/usr/lib64/amdgcn/bitcode"} {

@@ -18,6 +18,8 @@ struct Processor {
 constexpr std::array<Processor, 7> processors{
     {{80, "ptx80"}, {86, "ptx80"}, {89, "ptx80"}, {90, "ptx80"}, {100, "ptx87"}, {103, "ptx88"}, {120, "ptx87"}}};
 
+constexpr int64_t hopper = 90;
+
 int64_t number_of(const std::string& name) {
   int64_t number = 0;
   if (!name.starts_with("sm_") ||
@@ -30,6 +32,25 @@ int64_t number_of(const std::string& name) {
 /// A GPU also runs the cubins of earlier ones of its generation, and the PTX of all earlier ones.
 Processor nearest_known(int64_t number) {
   return *std::find_if(processors.rbegin(), processors.rend(), [&](Processor known) { return known.number <= number; });
+}
+
+/// Code for any other processor keeps to what all later ones have, so that they can run its PTX.
+ProcessorTraits traits_of(Processor processor) {
+  constexpr int64_t hopper_shared_bytes = 227 << 10;
+  constexpr int64_t least_shared_bytes = 99 << 10;
+  ProcessorTraits traits = gpu_traits(ProcessorTraits::Family::nvvm, 32);
+  const bool is_hopper = processor.number == hopper;
+  traits.matrix_unit = is_hopper ? MatrixUnit::wgmma : MatrixUnit::mma;
+  traits.shared_bytes = is_hopper ? hopper_shared_bytes : least_shared_bytes;
+  set_default_tiles(traits, is_hopper ? "sm_90" : "sm_80");
+  return traits;
+}
+
+/// LLVM does not look into inline assembly. Only a module that needs Hopper's own instructions is tied to it.
+std::string with_needed_target(std::string ptx) {
+  constexpr std::string_view target = ".target sm_90";
+  if (ptx.find("wgmma.") != std::string::npos) ptx.insert(ptx.find(target) + target.size(), "a");
+  return ptx;
 }
 
 /// `.nv.info` is a list of records: a format, an attribute and 16 bits, which in one format are the length of what
@@ -62,10 +83,9 @@ std::map<std::string, std::map<std::string, int64_t>> figures_by_kernel(const El
 class NvptxTarget final : public LlvmTarget {
 public:
   NvptxTarget(Processor processor, const TargetDescription& description, const GpuTargetOptions& options)
-      : LlvmTarget(gpu_traits(ProcessorTraits::Family::nvvm, 32), "nvptx64-nvidia-cuda",
-                   formatted("sm_{}", processor.number), joined({processor.ptx}, description.features),
-                   llvm::CodeGenOptLevel::Default),
-        architecture_(formatted("-arch=sm_{}", processor.number)),
+      : LlvmTarget(traits_of(processor), "nvptx64-nvidia-cuda", formatted("sm_{}", processor.number),
+                   joined({processor.ptx}, description.features), llvm::CodeGenOptLevel::Default),
+        architecture_(formatted("-arch=sm_{}{}", processor.number, processor.number == hopper ? "a" : "")),
         toolkits_{"/usr/local/cuda", "/opt/cuda", "/usr/lib/cuda"} {
     if (!options.cuda_toolkit.empty()) toolkits_ = {std::filesystem::absolute(options.cuda_toolkit).string()};
     const bool binary = options.code == GpuTargetOptions::Code::binary &&
@@ -88,7 +108,7 @@ public:
   void optimize(llvm::Module& module) const override { run_passes(module, "default<O2>"); }
 
   std::string emit(llvm::Module& module, Output output) const override {
-    const std::string ptx = LlvmTarget::emit(module, Output::assembly);
+    const std::string ptx = with_needed_target(LlvmTarget::emit(module, Output::assembly));
     if (output == Output::assembly || tools_.empty()) return ptx;
     return CudaCode{run_tool({tools_ + "ptxas", "-c", architecture_}, {&ptx, 1}, ".ptx"), {ptx}}.bytes();
   }
@@ -113,7 +133,9 @@ public:
     for (KernelInfo& kernel : kernels) {
       kernel.properties.merge(found[kernel.name]);
       const auto shared = sections.find(".nv.shared." + kernel.name);
-      kernel.properties["shared_bytes"] = shared == sections.end() ? 0 : static_cast<int64_t>(shared->second->sh_size);
+      int64_t bytes = shared == sections.end() ? 0 : static_cast<int64_t>(shared->second->sh_size);
+      if (kernel.properties.contains("dynamic_shared_bytes")) bytes += kernel.properties.at("dynamic_shared_bytes");
+      kernel.properties["shared_bytes"] = bytes;
     }
   }
 

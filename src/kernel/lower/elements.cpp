@@ -158,9 +158,7 @@ Ref StageBuilder::multiply(Ref first, Ref second, DType dtype) {
 
 Stage StageBuilder::finish() {
   stage.exprs = std::move(exprs);
-  StageRewriter used(stage);
-  used.keep_loops();
-  return split_at_quotients(used.finish());
+  return split_at_quotients(without_unused(stage));
 }
 
 }  // namespace tessera::detail

@@ -53,6 +53,7 @@ public:
       : graph_(graph),
         cache_bytes_(backend.traits().cache_bytes),
         most_buffers_(backend.most_fused_buffers()),
+        sharing_results_(static_cast<double>(backend.results_sharing_element())),
         facts_(graph.types.size()),
         fused_(graph.types.size()) {}
 
@@ -177,7 +178,7 @@ private:
     if (const auto* sweep = node.as<Sweep>()) return is_reused(*sweep, graph_.types_of(node.operands), n);
     const auto* dot = node.as<Dot>();
     return dot != nullptr && static_cast<double>(product(dot->extents(graph_.types_of(node.operands)))) >
-                                 readings_by_product * elements(node.operands[n]);
+                                 sharing_results_ * elements(node.operands[n]);
   }
 
   /// Each tile of rows reads the columns again. A few would not repay storing all of a cache, of which little is in
@@ -274,6 +275,7 @@ private:
   const Graph& graph_;
   int64_t cache_bytes_;
   std::optional<int64_t> most_buffers_;
+  double sharing_results_;
   std::vector<Facts> facts_;
   std::vector<bool> fused_;
   Ids cuts_;  ///< The values that are stored only because their expressions would be too long.

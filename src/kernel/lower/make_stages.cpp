@@ -89,6 +89,24 @@ private:
     if (stage.volume() > 0) add_step(label, Launch{}).stages.push_back(std::move(stage));
   }
 
+  void add_kernel(const std::string& label, UnboundKernel kernel, int64_t flops = 0) {
+    BoundKernel bound = with_own_buffers(std::move(kernel), script_.buffers);
+    StagedStep& step = add_step(label, Launch{call_of(bound)});
+    step.ready = std::make_shared<const ReadyKernel>(std::move(bound.kernel), flops);
+  }
+
+  void add_launches(const Node& node, const std::string& label, const std::vector<StoredArray>& results) {
+    const MakeBuffer make_buffer = [&](const TensorType& type) { return temporary(type); };
+    std::vector<OwnLaunch> own;
+    if (node.is<Sort>()) own = sources_.backend.sort_launches({node, results, sources_}, make_buffer);
+    for (OwnLaunch& launch : own) {
+      if (auto* stage = std::get_if<Stage>(&launch)) add_stage(label, std::move(*stage));
+      else add_kernel(label, std::get<UnboundKernel>(std::move(launch)));
+    }
+    if (!own.empty()) return;
+    for (Stage& stage : stages_of(node, results, sources_, make_buffer)) add_stage(label, std::move(stage));
+  }
+
   /// The buffer that already holds the elements of `id`, if one does.
   std::optional<StoredArray> existing(Id id) const {
     const Node* node = sources_.fused(id);
@@ -227,10 +245,8 @@ private:
   void lower_sweep(const Node& node, const Sweep& op) {
     const std::vector<StoredArray> results = mapped(node.results, [&](Id id) { return define(id); });
     const MakeBuffer make_buffer = [&](const TensorType& type) { return temporary(type); };
-    BoundKernel bound = with_own_buffers(sweep_kernel({node, results, sources_}, op, make_buffer), script_.buffers);
-    StagedStep& step = add_step(formatted("sweep {}", results.back().type), Launch{call_of(bound)});
-    step.ready =
-        std::make_shared<const ReadyKernel>(std::move(bound.kernel), flops_of(op, graph_.types_of(node.operands)));
+    add_kernel(formatted("sweep {}", results.back().type), sweep_kernel({node, results, sources_}, op, make_buffer),
+               flops_of(op, graph_.types_of(node.operands)));
   }
 
   void lower(const Node& node) {
@@ -264,8 +280,7 @@ private:
       if (node.is<Scatter>()) {
         for (std::size_t n = 0; n < results.size(); ++n) write(node.operands[n], results[n]);
       }
-      for (Stage& stage : stages_of(node, results, sources_, [&](const TensorType& type) { return temporary(type); }))
-        add_stage(formatted("{} {}", name, results[0].type), std::move(stage));
+      add_launches(node, formatted("{} {}", name, results[0].type), results);
     }
   }
 

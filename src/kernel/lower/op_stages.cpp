@@ -56,6 +56,7 @@ Stage dot_stage(const RootOp& root, const Dot& op) {
   const Ref first = builder.element(root.node.operands[0], pick(index, op.lhs));
   const Ref second = builder.element(root.node.operands[1], pick(index, op.rhs));
   const Ref sum = builder.multiply(first, second, op.dtype);
+  builder.stage.is_rough = op.dtype == f32 && root.sources.backend.allows_tf32(op.precision);
   return in_best_form(root.finish(builder, pick(index, op.result), {sum}), root.sources.backend);
 }
 
@@ -123,6 +124,7 @@ Stage as_reduction(const Stage& product) {
   sum.next = {next};
   sum.reduction = Reduction::sum;
   sum.resumes.reset();
+  sum.is_rough = false;
   return sum;
 }
 

@@ -4,8 +4,6 @@
 
 namespace tessera::detail {
 
-using MakeBuffer = std::function<StoredArray(const TensorType&)>;
-
 /// An op that is not fused into another, and where its results go.
 struct RootOp {
   const Node& node;

@@ -11,7 +11,7 @@ public:
     const Addressing& addressing = op.addressing;
     const Dims& table = root.shape_of(0);
     const Dims& slices = root.shape_of(root.results.size() + 1);
-    Dims serial = addressing.rivals(slices);
+    Dims serial = op.collisions == Collisions::in_order ? addressing.rivals(slices) : Dims{};
     if (!serial.empty()) serial = joined(serial, pick(addressing.along, addressing.indexed));
     Dims extents = slices;
     for (const int64_t dim : skipped) extents[dim] = 1;
@@ -37,6 +37,13 @@ Stage one_by_one(const RootOp& root, const Scatter& op) {
       root.results, [&](const StoredArray& table) { return loops.load_from(table, loops.target, loops.applies); });
   const std::vector<Ref> updates = root.elements(loops, std::ssize(root.results) + 1, loops.update);
   return root.finish(loops, loops.target, loops.call(root.node.regions[0], joined(old, updates)), loops.applies);
+}
+
+Stage atomically(const RootOp& root, const Scatter& op, Reduction kind) {
+  UpdateLoops loops(root, op);
+  loops.store(root.results[0], loops.target, loops.element(root.node.operands[2], loops.update), loops.applies);
+  loops.stage.stores[0].atomic = kind;
+  return loops.finish();
 }
 
 /// Sums into a table of f16 or bf16 in f32, in time that goes by the updates alone. Each row of updates has a row of
@@ -124,7 +131,10 @@ private:
 
 std::vector<Stage> scatter_stages(const RootOp& root, const Scatter& op, const MakeBuffer& temporary) {
   const std::optional<Reduction> kind = root.sources.graph.reduction_of(root.node.regions[0]);
-  if (kind && rounds_each_step(kind, root.results[0].type.dtype()) && !op.addressing.rivals(root.shape_of(2)).empty())
+  if (op.collisions == Collisions::atomic) return {atomically(root, op, kind.value())};
+  const bool may_collide =
+      op.collisions == Collisions::in_order && !op.addressing.rivals(root.shape_of(root.results.size() + 1)).empty();
+  if (kind && may_collide && rounds_each_step(kind, root.results[0].type.dtype()))
     return WideSums(root, op, temporary).stages(*kind);
   return {one_by_one(root, op)};
 }

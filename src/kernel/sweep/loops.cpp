@@ -5,9 +5,6 @@
 namespace tessera::detail {
 namespace {
 
-/// Fewer are not worth a task of their own, so the last parts of a short cache stay empty.
-constexpr int64_t least_columns_of_part = 512;
-
 /// It carries every tile that it writes.
 TileLoop loop_around(const SweepTile& tile, int64_t extent, Statements body) {
   BufferSet written;
@@ -44,14 +41,15 @@ public:
   ColumnLoop(SweepTile& tile, const std::optional<StoredArray>& maxima)
       : tile_(tile), maxima_(maxima), count_(tile.column_tiles), bounds_(tile.add_local(i32, {3})) {}
 
-  Statements around(Statements body) const {
-    if (tile_.plan.masks.empty()) return {over_tiles(std::move(body))};
+  Statements around(Statements fetches, Statements body) {
+    if (tile_.plan.masks.empty()) return {over_tiles(std::move(fetches), body)};
+    const auto is_due_now = [&](StageBuilder& builder) { return is_due(builder); };
     const TileLoop tiles =
-        over_tiles(only_if(tile_, [&](StageBuilder& builder) { return is_due(builder); }, std::move(body)));
-    Statements all{find_bound(first_shown), find_bound(end_of_shown)};
-    if (tile_.plan.checks_hidden) all.emplace_back(loop_around(tile_, rounds, {check_hidden(), tiles}));
-    else all.emplace_back(tiles);
-    return all;
+        over_tiles(only_if(tile_, is_due_now, std::move(fetches)), only_if(tile_, is_due_now, std::move(body)));
+    const Statements bounds{find_bound(first_shown), find_bound(end_of_shown)};
+    if (!tile_.plan.checks_hidden) return joined(bounds, {tiles});
+    const Statements shared = share_maxima();
+    return joined(bounds, {loop_around(tile_, rounds, joined(shared, {check_hidden(), tiles}))});
   }
 
 private:
@@ -83,6 +81,17 @@ private:
     return builder.finish();
   }
 
+  /// Copies them to where all threads see them.
+  Statements share_maxima() {
+    if (!maxima_ || !tile_.has_matrix_unit()) return {};
+    StageBuilder builder(tile_.root.sources);
+    const Index row = builder.add_loops(maxima_->type.shape());
+    const Ref maximum = builder.load_from(*maxima_, row, always);
+    maxima_ = tile_.add_local(maxima_->type.dtype(), maxima_->type.shape());
+    builder.store(*maxima_, row, maximum);
+    return {builder.finish()};
+  }
+
   Stage check_hidden() const {
     StageBuilder builder(tile_.root.sources);
     const DType dtype = tile_.op.dtype();
@@ -98,7 +107,7 @@ private:
 
   /// The parts share the tiles that are shown. The hidden ones are for the first part, whose maxima are at most the
   /// rows'.
-  TileLoop over_tiles(Statements body) const {
+  TileLoop over_tiles(Statements fetches, const Statements& body) const {
     StageBuilder builder(tile_.root.sources);
     const auto apply = [&](Fn fn, Ref a, Ref b) { return builder.apply(fn, {a, b}); };
     const int64_t parts = tile_.tiles.parts;
@@ -108,7 +117,8 @@ private:
     if (parts > 1) {
       const Ref even = apply(Fn::divide, apply(Fn::add, apply(Fn::subtract, end, first), number(builder, parts - 1)),
                              number(builder, parts));
-      const Ref share = apply(Fn::maximum, even, number(builder, ceil_div(least_columns_of_part, tile_.tiles.columns)));
+      const Ref share =
+          apply(Fn::maximum, even, number(builder, ceil_div(tile_.tiles.least_columns_of_part, tile_.tiles.columns)));
       first = apply(Fn::minimum, apply(Fn::add, first, apply(Fn::multiply, part, share)), number(builder, count_));
       end = apply(Fn::minimum, apply(Fn::add, first, share), end);
     }
@@ -118,7 +128,10 @@ private:
       first = builder.apply(Fn::select, {is_second_round(builder), number(builder, 0), first});
       end = builder.apply(Fn::select, {is_second_round(builder), own, end});
     }
-    TileLoop loop = loop_around(tile_, count_, std::move(body));
+    const int64_t fetch_count = std::ssize(fetches);
+    TileLoop loop = loop_around(tile_, count_, joined(std::move(fetches), body));
+    loop.fetches = fetch_count;
+    if (tile_.tiles.matrix_unit) loop.slots = std::min(tile_.tiles.matrix_unit->stages, count_);
     loop.first = builder.data(first, {0, count_ + 1});
     loop.limit = builder.data(end, {0, count_ + 1});
     loop.exprs = std::move(builder.exprs);
@@ -126,7 +139,7 @@ private:
   }
 
   SweepTile& tile_;
-  const std::optional<StoredArray>& maxima_;
+  std::optional<StoredArray> maxima_;
   int64_t count_;
   StoredArray bounds_;
 };
@@ -149,8 +162,9 @@ Statements by_visibility(const SweepTile& tile, const std::function<Statements(V
   return joined(only_if(tile, whole, body(Visibility::whole)), only_if(tile, masked, body(Visibility::masked)));
 }
 
-Statements for_column_tiles(SweepTile& tile, const std::optional<StoredArray>& maxima, Statements body) {
-  return ColumnLoop(tile, maxima).around(std::move(body));
+Statements for_column_tiles(SweepTile& tile, const std::optional<StoredArray>& maxima, Statements fetches,
+                            Statements body) {
+  return ColumnLoop(tile, maxima).around(std::move(fetches), std::move(body));
 }
 
 Statements for_row_tiles(const SweepTile& tile, Statements body) {

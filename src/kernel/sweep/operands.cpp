@@ -21,6 +21,7 @@ SweepOperands::SweepOperands(SweepTile& tile) : tile_(tile) {
     const int64_t operand = term.arguments[0];
     const Dims shape{has_rows(operand) ? tiles.rows : 1, tile.has_columns(operand) ? tiles.columns : 1};
     const bool is_plane = has_rows(operand) && tile.has_columns(operand);
+    if (tile.has_matrix_unit() && is_free(operand)) continue;
     if (is_plane ? tiles.is_along_rows : product(shape) > 1)
       elements_.emplace(operand, tile.add_local(term.dtype, shape, tile.plane_order()));
   }
@@ -42,18 +43,49 @@ bool SweepOperands::is_best_in_place(int64_t operand) const {
   return value.affine.scale_of(index[1].terms[0].atom) == 1 && std::ranges::all_of(value.affine.terms, is_plain);
 }
 
+/// Whether the elements of neighbouring vectors lie side by side, and those of one do not.
+bool SweepOperands::runs_across_vectors(int64_t operand) const {
+  StageBuilder builder(tile_.root.sources);
+  const int64_t places = tile_.has_columns(operand) ? tile_.tiles.columns : tile_.tiles.rows;
+  const Index index = builder.add_loops({places, tile_.padded(tile_.root.shape_of(operand).back())});
+  tile_.fetch(builder, operand, index[0], index[0], index[1]);
+  const auto is_run_along = [&](const Affine& loop) {
+    const auto runs = [&](const Expr& any) {
+      return any.kind == Expr::Kind::load && any.affine.scale_of(loop.terms[0].atom) == 1;
+    };
+    return std::ranges::any_of(builder.exprs, runs);
+  };
+  return is_run_along(index[0]) && !is_run_along(index[1]);
+}
+
+/// Whether an element costs no more than its load would, as a position does.
+bool SweepOperands::is_free(int64_t operand) const {
+  constexpr int64_t most_cost = 2;
+  Places builder(tile_);
+  tile_.fetch(builder, operand, builder.i, builder.j);
+  const Stage stage{.exprs = builder.exprs};
+  return accesses(stage).empty() && stage.cost() <= most_cost;
+}
+
 void SweepOperands::add_matrix(int64_t operand, Use use) {
   const Key key = key_of(operand, use);
   if (!tile_.tiles.packs_matrices || matrices_.contains(key) || (use == Use::product && is_best_in_place(operand)))
     return;
   const DType given = tile_.root.sources.graph.types[tile_.root.node.operands[operand]].dtype();
-  DType dtype = tile_.op.dtype();
+  DType dtype = tile_.tiles.matrix_unit ? tile_.tiles.matrix_unit->dtype : tile_.op.dtype();
   for (const Term& term : tile_.op.terms) {
     if (term.kind == Term::Kind::product && term.dtype != dtype && contains(term.arguments, operand)) dtype = given;
   }
   const Dims shape{tile_.has_columns(operand) ? tile_.tiles.columns : tile_.tiles.rows,
-                   tile_.root.shape_of(operand).back()};
-  matrices_.emplace(key, tile_.add_local(dtype, shape, key.second == Use::product ? Dims{1, 0} : Dims{0, 1}));
+                   tile_.padded(tile_.root.shape_of(operand).back())};
+  const bool is_turned = tile_.has_matrix_unit() ? runs_across_vectors(operand) : key.second == Use::product;
+  const StoredArray pack = tile_.add_local(dtype, shape, is_turned ? Dims{1, 0} : Dims{0, 1});
+  if (tile_.has_matrix_unit()) tile_.locals[pack.buffer].line = shape[is_turned ? 0 : 1];
+  matrices_.emplace(key, pack);
+}
+
+Ref SweepOperands::is_seen(StageBuilder& builder, const Affine& column) const {
+  return builder.apply(Fn::ne, {builder.load_from(seen_.value(), {column}, always), builder.constant(i32, 0)});
 }
 
 Stage SweepOperands::pack_elements(int64_t operand) const {
@@ -69,9 +101,10 @@ Ref SweepOperands::fetch_vector(StageBuilder& builder, int64_t operand, const Af
                                 Visibility visibility) const {
   const Ref value = tile_.fetch(builder, operand, place, place, feature, visibility);
   const DType dtype = builder.exprs[value].dtype;
-  if (visibility == Visibility::whole || !seen_ || !contains(column_values_, operand) || !is_float(dtype)) return value;
-  const Ref is_seen = builder.apply(Fn::ne, {builder.load_from(*seen_, {place}, always), builder.constant(i32, 0)});
-  return builder.where(builder.apply(Fn::bit_or, {is_seen, is_finite(builder, value)}), value);
+  const bool is_cleaned_later = tile_.has_matrix_unit();
+  if (visibility == Visibility::whole || !seen_ || is_cleaned_later) return value;
+  if (!contains(column_values_, operand) || !is_float(dtype)) return value;
+  return builder.where(builder.apply(Fn::bit_or, {is_seen(builder, place), is_finite(builder, value)}), value);
 }
 
 Stage SweepOperands::pack_matrix(Key key, Visibility visibility) const {
@@ -127,6 +160,30 @@ Statements SweepOperands::pack_column_matrices(Visibility visibility) const {
     if (tile_.has_columns(key.first)) packs.emplace_back(pack_matrix(key, visibility));
   }
   return packs;
+}
+
+Statements SweepOperands::fetch_column_matrices() const {
+  Statements packs;
+  for (const auto& [key, pack] : matrices_) {
+    if (tile_.has_columns(key.first)) packs.emplace_back(pack_matrix(key, Visibility::masked));
+  }
+  return packs;
+}
+
+/// It ends with a meeting of its own, which tiles that need no cleaning then do without.
+Statements SweepOperands::clean_column_matrices() const {
+  if (!seen_) return {};
+  Statements all{find_seen_columns(*seen_, Visibility::masked)};
+  for (const auto& [key, pack] : matrices_) {
+    if (!contains(column_values_, key.first)) continue;
+    StageBuilder builder(tile_.root.sources);
+    const Index index = builder.add_loops(pack.type.shape());
+    const Ref value = builder.load_from(pack, index, always);
+    builder.store(pack, index, builder.where(is_finite(builder, value), value),
+                  builder.apply(Fn::bit_not, {is_seen(builder, index[0])}));
+    all.emplace_back(builder.finish());
+  }
+  return joined(std::move(all), {Sync{}});
 }
 
 Statements SweepOperands::pack_planes(const Dims& terms) const {

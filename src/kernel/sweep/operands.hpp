@@ -17,6 +17,9 @@ public:
   /// Copies the columns' matrices. The vector of a column that no row sees loses its infinities and NaNs, so that the
   /// unused part of a cache may hold anything. Requires: `pack_columns` has run.
   Statements pack_column_matrices(Visibility visibility) const;
+  /// The same in two steps, for a task that copies ahead: the matrices as they are, and what a masked tile then needs.
+  Statements fetch_column_matrices() const;
+  Statements clean_column_matrices() const;
   /// Copies the operands of `terms` that have an element for each row and column, if those are not read in place.
   Statements pack_planes(const Dims& terms) const;
 
@@ -30,10 +33,13 @@ private:
   Key key_of(int64_t operand, Use use) const;
   bool has_rows(int64_t operand) const { return tile_.op.has_rows(tile_.op.labels[operand]); }
   bool is_best_in_place(int64_t operand) const;
+  bool runs_across_vectors(int64_t operand) const;
+  bool is_free(int64_t operand) const;
   void add_matrix(int64_t operand, Use use);
 
   Ref fetch_vector(StageBuilder& builder, int64_t operand, const Affine& place, const Affine& feature,
                    Visibility visibility) const;
+  Ref is_seen(StageBuilder& builder, const Affine& column) const;
   Stage pack_elements(int64_t operand) const;
   Stage pack_matrix(Key key, Visibility visibility) const;
   Stage find_seen_columns(const StoredArray& seen, Visibility visibility) const;

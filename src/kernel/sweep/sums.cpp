@@ -10,12 +10,13 @@ using Kind = StageLoop::Kind;
 
 constexpr int64_t maximum_result = 0;
 constexpr int64_t total_result = 1;
+constexpr int64_t pieces_of_f32 = 3;  ///< As bf16.
 
 }  // namespace
 
 SweepSums::SweepSums(SweepTile& tile, const SweepOperands& operands) : tile_(tile), operands_(operands), op_(tile.op) {
   if (op_.is_running) {
-    const auto per_row = [&] { return tile.add_local(op_.dtype(), {tile.tiles.rows}); };
+    const auto per_row = [&] { return tile.add_per_row(op_.dtype(), {tile.tiles.rows}); };
     maxima_ = Maxima{per_row(), per_row(), per_row(), per_row(), per_row()};
     const Sweep::Sum total{
         .term = summed_terms(op_)[0], .labels = op_.row_labels(), .dtype = op_.dtype(), .kind = Sweep::Sum::Kind::mean};
@@ -31,17 +32,20 @@ void SweepSums::add_accumulators(const Sweep::Sum& sum, int64_t result) {
     const int64_t features = std::min(tiles.features, width - first);
     if (op_.is_crosswise(sum)) {
       of_columns_.push_back(
-          {sum, result, first, tile_.add_local(op_.dtype(), {tile_.column_tiles * tiles.columns, features})});
+          {sum, result, first, features, tile_.add_local(op_.dtype(), {tile_.column_tiles * tiles.columns, features})});
       continue;
     }
-    const auto add_array = [&] { return tile_.add_local(op_.dtype(), {tiles.rows, features}, tile_.plane_order()); };
-    of_rows_.push_back({sum, result, first, add_array()});
+    const auto add_array = [&] {
+      return tile_.add_per_row(op_.dtype(), {tiles.rows, sum.values ? tile_.padded(features) : 1});
+    };
+    of_rows_.push_back({sum, result, first, features, add_array()});
     if (has_runs()) of_rows_.back().earlier = add_array();
   }
 }
 
 Ref SweepSums::weight_of(ExprBuilder& builder, Ref score, Ref shift) const {
   const Ref exponent = builder.apply(Fn::subtract, {score, shift});
+  if (tile_.has_matrix_unit()) return builder.apply(Fn::exp, {exponent});
   return builder.apply(Fn::exp, {builder.apply(Fn::minimum, {exponent, tile_.number(builder, 0)})});
 }
 
@@ -111,7 +115,16 @@ Stage SweepSums::rescale(const Accumulator& own) const {
   return builder.finish();
 }
 
-Stage SweepSums::add_tile(const Accumulator& own, const StoredArray& terms) const {
+/// What a matrix unit takes of a term: the term rounded, then what that has left out, and so on.
+Ref SweepSums::piece_of(ExprBuilder& builder, Ref term, int64_t piece) const {
+  if (!tile_.tiles.matrix_unit) return term;
+  const Ref rounded = builder.convert(term, tile_.tiles.matrix_unit->dtype);
+  if (piece == 0) return rounded;
+  const Ref rest = builder.apply(Fn::subtract, {term, builder.convert(rounded, op_.dtype())});
+  return piece_of(builder, builder.where(is_finite(builder, rest), rest), piece - 1);
+}
+
+Stage SweepSums::add_tile(const Accumulator& own, const StoredArray& terms, int64_t piece) const {
   const bool is_crosswise = op_.is_crosswise(own.sum);
   Places builder(tile_, is_crosswise ? Kind::reduced : Kind::parallel, is_crosswise ? Kind::parallel : Kind::reduced);
   const Index index{is_crosswise ? tile_.column(builder, builder.j) : builder.i,
@@ -125,9 +138,9 @@ Stage SweepSums::add_tile(const Accumulator& own, const StoredArray& terms) cons
   const Affine along = is_crosswise ? builder.i : builder.j;
   const Ref value = operands_.vector_element(builder, *own.sum.values, SweepOperands::Use::values, along,
                                              index[1] + own.first_feature);
-  builder.store(own.recent, index, builder.multiply(builder.at(terms), value, op_.dtype()));
+  builder.store(own.recent, index, builder.multiply(piece_of(builder, builder.at(terms), piece), value, op_.dtype()));
   builder.stage.resumes = always;
-  return in_best_form(builder.finish(), tile_.root.sources.backend);
+  return tile_.has_matrix_unit() ? builder.finish() : in_best_form(builder.finish(), tile_.root.sources.backend);
 }
 
 /// After each run of tiles, the recent sums move into the earlier ones.
@@ -153,7 +166,9 @@ Statements SweepSums::add(const std::map<int64_t, StoredArray>& terms) const {
   Statements body;
   for (const Accumulator& own : joined(of_rows_, of_columns_)) {
     if (own.sum.is_mean() && own.sum.values) body.emplace_back(rescale(own));
-    body.emplace_back(add_tile(own, terms.at(own.sum.term)));
+    const bool is_in_pieces = tile_.has_matrix_unit() && own.sum.values && !own.sum.is_rough;
+    for (int64_t piece = 0; piece < (is_in_pieces ? pieces_of_f32 : 1); ++piece)
+      body.emplace_back(add_tile(own, terms.at(own.sum.term), piece));
   }
   return has_runs() ? joined(std::move(body), end_run()) : body;
 }
@@ -174,7 +189,7 @@ void SweepSums::store_result(StageBuilder& builder, int64_t result, const Index&
 Stage SweepSums::store(const Accumulator& own) const {
   StageBuilder builder(tile_.root.sources);
   const int64_t places = op_.is_crosswise(own.sum) ? tile_.columns : tile_.tiles.rows;
-  const Index index = builder.add_loops({places, own.recent.type.extent(1)});
+  const Index index = builder.add_loops({places, own.features});
   Ref value = whole(builder, own, index);
   const auto replace_if = [&](Ref x, double special, double replacement, Ref otherwise) {
     const Ref is_special = builder.apply(Fn::eq, {x, tile_.number(builder, special)});
@@ -186,7 +201,9 @@ Stage SweepSums::store(const Accumulator& own) const {
     value = replace_if(maximum, HUGE_VAL, HUGE_VAL, value);
   } else if (own.sum.is_mean()) {
     const Ref total = whole(builder, of_rows_[0], {index[0], {}});
-    value = builder.apply(Fn::divide, {value, replace_if(total, 0, 1, total)});
+    Ref divisor = replace_if(total, 0, 1, total);
+    if (tile_.has_matrix_unit()) divisor = replace_if(total, HUGE_VAL, 1, divisor);  // The sum is infinite already.
+    value = builder.apply(Fn::divide, {value, divisor});
   }
   store_result(builder, own.result, {index[0], index[1] + own.first_feature}, value);
   return builder.finish();

@@ -32,7 +32,8 @@ public:
   /// Adds a tile's terms, from the plane of each.
   Statements add(const std::map<int64_t, StoredArray>& terms) const;
 
-  /// Only an infinite score is above its shift. It weighs 1 here, which makes the code shorter.
+  /// Only an infinite score is above its shift. Unless the processor has its own `exp`, it weighs 1, which makes the
+  /// code shorter.
   Ref weight_of(ExprBuilder& builder, Ref score, Ref shift) const;
 
 private:
@@ -41,11 +42,12 @@ private:
     Sweep::Sum sum;
     int64_t result = 0;
     int64_t first_feature = 0;
+    int64_t features = 1;  ///< Its arrays may have padding after them.
     StoredArray recent;
     std::optional<StoredArray> earlier;  ///< Of the runs that have ended, so that a long sum keeps its digits.
   };
 
-  bool has_runs() const { return tile_.columns > longest_product_run; }
+  bool has_runs() const { return tile_.columns > longest_product_run && !tile_.has_matrix_unit(); }
   void add_accumulators(const Sweep::Sum& sum, int64_t result);
   Stage fill(const StoredArray& array, double value) const;
   Ref scaled(StageBuilder& builder, const Accumulator& own, const StoredArray& array, const Index& index,
@@ -53,7 +55,8 @@ private:
   Ref whole(StageBuilder& builder, const Accumulator& own, const Index& index) const;
 
   Stage rescale(const Accumulator& own) const;
-  Stage add_tile(const Accumulator& own, const StoredArray& terms) const;
+  Ref piece_of(ExprBuilder& builder, Ref term, int64_t piece) const;
+  Stage add_tile(const Accumulator& own, const StoredArray& terms, int64_t piece) const;
   Statements end_run() const;
   void store_result(StageBuilder& builder, int64_t result, const Index& index, Ref value) const;
   Stage store(const Accumulator& own) const;

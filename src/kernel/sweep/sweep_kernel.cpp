@@ -30,13 +30,15 @@ public:
   UnboundKernel build() {
     const std::optional<SweepSums::Maxima>& maxima = sums_.maxima();
     Statements rows = joined(operands_.pack_rows(), sums_.start_rows());
-    append(rows, for_column_tiles(tile_, maxima ? std::optional(maxima->so_far) : std::nullopt, one_tile()));
+    append(rows, for_column_tiles(tile_, maxima ? std::optional(maxima->so_far) : std::nullopt, fetches(), one_tile()));
     append(rows, sums_.store_rows());
 
     Statements body = sums_.start_columns();
     append(body, for_row_tiles(tile_, std::move(rows)));
     append(body, sums_.store_columns());
-    return {tile_.grid, std::move(body), tile_.locals};
+    if (!tile_.tiles.matrix_unit) return {tile_.grid, std::move(body), tile_.locals};
+    for_each_stage(body, [](Stage& stage) { stage.is_rough = stage.kind == Stage::Kind::map; });
+    return {tile_.grid, std::move(body), tile_.locals, tile_.tiles.matrix_unit->threads};
   }
 
 private:
@@ -54,10 +56,21 @@ private:
       terms_.emplace(term, terms_.size() < usable.size() ? usable[terms_.size()] : tile_.add_plane(op_.dtype()));
   }
 
+  Statements fetches() const {
+    return tile_.has_matrix_unit() ? joined(operands_.pack_columns(), operands_.fetch_column_matrices()) : Statements{};
+  }
+
+  /// What the `fetches` have left to do.
+  Statements prepare_columns() const {
+    const auto matrices = [&](Visibility visibility) {
+      if (!tile_.has_matrix_unit()) return operands_.pack_column_matrices(visibility);
+      return visibility == Visibility::masked ? operands_.clean_column_matrices() : Statements{};
+    };
+    return joined(tile_.has_matrix_unit() ? Statements{} : operands_.pack_columns(), by_visibility(tile_, matrices));
+  }
+
   Statements one_tile() const {
-    Statements body = operands_.pack_columns();
-    append(body,
-           by_visibility(tile_, [&](Visibility visibility) { return operands_.pack_column_matrices(visibility); }));
+    Statements body = prepare_columns();
     for (const auto& [term, plane] : products_) body.emplace_back(multiply(op_.terms[term], plane));
     if (op_.is_running) {
       append(body, by_visibility(tile_, [&](Visibility visibility) { return find_scores(visibility); }));
@@ -72,11 +85,13 @@ private:
   Stage multiply(const Term& term, const StoredArray& plane) const {
     using enum SweepOperands::Use;
     Places builder(tile_);
-    const Affine k = builder.add_loop(tile_.root.shape_of(term.arguments[0]).back(), StageLoop::Kind::reduced);
+    const Affine k =
+        builder.add_loop(tile_.padded(tile_.root.shape_of(term.arguments[0]).back()), StageLoop::Kind::reduced);
     const Ref of_row = operands_.vector_element(builder, term.arguments[0], product, builder.i, k);
     const Ref of_column = operands_.vector_element(builder, term.arguments[1], product, builder.j, k);
     builder.store(plane, {builder.i, builder.j}, builder.multiply(of_row, of_column, term.dtype));
     const Stage stage = builder.finish();
+    if (tile_.has_matrix_unit()) return stage;
     return tile_.tiles.has_few_rows ? as_reduction(stage) : in_best_form(stage, tile_.root.sources.backend);
   }
 

@@ -22,7 +22,13 @@ StoredArray SweepTile::add_local(DType dtype, const Dims& shape, const Dims& ord
   StoredArray array = temporary_({dtype, shape});
   const Dims strides = row_major_strides(pick(shape, order));
   for (std::size_t n = 0; n < order.size(); ++n) array.strides[order[n]] = strides[n];
-  locals.insert(array.buffer);
+  locals[array.buffer].space = Space::local;
+  return array;
+}
+
+StoredArray SweepTile::add_per_row(DType dtype, const Dims& shape) {
+  const StoredArray array = add_local(dtype, shape, shape.size() > 1 ? plane_order() : Dims{});
+  if (has_matrix_unit()) locals[array.buffer] = {.space = Space::registers, .line = product(shape) / tiles.rows};
   return array;
 }
 
@@ -53,8 +59,8 @@ Ref SweepTile::fetch(StageBuilder& builder, int64_t operand, const Affine& i, co
   const bool by_rows = op.has_rows(labels);
   const bool by_columns = op.has_columns(labels);
   const bool may_overhang = by_columns && visibility == Visibility::masked;
-  const Ref inside =
-      builder.both(by_rows ? has_row(builder, i) : always, may_overhang ? has_column(builder, j) : always);
+  Ref inside = builder.both(by_rows ? has_row(builder, i) : always, may_overhang ? has_column(builder, j) : always);
+  if (is_matrix(operand)) inside = builder.both(inside, builder.within(feature, root.shape_of(operand).back()));
   const Index index =
       index_in(builder, is_matrix(operand) ? joined(labels, {Sweep::features}) : labels,
                by_rows ? row(builder, i) : Affine{}, by_columns ? column(builder, j) : Affine{}, feature);

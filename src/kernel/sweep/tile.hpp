@@ -28,8 +28,18 @@ public:
 
   /// A buffer of the task's own.
   StoredArray add_local(DType dtype, const Dims& shape, const Dims& order = {});
+  /// One that has a line for each row, and that only the threads which have the row need.
+  StoredArray add_per_row(DType dtype, const Dims& shape);
   /// One with an element for each row and column.
-  StoredArray add_plane(DType dtype) { return add_local(dtype, {tiles.rows, tiles.columns}, plane_order()); }
+  StoredArray add_plane(DType dtype) { return add_per_row(dtype, {tiles.rows, tiles.columns}); }
+
+  bool has_matrix_unit() const { return tiles.matrix_unit.has_value(); }
+  /// The length of a vector in the task's own copy. A matrix unit needs zeros up to a whole fragment.
+  int64_t padded(int64_t length) const {
+    constexpr int64_t fragment = 16;
+    return has_matrix_unit() ? round_up(length, fragment) : length;
+  }
+
   Dims plane_order() const { return tiles.is_along_rows ? Dims{1, 0} : Dims{0, 1}; }
 
   /// In the type of the sums.
@@ -78,7 +88,7 @@ public:
   const int64_t row_tiles;
   const int64_t column_tiles;
   const Dims grid;
-  BufferSet locals;
+  std::map<int64_t, KernelBuffer> locals;  ///< With their spaces and lines.
 
 private:
   const MakeBuffer& temporary_;

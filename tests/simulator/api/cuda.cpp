@@ -111,8 +111,7 @@ int cuda_copy(void* to, const void* from, std::size_t bytes, void* stream) {
 
 int cuda_set_kernel_attribute(void* function, int which, int value) {
   return machine().serve("set_kernel_attribute", [&] {
-    constexpr int most_dynamic_shared_bytes = 8;
-    require(which == most_dynamic_shared_bytes, "attribute {} is not simulated", which);
+    require(which == tessera::detail::cuda::most_dynamic_shared_bytes, "attribute {} is not simulated", which);
     const int processor = machine().settings.cuda_processor;
     const int64_t kibibytes = processor == 80 ? 163 : processor >= 90 && processor < 120 ? 227 : 99;
     auto& loaded = find<LoadedKernel>(function);
@@ -173,7 +172,6 @@ int cuda_destroy_instance(void* instance) {
 
 #define EXPORT_CUDA(member, ...) SIMULATOR_EXPORT(cuda_##member, __VA_ARGS__)
 TESSERA_CUDA_SYMBOLS(EXPORT_CUDA)
-EXPORT_CUDA(set_kernel_attribute, cuFuncSetAttribute, int(void*, int, int))
 }
 
 }  // namespace simulator

@@ -89,12 +89,20 @@ struct Gather {
   }
 };
 
+/// How a kernel deals with the updates of a scatter that may meet.
+enum class Collisions : std::uint8_t {
+  in_order,
+  none,    ///< It relies on there being none.
+  atomic,  ///< It takes them in any order. The region is a plain reduction.
+};
+
 /// Operands: tables, indices, updates. The region combines an element with its update. A window that is not wholly
 /// inside the table is dropped.
 struct Scatter {
   static constexpr std::string_view name = "scatter";
   Addressing addressing;
   bool overhangs = false;  ///< The table is one tile of a larger one, and gets its part of a window that overhangs.
+  Collisions collisions = Collisions::in_order;
 
   Types infer(const Signature& signature) const {
     const Types& in = signature.operands;

@@ -32,6 +32,13 @@ struct Mask {
   bool shows = true;
 };
 
+/// How a GPU's matrix unit does all products of a sweep. The scores then stay in registers.
+struct MatrixUnitUse {
+  DType dtype = bf16;
+  int64_t stages = 1;  ///< How many tiles of columns are being copied or used at once.
+  int64_t threads = 1;
+};
+
 /// How one kernel runs a sweep.
 struct SweepTiles {
   int64_t rows = 1;
@@ -42,6 +49,8 @@ struct SweepTiles {
   bool is_along_rows = false;   ///< In a tile, the scores of one column lie side by side.
   bool has_few_rows = false;    ///< Too few to keep a block of scores in registers.
   bool packs_matrices = false;  ///< Each tile of them is copied first.
+  std::optional<MatrixUnitUse> matrix_unit{};
+  int64_t least_columns_of_part = 512;  ///< Fewer are not worth a task, so the last parts of a short cache stay empty.
 };
 
 /// What is settled about a sweep once its processor is known. With masks it has two more operands: the `TileState` of
@@ -78,6 +87,7 @@ struct Sweep {
     Dims labels{};                    ///< Of the result.
     DType dtype = f32;
     Kind kind = Kind::plain;
+    bool is_rough = false;  ///< The program rounds its terms or its result to 16 bits, so a kernel may round the terms.
 
     bool is_mean() const { return kind == Kind::mean; }
   };

@@ -47,7 +47,10 @@ public:
     const auto number = [](const std::string& name) { return parse_count(name.substr(3), "the GPU's architecture"); };
     const int64_t theirs = number(wanted.processor);
     const int64_t ours = number(target.processor);
-    if (theirs <= ours && (theirs / 10 == ours / 10 || !CudaCode::parse(code).ptx.empty())) return {};
+    const std::vector<std::string> ptx = CudaCode::parse(code).ptx;
+    if (theirs < ours && std::ranges::any_of(ptx, CudaCode::is_for_hopper_alone))
+      return {formatted("Hopper's wgmma: it is {}; compile for that, or for sm_80", target.processor)};
+    if (theirs <= ours && (theirs / 10 == ours / 10 || !ptx.empty())) return {};
     return {"that architecture: it is " + target.processor};
   }
 
@@ -62,6 +65,10 @@ public:
     std::vector<Handle> modules;
     modules.push_back(own(module, common.unload_module));
     return adopt(std::move(modules));
+  }
+
+  void allow_shared_memory(void* function, int64_t bytes) override {
+    call(cuda.set_kernel_attribute, function, cuda::most_dynamic_shared_bytes, static_cast<int>(bytes));
   }
 
   void copy(void* to, const void* from, std::size_t bytes, void* stream) const override {

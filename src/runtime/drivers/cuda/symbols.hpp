@@ -15,6 +15,7 @@
   X(context_device,    cuCtxGetDevice,               int(int*))                                        \
   X(enable_peer,       cuCtxEnablePeerAccess,        int(void*, unsigned))                             \
   X(copy,              cuMemcpyAsync,                int(void*, const void*, std::size_t, void*))      \
+  X(set_kernel_attribute, cuFuncSetAttribute,        int(void*, int, int))                             \
   X(begin_capture,     cuStreamBeginCapture_v2,      int(void*, int))                                  \
   X(end_capture,       cuStreamEndCapture,           int(void*, void**))                               \
   X(destroy_graph,     cuGraphDestroy,               int(void*))                                       \
@@ -51,6 +52,7 @@ namespace cuda {
 
 inline constexpr int major_version = 75;
 inline constexpr int minor_version = 76;
+inline constexpr int most_dynamic_shared_bytes = 8;
 inline constexpr int relaxed_capture = 2;
 inline constexpr int update_failure = 910;
 inline constexpr int capture_invalidated = 901;

@@ -24,6 +24,7 @@ struct GpuLaunch {
   int64_t threads = 1;
   std::span<void* const> addresses;
   std::span<const std::byte> value;
+  int64_t shared_bytes = 0;  ///< Beside what the kernel declares.
 };
 
 /// A place in a stream. Several threads may wait for it at once.
@@ -113,6 +114,8 @@ public:
   virtual std::unique_ptr<GpuModule> load(const std::string& code) = 0;
   /// The kernel of moves.cl.
   virtual std::unique_ptr<GpuModule> load_moves() = 0;
+  /// Lets launches of a kernel ask for so much shared memory.
+  virtual void allow_shared_memory(void* /*function*/, int64_t /*bytes*/) {}
   virtual std::unique_ptr<GpuEvent> make_event() = 0;
   virtual std::unique_ptr<GpuStream> make_stream() = 0;
   /// One of the vendor's streams. Null is the default stream, and gives null if the vendor has no such thing.

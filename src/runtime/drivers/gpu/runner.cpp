@@ -28,6 +28,7 @@ struct LoadedKernel {
   int64_t blocks = 1;  ///< In each row of the grid.
   int64_t rows = 1;
   int64_t threads = 1;
+  int64_t shared_bytes = 0;
 };
 
 class GpuRunner final : public Runner {
@@ -124,7 +125,7 @@ private:
     const auto partition =
         static_cast<std::int32_t>(assignment_.partitions[member % std::ssize(assignment_.partitions)]);
     streams_[card_of(member)]->launch({kernel.functions[card_of(member)], kernel.blocks, kernel.rows, kernel.threads,
-                                       arguments_, std::as_bytes(std::span(&partition, 1))});
+                                       arguments_, std::as_bytes(std::span(&partition, 1)), kernel.shared_bytes});
   }
 
   /// Returns false if the library is missing or declines.
@@ -169,13 +170,18 @@ public:
     if (script.kernels.empty()) return;
     modules_ = mapped(cards.all, [&](const Card& card) { return card.gpu->load(script.code); });
     for (const KernelInfo& info : script.kernels) {
-      const int64_t rows = info.properties.contains("grid_rows") ? info.properties.at("grid_rows") : 1;
-      kernels_.push_back(
-          {.functions = mapped(modules_, [&](const auto& module) { return module->function(info.name); }),
-
-           .blocks = ceil_div(info.tasks, rows),
-           .rows = rows,
-           .threads = info.properties.at("threads")});
+      const auto property = [&](const char* name, int64_t otherwise) {
+        return info.properties.contains(name) ? info.properties.at(name) : otherwise;
+      };
+      LoadedKernel kernel{.rows = property("grid_rows", 1),
+                          .threads = info.properties.at("threads"),
+                          .shared_bytes = property("dynamic_shared_bytes", 0)};
+      kernel.blocks = ceil_div(info.tasks, kernel.rows);
+      for (std::size_t card = 0; card < modules_.size(); ++card) {
+        void* function = kernel.functions.emplace_back(modules_[card]->function(info.name));
+        if (kernel.shared_bytes > 0) cards.all[card].gpu->allow_shared_memory(function, kernel.shared_bytes);
+      }
+      kernels_.push_back(std::move(kernel));
     }
   }
 

@@ -40,7 +40,7 @@ public:
   }
 
   bool add(const Stage& map) {
-    const auto is_guarded = [](const Store& store) { return store.guard != always; };
+    const auto is_guarded = [](const Store& store) { return store.guard != always || store.atomic; };
     const bool is_plain_map = map.kind == Stage::Kind::map && map.loops_of(StageLoop::Kind::serial).empty();
     if (!is_plain_map || map.volume() != results_ || std::ranges::any_of(map.stores, is_guarded)) return false;
     for (const Expr& load : map.exprs) {
@@ -96,7 +96,7 @@ private:
 
   /// Other threads run at the same time, so an element that is written must be of no use to them.
   bool write(const Written& added) {
-    const auto& [buffer, address, value, guard] = added.store;
+    const auto& [buffer, address, value, guard, atomic] = added.store;
     const std::set<Affine>& reads = read_at_[buffer];
     if (read_anywhere_.contains(buffer) || reads.size() > reads.count(address)) return false;
     Written* earlier = find(buffer);

@@ -1,4 +1,5 @@
 #include "gpu/passes.hpp"
+#include "gpu/products/block_product.hpp"
 #include "kernel/rewrite.hpp"
 
 namespace tessera::detail {

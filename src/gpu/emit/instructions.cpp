@@ -1,0 +1,105 @@
+// The part of GpuCode that writes the vendors' own instructions.
+
+#include <numbers>
+
+#include "codegen/code_state.hpp"
+#include "gpu/emit/gpu_code.hpp"
+
+namespace tessera::detail {
+namespace {
+
+mlir::Value call_intrinsic(mlir::OpBuilder& builder, const std::string& name, mlir::TypeRange result,
+                           mlir::ValueRange arguments) {
+  auto call = llvm_dialect::CallIntrinsicOp::create(builder, builder.getUnknownLoc(), result,
+                                                    builder.getStringAttr("llvm." + name), arguments,
+                                                    llvm_dialect::FastmathFlagsAttr{});
+  return result.empty() ? mlir::Value() : call->getResult(0);
+}
+
+/// The members of a structure, or the one value that stands for it.
+Regs unpacked(mlir::OpBuilder& builder, mlir::Value all, Regs models) {
+  if (models.size() == 1) return {like(models[0], all)};
+  for (int64_t n = 0; n < std::ssize(models); ++n)
+    models[n] = like(models[n], llvm_dialect::ExtractValueOp::create(builder, builder.getUnknownLoc(), all, n));
+  return models;
+}
+
+std::string constraint_of(Reg x) { return x.dtype == f32 ? "f" : bit_width(x.dtype) == 64 ? "l" : "r"; }
+
+}  // namespace
+
+Reg GpuCode::as_word(Reg x) {
+  const Reg word{this, nullptr, unsigned_of_width(static_cast<int>(x.lanes) * bit_width(x.dtype))};
+  return like(word, state().make<llvm_dialect::BitcastOp>(state().type(word.dtype), unwrap(x)));
+}
+
+Reg GpuCode::shared_address(Pointer pointer) {
+  return like({this, nullptr, u32}, state().make<llvm_dialect::PtrToIntOp>(state().type(u32), unwrap(pointer)));
+}
+
+Reg GpuCode::rough_exp(Reg x) {
+  if (traits().matrix_unit == MatrixUnit::none) return Code::rough_exp(x);
+  const char* name = traits().matrix_unit == MatrixUnit::mfma ? "amdgcn.exp2" : "nvvm.ex2.approx.ftz";
+  return vector_of(mapped(sequence(x.lanes), [&](int64_t n) {
+    const Reg exponent = lane(x, n) * std::numbers::log2e;
+    return like(exponent, call_intrinsic(state().builder, name, state().type(f32), unwrap(exponent)));
+  }));
+}
+
+Regs GpuCode::assembly(const std::string& text, const Regs& outputs, const Regs& inputs) {
+  State& s = state();
+  std::vector<std::string> constraints = mapped(outputs, [](Reg x) { return (x ? "=" : "=&") + constraint_of(x); });
+  constraints = joined(std::move(constraints), mapped(inputs, constraint_of));
+  std::vector<mlir::Value> operands = unwrap_all(inputs);
+  for (std::size_t n = 0; n < outputs.size(); ++n) {
+    if (!outputs[n]) continue;
+    constraints.push_back(std::to_string(n));
+    operands.push_back(unwrap(outputs[n]));
+  }
+  std::vector<mlir::Type> types = mapped(outputs, [&](Reg x) { return s.type(x.dtype); });
+  if (types.size() > 1) types = {llvm_dialect::LLVMStructType::getLiteral(&s.context, types)};
+  auto op = s.make<llvm_dialect::InlineAsmOp>(types, operands, text, separated(constraints, ","),
+                                              /*has_side_effects=*/true, /*is_align_stack=*/false,
+                                              llvm_dialect::tailcallkind::TailCallKind::None,
+                                              llvm_dialect::AsmDialectAttr(), mlir::ArrayAttr());
+  return outputs.empty() ? Regs{} : unpacked(s.builder, op->getResult(0), outputs);
+}
+
+/// Whole words pass by the first cache, since a block reads each only once.
+void GpuCode::copy_async(Pointer to, Pointer from, int64_t bytes, Reg is_wanted) {
+  std::vector<mlir::Value> arguments{unwrap(to), unwrap(from)};
+  if (is_wanted) arguments.push_back(unwrap(choose(is_wanted, bytes, constant(i32, 0))));
+  const std::string name =
+      formatted("nvvm.cp.async.{}.shared.global.{}{}", bytes == word_bytes ? "cg" : "ca", bytes, is_wanted ? ".s" : "");
+  call_intrinsic(state().builder, name, {}, arguments);
+}
+
+void GpuCode::await_copies(int64_t pending) {
+  call_intrinsic(state().builder, "nvvm.cp.async.commit.group", {}, {});
+  call_intrinsic(state().builder, "nvvm.cp.async.wait.group", {}, unwrap(constant(i32, pending)));
+}
+
+Regs GpuCode::load_matrices(Pointer line, bool transposes) {
+  constexpr std::size_t matrices = 4;
+  State& s = state();
+  const mlir::Type type = llvm_dialect::LLVMStructType::getLiteral(&s.context, std::vector(matrices, s.type(u32)));
+  const std::string name = formatted("nvvm.ldmatrix.sync.aligned.m8n8.x4{}.b16", transposes ? ".trans" : "");
+  return unpacked(s.builder, call_intrinsic(s.builder, name, type, unwrap(line)), Regs(matrices, {this, nullptr, u32}));
+}
+
+Reg GpuCode::multiply_fragments(Reg a, Reg b, Reg sums) {
+  State& s = state();
+  const auto operand = [&](Reg x) -> mlir::Value {
+    if (x.dtype == f16) return s.make<arith::BitcastOp>(State::shaped(s.builder.getF16Type(), x.lanes), unwrap(x));
+    return unwrap(x.dtype == i8 ? as_word(x) : x);
+  };
+  const char* shape = a.dtype == bf16                ? "f32.16x16x16bf16.1k"
+                      : a.dtype == f16               ? "f32.16x16x16f16"
+                      : traits().mfma_i8_depth == 16 ? "i32.16x16x16i8"
+                                                     : "i32.16x16x32.i8";
+  const mlir::Value no_broadcast = unwrap(constant(i32, 0));
+  return like(sums, call_intrinsic(s.builder, formatted("amdgcn.mfma.{}", shape), unwrap(sums).getType(),
+                                   {operand(a), operand(b), unwrap(sums), no_broadcast, no_broadcast, no_broadcast}));
+}
+
+}  // namespace tessera::detail
