@@ -47,7 +47,7 @@ tessera_command = executable(
 
 install_subdir('include/tessera', install_dir: get_option('includedir'))
 
-foreach part : ['examples', 'benchmarks', 'tests']
+foreach part : ['examples', 'tests', 'benchmarks']
   if get_option(part) and not meson.is_subproject()
     subdir(part)
   endif

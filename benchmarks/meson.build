@@ -14,12 +14,23 @@ endif
 if get_option('compiler')
   executable('attention-benchmark', 'attention.cpp', dependencies: tessera_dep, override_options: ['optimization=1'])
   executable('compile-benchmark', 'compile.cpp', dependencies: tessera_dep, override_options: ['optimization=0'])
-  executable(
-    'gpu-pack',
-    files('gpu/llama.cpp', 'gpu/pack.cpp', 'gpu/workloads.cpp'),
-    dependencies: [tessera_dep, json],
+  gpu_workloads = static_library(
+    'gpu-workloads',
+    files('gpu/llama.cpp', 'gpu/workloads.cpp'),
+    dependencies: tessera_dep,
     override_options: ['optimization=0'],
   )
+  executable('gpu-pack', 'gpu/pack.cpp', link_with: gpu_workloads, dependencies: [tessera_dep, json], override_options: ['optimization=0'])
+  if is_variable('simulator_dep')
+    executable(
+      'gpu-benchmark',
+      files('gpu/benchmark.cpp', 'gpu/counts.cpp', 'gpu/triton.cpp'),
+      include_directories: [sources, tests],
+      link_with: gpu_workloads,
+      dependencies: [tessera_dep, simulator_dep, json],
+      override_options: ['optimization=0'],
+    )
+  endif
   # The loop that measures the peak must become fused multiply-adds in registers.
   executable(
     'kernel-benchmark',

@@ -7,6 +7,9 @@
 
 namespace benchmark {
 
+/// For each argument: its elements are from the first up to, but without, the second.
+using Ranges = std::vector<std::pair<double, double>>;
+
 /// Seeded random arrays. A model's weights would take minutes to draw, so arrays are views of a few pools of numbers.
 class RandomInputs {
 public:

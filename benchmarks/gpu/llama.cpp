@@ -15,6 +15,15 @@ struct Extents {
   std::int64_t key_heads;
   std::int64_t vocabulary;
   std::int64_t context;
+  Mesh mesh;
+
+  /// Of an array with `rank` dimensions, of which the one that is so far from the end is split.
+  Placement split(std::size_t rank, std::size_t from_end, std::optional<std::int64_t> result = {}) const {
+    if (mesh.size() == 1) return {.aliases = result};
+    std::vector<std::string> dims(rank, "{}");
+    dims[rank - from_end] = R"({"model"})";
+    return {.sharding = Sharding::parse(fmt::format("[{}]", fmt::join(dims, ", ")), mesh), .aliases = result};
+  }
 };
 
 using Weights = std::map<std::string, Value>;
@@ -29,8 +38,8 @@ Weights declare_weights(Draft& draft, const Extents& size, const Dims& stack, st
   Weights weights;
   for (const auto& [name, rows, columns] : matrices) {
     const double limit = std::sqrt(3.0 / static_cast<double>(rows));
-    weights[name] =
-        draft.input(name + std::string(suffix), {bf16, detail::joined(stack, {rows, columns})}, -limit, limit);
+    weights[name] = draft.input(name + std::string(suffix), {bf16, detail::joined(stack, {rows, columns})}, -limit,
+                                limit, size.split(stack.size() + 2, name == "o" || name == "down" ? 2 : 1));
   }
   return weights;
 }
@@ -65,7 +74,7 @@ Values unrolled(Draft& draft, const Extents& size, const Dims& cache_shape, cons
   for (std::int64_t n = 0; n < size.layers; ++n) {
     const auto remember = [&](int cache, const Value& rows) {
       const Value old = draft.input(fmt::format("cache{}.{}", cache, n), {bf16, cache_shape}, -1, 1,
-                                    {.aliases = std::ssize(results)});
+                                    size.split(cache_shape.size(), 2, std::ssize(results)));
       return results.emplace_back(dynamic_update_slice(old, rows, {zero, start, zero, zero}));
     };
     const Value output =
@@ -79,8 +88,8 @@ Values looped(Draft& draft, const Extents& size, const Dims& cache_shape, const 
   const Value zero = draft.builder.full(i32, 0);
   const Weights stacked = declare_weights(draft, size, {size.layers}, "");
   const TensorType caches{bf16, detail::joined({size.layers}, cache_shape)};
-  const Values first{x, draft.input("cache0", caches, -1, 1, {.aliases = 1}),
-                     draft.input("cache1", caches, -1, 1, {.aliases = 2})};
+  const Values first{x, draft.input("cache0", caches, -1, 1, size.split(caches.rank(), 2, 1)),
+                     draft.input("cache1", caches, -1, 1, size.split(caches.rank(), 2, 2))};
   return for_loop(size.layers, first, [&](const Value& n, Values state) {
     Weights w;
     for (const auto& [name, stack] : stacked) w[name] = slice_of_stack(stack, n);
@@ -97,18 +106,19 @@ Values looped(Draft& draft, const Extents& size, const Dims& cache_shape, const 
 }  // namespace
 
 Values llama_8b(Draft& draft, LlamaStep step) {
-  const Extents size{.layers = draft.layers(32),
+  const Extents size{.layers = draft.layers(llama_layers),
                      .width = draft.pick(4096, 128),
                      .hidden = draft.pick(14336, 192),
                      .head_width = draft.pick(128, 16),
                      .key_heads = draft.pick(8, 2),
                      .vocabulary = draft.pick(128256, 200),
-                     .context = draft.pick(4096, 160)};
+                     .context = draft.pick(4096, 160),
+                     .mesh = Mesh{{"model", step.devices}}};
   const std::int64_t length = step.is_prefill ? size.context : 1;
   const double position = step.is_prefill ? 0 : static_cast<double>(size.context) / 2;
   const Value tokens = draft.input("tokens", {i32, {step.batch, length}}, 0, static_cast<double>(size.vocabulary));
   const Value start = draft.input("start", i32, position, position + 1);
-  const Value embedding = draft.input("embedding", {bf16, {size.vocabulary, size.width}});
+  const Value embedding = draft.input("embedding", {bf16, {size.vocabulary, size.width}}, -1, 1, size.split(2, 2));
 
   const Dims cache_shape{step.batch, size.context, size.key_heads, size.head_width};
   Values results = (step.loops ? looped : unrolled)(draft, size, cache_shape, take(embedding, tokens), start);

@@ -85,6 +85,18 @@ def weight_gradient(a: Arrays) -> list[Array]:
     ]
 
 
+def convolve(x: Array, kernel: Array) -> list[Array]:
+    return [lax.conv_general_dilated(x, kernel, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC"))]
+
+
+def attention_gradient(a: Arrays) -> list[Array]:
+    def by_heads(*matrices: Array) -> Array:
+        q, k, v = (matrix[:, :, None] for matrix in matrices)
+        return attend(q, k, v, 0)[:, :, 0]
+
+    return list(jax.vjp(by_heads, a["q"], a["k"], a["v"])[1](a["gradient"]))
+
+
 def add_to_rows(a: Arrays) -> list[Array]:
     return [a["table"].at[a["ids"][:, 0]].add(a.get("updates", 1))]
 
@@ -98,6 +110,9 @@ WORKLOADS: dict[str, Callable[[Arrays], list[Array]]] = {
     "argmax": lambda a: [a["x"].argmax(1)],
     "product_bf16": lambda a: [a["a"] @ a["b"]],
     "product_i8": lambda a: [jnp.matmul(a["a"], a["b"], preferred_element_type=jnp.int32)],
+    "dense_layer": lambda a: [jax.nn.gelu(a["a"] @ a["b"] + a["bias"])],
+    "convolution": lambda a: convolve(a["x"], a["filter"]),
+    "input_gradient": lambda a: convolve(a["x"], a["filter"][::-1, ::-1].swapaxes(2, 3)),
     "weight_gradient": weight_gradient,
     "embedding_gradient": add_to_rows,
     "segment_sum": add_to_rows,
@@ -105,6 +120,7 @@ WORKLOADS: dict[str, Callable[[Arrays], list[Array]]] = {
     "sort_rows": lambda a: [jnp.sort(a["x"])],
     "sort": lambda a: [jnp.sort(a["x"])],
     "attention": lambda a: [attend(a["q"], a["k"], a["v"], 0)],
+    "attention_gradient": attention_gradient,
     "decode_loop": looped,
     "decode_1": unrolled,
     "decode_4": unrolled,

@@ -1,40 +1,39 @@
-// Runs what gpu-pack has written, on random inputs: gpu-run check|time|once PLATFORM FOLDER...
+// Runs what gpu-pack has written, on random inputs: gpu-run check|time|once|tune PLATFORM FOLDER...
 //   check  compares the results with the CPU's. If they are small, it saves them and the inputs in the folder.
 //   time   prints the median milliseconds of a call.
+//   tune   times the variants in each folder, which must agree, and prints the best as a row of the table of defaults.
 
 #include <nlohmann/json.hpp>
 
 #include <fstream>
 
-#include "gpu/inputs.hpp"
-#include "samples.hpp"
+#include "gpu/call.hpp"
 
 namespace benchmark {
 namespace {
 
 using namespace tessera;
 
-constexpr double enough_seconds = 0.3;
-/// A call that takes longer is timed once, since warming up would not show.
-constexpr double long_seconds = 3;
-
-/// An executable with its arguments. A result takes the place of the argument that it updates.
-struct Call {
-  Call(const Client& client, const std::string& file, const nlohmann::json& inputs)
-      : loaded(client.load(Executable::load(file))), results(loaded.executable().results().size()) {
-    RandomInputs random;
-    for (const NamedSpec& port : loaded.executable().parameters()) {
-      const nlohmann::json& input = inputs.at(arguments.size());
-      arguments.push_back(client.put(random.next(port.spec.type(), input.at("least"), input.at("limit")), port.spec));
-      if (port.aliases) results[*port.aliases] = arguments.back();
-    }
+/// What gpu-pack has said of the executables in a folder.
+struct Packed {
+  explicit Packed(const std::string& path) : folder(path) {
+    std::ifstream file(path + "/inputs.json");
+    if (!file) throw ProgramError("{} has no inputs.json", path);
+    const nlohmann::json description = nlohmann::json::parse(file);
+    tolerance = description.at("tolerance");
+    variants = description.at("variants");
+    for (const nlohmann::json& input : description.at("inputs"))
+      ranges.emplace_back(input.at("least"), input.at("limit"));
   }
 
-  void operator()() { loaded.execute(arguments, results).wait(); }
+  Call call(const Client& client, const std::string& name) const {
+    return {client, Executable::load(fmt::format("{}/{}.tsr", folder, name)), ranges};
+  }
 
-  LoadedExecutable loaded;
-  std::vector<Array> arguments;
-  std::vector<Array> results;
+  std::string folder;
+  double tolerance = 0;
+  std::vector<std::string> variants;  ///< The tiles of each.
+  Ranges ranges;
 };
 
 std::string bytes_of(const Array& array) {
@@ -66,44 +65,55 @@ void compare(std::size_t number, const Array& result, const Array& reference, do
   for (std::int64_t n = 0; n < elements; ++n) {
     const double allowed = tolerance * std::max(std::abs(element(wanted, n)), typical);
     if (!(std::abs(element(got, n) - element(wanted, n)) <= allowed))
-      throw DeviceError("result {} has {} at element {}, and the CPU's has {}", number, element(got, n), n,
+      throw DeviceError("result {} has {} at element {}, where it should have {}", number, element(got, n), n,
                         element(wanted, n));
   }
 }
 
-void check(Call& call, const std::string& folder, const nlohmann::json& description) {
+void check(Call& call, const Packed& packed) {
+  const std::string& folder = packed.folder;
   save_if_small(call.arguments, folder + "/argument");
-  Call reference(Client::host(), folder + "/cpu.tsr", description.at("inputs"));
+  Call reference = packed.call(Client::host(), "cpu");
   reference();
   // From the second call on, it may be replayed as a graph.
   for (int repeat = 0; repeat < 2; ++repeat) {
     const double seconds = seconds_of(std::ref(call));
     for (std::size_t n = 0; n < call.results.size(); ++n)
-      compare(n, call.results[n], reference.results[n], description.at("tolerance"));
+      compare(n, call.results[n], reference.results[n], packed.tolerance);
     if (seconds > long_seconds) break;
   }
   save_if_small(call.results, folder + "/result");
 }
 
-double median_seconds(Call& call) {
-  const double first = seconds_of(std::ref(call));
-  if (first > long_seconds) return first;
-  call();
-  std::vector<double> times;
-  for (double total = 0; total < enough_seconds; total += times.back()) times.push_back(seconds_of(std::ref(call)));
-  return median(times);
+/// Returns the tiles of the quickest variant.
+std::string tune(const Client& client, const Packed& packed) {
+  Call usual = packed.call(client, "gpu");
+  usual();
+  std::map<double, std::string> by_time;
+  for (std::size_t n = 0; n < packed.variants.size(); ++n) {
+    Call call = packed.call(client, fmt::format("variant{}", n));
+    const double seconds = median_seconds(call);
+    compare(0, call.results[0], usual.results[0], packed.tolerance);
+    fmt::print("{:9.3f} ms  {}  {}\n", 1e3 * seconds, packed.folder, packed.variants[n]);
+    by_time[seconds] = packed.variants[n];
+  }
+  if (by_time.empty()) throw ProgramError("{} has no variants", packed.folder);
+  return by_time.begin()->second;
 }
 
 int run_all(const std::vector<std::string>& words) {
-  if (words.size() < 3 || !detail::contains(std::array{"check", "time", "once"}, words[0]))
-    throw ProgramError("usage: gpu-run check|time|once PLATFORM FOLDER...");
+  if (words.size() < 3 || !detail::contains(std::array{"check", "time", "once", "tune"}, words[0]))
+    throw ProgramError("usage: gpu-run check|time|once|tune PLATFORM FOLDER...");
   const Client client = Client::on(words[1]);
-  for (const std::string& folder : std::span(words).subspan(2)) {
-    std::ifstream file(folder + "/inputs.json");
-    if (!file) throw ProgramError("{} has no inputs.json", folder);
-    const nlohmann::json description = nlohmann::json::parse(file);
-    Call call(client, folder + "/gpu.tsr", description.at("inputs"));
-    if (words[0] == "check") check(call, folder, description);
+  const std::vector<Packed> folders(words.begin() + 2, words.end());
+  if (words[0] == "tune") {
+    const auto winners = detail::mapped(folders, [&](const Packed& packed) { return tune(client, packed); });
+    fmt::print("Defaults{{\"{}\", \"{}\"}},\n", client.topology().target().processor, fmt::join(winners, "\", \""));
+    return 0;
+  }
+  for (const Packed& packed : folders) {
+    Call call = packed.call(client, "gpu");
+    if (words[0] == "check") check(call, packed);
     else if (words[0] == "time") fmt::print("{:.3f}\n", 1e3 * median_seconds(call));
     else call();
   }

@@ -4,6 +4,8 @@
 
 #include <tessera/tessera.hpp>
 
+#include "gpu/inputs.hpp"
+
 namespace benchmark {
 
 enum class Size : std::uint8_t {
@@ -29,27 +31,47 @@ public:
   }
 
   tessera::Builder builder;
-  std::vector<std::pair<double, double>> ranges;
+  Ranges ranges;
 
 private:
   Size size_;
+};
+
+/// The values of an option for tiles among which a GPU should choose.
+struct Tuning {
+  std::string option;
+  std::vector<std::string> candidates;
+};
+
+/// What its counts must show, beside what all must.
+enum class Demand : std::uint8_t {
+  none,
+  tensor_cores,
+  quiet_decoding,
+  lookups,  ///< Less than all must: one kernel reads at random places, and may use little of its sectors.
 };
 
 struct Workload {
   std::string name;
   std::string title;  ///< At its full size.
   /// How far an element may be from the CPU's, as a fraction of that or of the result's root mean square.
-  double tolerance;
+  double tolerance = 0;
   std::function<tessera::Values(Draft&)> build;
+  Demand demand = Demand::none;
+  Tuning tuning{};
+  bool is_bundled = true;  ///< It runs on one GPU, and a CPU can check it.
 };
 
 std::vector<Workload> workloads();
 
 struct LlamaStep {
   std::int64_t batch = 1;
-  bool is_prefill = false;  ///< It fills the whole cache. Otherwise it adds one token.
-  bool loops = false;       ///< Over layers whose weights and caches are stacked.
+  bool is_prefill = false;   ///< It fills the whole cache. Otherwise it adds one token.
+  bool loops = false;        ///< Over layers whose weights and caches are stacked.
+  std::int64_t devices = 1;  ///< They share the heads and the hidden features.
 };
+inline constexpr std::int64_t llama_layers = 32;
+
 tessera::Values llama_8b(Draft& draft, LlamaStep step);
 
 }  // namespace benchmark

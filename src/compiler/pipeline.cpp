@@ -10,8 +10,10 @@
 namespace tessera::detail {
 namespace {
 
-/// The share by which temporaries may grow to hide transfers between hosts. Those within a host are not worth memory.
+/// The share by which temporaries may grow to hide transfers.
 constexpr double memory_for_overlap = 0.125;
+/// At a branch the host waits for a GPU, which then has nothing queued. Its links move this much meanwhile.
+constexpr int64_t gpu_branch_bytes = 1 << 20;
 
 /// One try at compiling. A frugal one spends traffic and time to save memory.
 struct Attempt {
@@ -48,18 +50,23 @@ struct Attempt {
     }
   }
 
+  PartitionOptions for_partition() const {
+    PartitionOptions all{options, options.costs.value_or(CostModel::of(topology)).with(options.cost_figures), frugal};
+    if (contains(std::array{"cuda", "hip", "opencl"}, topology.target().platform)) all.branch_bytes = gpu_branch_bytes;
+    return all;
+  }
+
   Program front_end(Program program) {
     override_placements(program, options);
     if (!program.per_device) {
       const SimplifyOptions global{.hoist = !frugal};
-      const CostModel costs = options.costs.value_or(CostModel::of(topology)).with(options.cost_figures);
+
       Shardings shardings;
       passes.run("simplify", program, [&] { program.graph = simplify(program.graph, global); });
       passes.run("expand", program, [&] { program.graph = simplify(expand(program.graph), global); });
       passes.run("find-sweeps", program, [&] { make_sweeps(program, global); });
       passes.run("propagate", Sharded{program, shardings}, [&] { shardings = propagate(program); });
-      passes.run("partition", program,
-                 [&] { program = partition(program, shardings, {options, costs, frugal}, replications); });
+      passes.run("partition", program, [&] { program = partition(program, shardings, for_partition(), replications); });
     }
     const SimplifyOptions local{.per_device = true, .hoist = !frugal};
     passes.run("partition-simplify", program, [&] { program.graph = simplify(program.graph, local); });
@@ -89,7 +96,8 @@ struct Attempt {
       passes.run(pass.name, staged, [&] { pass.run(staged); });
 
     ScriptWithKernels lowered;
-    const double spare_memory = topology.hosts() > 1 && !frugal ? memory_for_overlap : 0;
+    const double spare_memory =
+        (topology.hosts() > 1 || backend.overlaps_local_transfers()) && !frugal ? memory_for_overlap : 0;
     passes.run("tile", lowered, [&] { lowered = make_kernels(std::move(staged), backend); });
     passes.run("schedule", lowered.script, [&] { schedule_steps(lowered.script, spare_memory); });
     passes.run("place", lowered.script, [&] { place_buffers(lowered.script); });

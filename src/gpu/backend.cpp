@@ -12,7 +12,7 @@ namespace {
 /// Several such expressions still fit the arguments of one kernel.
 constexpr int64_t most_buffers_of_expression = 24;
 /// A kernel with more has the GPU to itself for far longer than a launch takes.
-constexpr int64_t most_blocks_of_shared_launch = 1024;
+constexpr int64_t most_blocks_of_shared_launch = 512;
 
 /// In blocks' worth of multiply-adds. Below it, a library's call takes longer than our kernel.
 constexpr int64_t least_library_work = 1024;
@@ -26,6 +26,13 @@ BufferSet fit_in_shared_memory(const BufferSet& buffers, const Tiler& tiler, int
     if (capacity >= 0) fitting.insert(buffer);
   }
   return fitting;
+}
+
+/// Without the stores that only its own epilogue had needed.
+Stage with_wanted_stores(Stage product, const BufferSet& unshared) {
+  const auto is_unused = [&](const Store& store) { return unshared.contains(store.buffer); };
+  if (!std::ranges::all_of(product.stores, is_unused)) std::erase_if(product.stores, is_unused);
+  return without_unused(product);
 }
 
 /// The maps of a group that starts with a product.
@@ -50,9 +57,12 @@ public:
         {"parallel-scatters",
          [this](Graph& graph) { graph = parallel_scatters(graph, traits(), options_.atomic_sums); }},
         {"split-lines", [this](Graph& graph) { graph = split_lines(graph, traits().task_instructions); }},
+        {"narrow-results", [](Graph& graph) { graph = narrow_results(graph); }},
         {"isolate-operands", [this](Graph& graph) { graph = isolate_reused_operands(graph, traits().matrix_unit); }}};
   }
-  std::vector<Pass<StagedScript>> script_passes() const override { return {{"attach-epilogues", attach_epilogues}}; }
+  std::vector<Pass<StagedScript>> script_passes() const override {
+    return {{"attach-epilogues", attach_epilogues}, {"follow-counters", follow_counters}};
+  }
 
   std::optional<int64_t> most_fused_buffers() const override { return most_buffers_of_expression; }
 
@@ -134,10 +144,16 @@ public:
     if (group.stages.size() == 1 && walks_long_lines(first))
       return {add_kernel(make_line_kernel(first, buffers, traits()), group.stages, table)};
     if (first.kind != Stage::Kind::product) return {add_tiled_kernel(group, unshared, buffers, table)};
-    BoundKernel fused =
-        make_product_kernel(with_epilogue(group.stages).value(), unshared, buffers, traits(), options_.product_tiles);
-    return {add_kernel(std::move(fused), group.stages, table), library_call(group, unshared, buffers, table)};
+    const bool is_pair = group.stages.size() > 1 && group.stages[1].kind == Stage::Kind::product;
+    const Stage fused =
+        with_wanted_stores(with_epilogue(std::span(group.stages).subspan(is_pair ? 1 : 0)).value(), unshared);
+    const std::vector<Stage> products = is_pair ? std::vector{merge_loops(first), fused} : std::vector{fused};
+    BoundKernel own = make_product_kernel(products, buffers, traits(), options_.product_tiles);
+    return {add_kernel(std::move(own), group.stages, table), library_call(group, fused, unshared, buffers, table)};
   }
+
+  bool has_dear_launches() const override { return true; }
+  bool overlaps_local_transfers() const override { return true; }
 
   std::unique_ptr<Code> make_code() const override { return std::make_unique<GpuCode>(traits()); }
 
@@ -158,15 +174,17 @@ private:
     return add_kernel(std::move(bound), group.stages, table);
   }
 
-  std::optional<LibraryCall> library_call(const StagedStep& group, BufferSet unshared, std::vector<Buffer>& buffers,
-                                          KernelTable& table) const {
+  std::optional<LibraryCall> library_call(const StagedStep& group, const Stage& fused, BufferSet unshared,
+                                          std::vector<Buffer>& buffers, KernelTable& table) const {
     const Stage& product = group.stages[0];
     const bool is_large = product.volume() >= least_library_work * traits().task_instructions;
-    if (!options_.blas || !is_nvidia() || !is_large || block_of(product).height <= most_thin_rows) return std::nullopt;
-    std::optional<LibraryCall> call = as_library_call(product, buffers);
+    const bool is_thin = product_loops(product).sizes(product).rows <= most_thin_rows;
+    if (!options_.blas || !is_nvidia() || !is_large || is_thin) return std::nullopt;
+    std::optional<LibraryCall> call = as_library_call(fused, group, buffers);
+    if (call || group.stages.size() == 1) return call;
+    call = as_library_call(product, group, buffers);
     unshared.erase(product.stores[0].buffer);
-    if (call && group.stages.size() > 1)
-      call->epilogue = add_tiled_kernel(epilogue_of(group), unshared, buffers, table);
+    if (call) call->epilogue = add_tiled_kernel(epilogue_of(group), unshared, buffers, table);
     return call;
   }
 

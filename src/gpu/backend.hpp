@@ -13,9 +13,10 @@ std::unique_ptr<Target> make_nvptx_target(const TargetDescription& description, 
 std::unique_ptr<Target> make_amdgpu_target(const TargetDescription& description, const GpuTargetOptions& options);
 std::unique_ptr<Target> make_spirv_target(const TargetDescription& description, const GpuTargetOptions& options);
 
-/// A block has about 1024 elements of work, and may fill 32 KiB of shared memory with what its stages pass on.
+/// A block has about 1024 elements of work, and may fill shared memory with what its stages pass on: as much as
+/// OpenCL promises, or on other GPUs enough for a row of 8192 floats and some more.
 inline ProcessorTraits gpu_traits(ProcessorTraits::Family family, int64_t warp_lanes) {
-  return {.cache_bytes = 32 << 10,
+  return {.cache_bytes = (family == ProcessorTraits::Family::spirv ? 32 : 36) << 10,
           .task_instructions = 1024,
           .fused_multiply_add = true,
           .family = family,

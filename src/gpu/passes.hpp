@@ -2,6 +2,7 @@
 
 #include "gpu/mapping.hpp"
 #include "kernel/backend.hpp"
+#include "kernel/rewrite.hpp"
 
 namespace tessera::detail {
 
@@ -12,6 +13,9 @@ Graph parallel_scatters(const Graph& graph, const ProcessorTraits& traits, bool 
 /// Cuts the long lines of scans, of top-k sorts and of reductions with a body of their own, where they are too few to
 /// occupy the GPU. The order of their elements is kept.
 Graph split_lines(const Graph& graph, int64_t task_instructions);
+
+/// Has a product of f16 or bf16 store its results in that type, if they are only ever rounded to it.
+Graph narrow_results(const Graph& graph);
 
 /// An element of an operand that no more results than this use is fetched by a block or two, which may as well compute
 /// it.
@@ -28,15 +32,21 @@ std::optional<SweepTiles> tile_sweep_for_blocks(const SweepSizes& sizes, const P
 
 /// Joins a product with a group of maps that work on each of its results alone.
 /// Ensures: a group that has a product starts with it, and `with_epilogue` accepts the group. Its grid is that of the
-/// maps.
+/// maps. A thin product may come before all that, if it has the same tiles and the maps use its results alike.
 void attach_epilogues(StagedScript& script);
 
 /// The product of `stages[0]` with the stores of all, if each of the others is a map that can be computed from one
 /// result. Its first store is that of the sum itself.
 std::optional<Stage> with_epilogue(std::span<const Stage> stages);
 
-/// The mapped kernel of a product with any stores, of which it leaves out those to the `unshared` buffers.
-BoundKernel make_product_kernel(const Stage& whole, const BufferSet& unshared, const std::vector<Buffer>& buffers,
+/// Notes for each product in a counted loop the scalars that it reads, if they follow from constants.
+void follow_counters(StagedScript& script);
+
+/// Copies expressions with constants for the loads of `known` scalars.
+ExprCopier with_scalars(const Stage& stage, const std::map<int64_t, Bits>& known, ExprBuilder& builder);
+
+/// The mapped kernel of some products with any stores, in which each block does the same tile of one after another.
+BoundKernel make_product_kernel(const std::vector<Stage>& products, const std::vector<Buffer>& buffers,
                                 const ProcessorTraits& traits, const GpuTiles& given);
 
 /// Has the threads share each product of a kernel that has no mapping yet. If the kernel has matrices in registers, the
@@ -44,9 +54,9 @@ BoundKernel make_product_kernel(const Stage& whole, const BufferSet& unshared, c
 /// moves into registers. Requires, for those: the results have 16, 32, 64 or 128 rows, and at most 128 columns.
 void map_products(Kernel& kernel, const ProcessorTraits& traits);
 
-/// The call of a vendor's library for a product without an epilogue, if it is one of plain matrices of floats. Adds its
-/// workspace to `buffers`.
-std::optional<LibraryCall> as_library_call(const Stage& whole, std::vector<Buffer>& buffers);
+/// The call of a vendor's library for a product of `step`, if it is one of plain matrices and the library can do its
+/// epilogue. Adds its workspace to `buffers`.
+std::optional<LibraryCall> as_library_call(const Stage& whole, const StagedStep& step, std::vector<Buffer>& buffers);
 
 /// Nothing if a tile of all the sort's operands would be too small.
 std::vector<OwnLaunch> merge_sort(const RootOp& root, const MakeBuffer& temporary, const ProcessorTraits& traits);

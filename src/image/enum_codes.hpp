@@ -26,6 +26,9 @@ template <>
 inline constexpr std::array meanings<schema::Access>{Access::none, Access::read, Access::write, Access::update};
 template <>
 inline constexpr std::array meanings<schema::Stream>{StepStream::compute, StepStream::transfer};
+template <>
+inline constexpr std::array meanings<schema::Activation>{
+    MatrixProduct::Activation::none, MatrixProduct::Activation::relu, MatrixProduct::Activation::gelu};
 
 template <class Saved, class Own>
 Saved saved_as(Own value) {

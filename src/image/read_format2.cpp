@@ -106,16 +106,16 @@ private:
     return {call->kernel(), all(call->buffers()), all(call->accesses())};
   }
 
-  static MatrixProduct::Matrix get(const schema::Matrix* matrix) {
-    return {matrix->buffer(), dtype_of(matrix->dtype()), matrix->batch_stride(), matrix->row_stride(),
-            matrix->column_stride()};
+  MatrixProduct::Matrix get(const schema::Matrix* matrix) {
+    return {matrix->buffer(),        dtype_of(matrix->dtype()), matrix->batch_stride(),    matrix->row_stride(),
+            matrix->column_stride(), all(matrix->starts()),     all(matrix->trip_starts())};
   }
 
   LibraryCall get(const schema::LibraryCall* call) {
-    return {
-        {call->batch(), call->rows(), call->columns(), call->depth(), get(call->a()), get(call->b()), get(call->c())},
-        call->workspace(),
-        maybe(call->epilogue())};
+    return {{call->batch(), call->rows(), call->columns(), call->depth(), get(call->a()), get(call->b()),
+             get(call->c()), call->addend(), call->bias(), meaning_of(call->activation()), call->is_tf32()},
+            call->workspace(),
+            maybe(call->epilogue())};
   }
 
   static std::pair<std::string, std::string> get(const schema::Attribute* attribute) {

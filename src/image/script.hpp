@@ -43,15 +43,21 @@ struct KernelCall {
   std::vector<Access> accesses;  ///< To each of them.
 };
 
-/// `c[n][i][j]` is the sum over `k` of `a[n][i][k] * b[n][k][j]`.
+/// `c[n][i][j]` is the activation of a sum: of `a[n][i][k] * b[n][k][j]` over `k`, `addend[n][i][j]` and `bias[j]`.
 struct MatrixProduct {
+  enum class Activation : std::uint8_t { none, relu, gelu };  ///< GELU is the one by `tanh`.
+
+  /// Its strides and starts are in elements.
   struct Matrix {
     int64_t buffer = 0;
     DType dtype = f32;
     int64_t batch_stride = 0;
     int64_t row_stride = 0;
     int64_t column_stride = 0;
+    Dims starts{0};      ///< The product is done once for each.
+    Dims trip_starts{};  ///< If there are any, that of the trip of the innermost counted loop is added.
   };
+
   int64_t batch = 1;
   int64_t rows = 1;
   int64_t columns = 1;
@@ -59,6 +65,12 @@ struct MatrixProduct {
   Matrix a;
   Matrix b;
   Matrix c;
+  std::optional<int64_t> addend{};  ///< A buffer like that of `c`, or that one.
+  std::optional<int64_t> bias{};    ///< A buffer of the type of `c`.
+  Activation activation = Activation::none;
+  bool is_tf32 = false;
+
+  int64_t trips() const { return std::max(std::ssize(a.trip_starts), std::ssize(b.trip_starts)); }
 };
 
 /// A product for a vendor's library, and the kernel that then finishes the job.
@@ -157,6 +169,8 @@ void for_each_buffer(AnyStep& step, const Visit& visit) {
     visit(product.a.buffer, Access::read);
     visit(product.b.buffer, Access::read);
     visit(product.c.buffer, Access::write);
+    if (product.addend) visit(*product.addend, Access::read);
+    if (product.bias) visit(*product.bias, Access::read);
     if (workspace) visit(*workspace, Access::write);
     if (epilogue) arguments(*epilogue);
   } else if (auto* copy = std::get_if<Copy>(&step.action)) {

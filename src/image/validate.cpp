@@ -20,10 +20,17 @@ void validate_call(const KernelCall& call, const Script& script) {
   expect(!properties.contains("grid_rows") || properties.at("grid_rows") > 0, "grid");
 }
 
+void validate_library_call(const LibraryCall& call, const Script& script) {
+  if (call.epilogue) validate_call(*call.epilogue, script);
+  const MatrixProduct& product = call.product;
+  for (const MatrixProduct::Matrix* matrix : {&product.a, &product.b, &product.c})
+    expect(!matrix->starts.empty() && matrix->starts.size() == product.c.starts.size(), "starts of a matrix");
+}
+
 void validate_step(const Step& step, int64_t number, const Script& script) {
   if (const auto* launch = std::get_if<Launch>(&step.action)) {
     validate_call(launch->call, script);
-    if (launch->library && launch->library->epilogue) validate_call(*launch->library->epilogue, script);
+    if (launch->library) validate_library_call(*launch->library, script);
   }
   for_each_buffer(
       step, [&](int64_t buffer, Access /*access*/) { expect(is_index(buffer, script.buffers), "buffer number"); });

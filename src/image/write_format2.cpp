@@ -165,8 +165,10 @@ private:
   }
 
   Offset<schema::Matrix> put(const MatrixProduct::Matrix& matrix) {
+    const auto starts = put(matrix.starts);
+    const auto trip_starts = put(matrix.trip_starts);
     return schema::CreateMatrix(out_, matrix.buffer, code_of(matrix.dtype), matrix.batch_stride, matrix.row_stride,
-                                matrix.column_stride);
+                                matrix.column_stride, starts, trip_starts);
   }
 
   Offset<schema::LibraryCall> put(const LibraryCall& library) {
@@ -175,7 +177,8 @@ private:
     const auto b = put(product.b);
     const auto c = put(product.c);
     return schema::CreateLibraryCall(out_, product.batch, product.rows, product.columns, product.depth, a, b, c,
-                                     library.workspace, put(library.epilogue));
+                                     library.workspace, put(library.epilogue), product.addend, product.bias,
+                                     saved_as<schema::Activation>(product.activation), product.is_tf32);
   }
 
   Offset<schema::Launch> put(const Launch& launch) {

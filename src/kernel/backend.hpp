@@ -119,6 +119,12 @@ public:
   /// What only it knows about a kernel that it has mapped.
   virtual KernelInfo describe(const Kernel& /*kernel*/) const { return {}; }
 
+  /// Whether a launch takes as long as a small kernel, so that it pays to reshape loops for one fewer.
+  virtual bool has_dear_launches() const { return false; }
+
+  /// Whether transfers within a host can run beside kernels, and so are worth memory.
+  virtual bool overlaps_local_transfers() const { return false; }
+
   /// An empty module for its kernels. Several threads may call this at once.
   virtual std::unique_ptr<Code> make_code() const = 0;
 

@@ -1,5 +1,6 @@
 #include "kernel/lower/code_size.hpp"
 #include "kernel/passes.hpp"
+#include "kernel/rewrite.hpp"
 
 namespace tessera::detail {
 namespace {
@@ -7,6 +8,9 @@ namespace {
 constexpr std::size_t most_stages = 24;  ///< Each join looks at all of them, so this keeps the time linear too.
 /// Independent stages are joined if both read a buffer that takes more than one such share of the cache.
 constexpr int64_t cache_shares = 4;
+
+/// What a loop makes for its next trip is alive throughout.
+constexpr int64_t most_carried_bytes = int64_t{4} << 20;
 
 /// A step with what is known about it.
 struct Entry {
@@ -59,6 +63,27 @@ std::vector<Dims> common_grid(const StagedStep& first, const StagedStep& second,
   return grid;
 }
 
+std::vector<Dims> own_grid(const Stage& stage) {
+  return mapped(stage.loops_of(StageLoop::Kind::parallel), [](int64_t loop) { return Dims{loop}; });
+}
+
+/// A lone map with its loops cut where a dimension of the grid of `first` walks the major part of one.
+StagedStep cut_like(const StagedStep& first, StagedStep map, const Dims& buffers) {
+  for (int64_t dim = 0; dim < std::ssize(first.grid); ++dim) {
+    const std::optional<Walk> wanted = walk_of(first, dim, buffers);
+    for (int64_t own = 0; wanted && own < std::ssize(map.grid); ++own) {
+      const std::optional<Walk> walk = walk_of(map, own, buffers);
+      const int64_t minor = map.extent(own) / wanted->extent;
+      if (!walk || minor < 2 || map.extent(own) % wanted->extent != 0) continue;
+      if (mapped(walk->strides, [&](int64_t stride) { return stride * minor; }) != wanted->strides) continue;
+      map.stages[0] = split_loop(map.stages[0], map.grid[own][0], minor);
+      map.grid = own_grid(map.stages[0]);
+      break;
+    }
+  }
+  return map;
+}
+
 int64_t tasks_for(const TileModel& model) { return std::clamp<int64_t>(model.wanted_tasks(), 1, model.most_tasks()); }
 
 class Grouper {
@@ -66,26 +91,53 @@ public:
   Grouper(const std::vector<Buffer>& buffers, const Backend& backend, bool frugal)
       : buffers_(buffers), backend_(backend), frugal_(frugal) {}
 
-  std::vector<StagedStep> run(std::vector<StagedStep> block) {
-    for (StagedStep& staged : block) {
-      entries_.push_back(entry_of(std::move(staged)));
-      if (!entries_.back().is_group()) continue;
-      std::optional<int64_t> at = std::ssize(entries_) - 1;
-      while (at) at = absorb(*at);
+  void add(StagedStep staged) {
+    entries_.push_back(entry_of(std::move(staged)));
+    std::optional<int64_t> at = std::ssize(entries_) - 1;
+    while (at && entries_[*at].is_group()) at = absorb(*at);
+  }
+
+  /// Of the body of a loop: has a trip end with a group that the next would start with, if that then joins another.
+  /// Returns it, since it must also run before the loop. No other block uses the buffers that are `private_ones`.
+  std::optional<StagedStep> rotate(const BufferSet& private_ones) {
+    constexpr int64_t most_candidates = 4;
+    for (int64_t at = 0; at < std::min(std::ssize(entries_) - 1, most_candidates); ++at) {
+      const Entry first = entries_[at];
+      const auto passes = [&](const Entry& earlier) { return commute(earlier, first); };
+      if (!first.is_group() || !std::all_of(entries_.begin(), entries_.begin() + at, passes)) continue;
+      if (!writes_little(first, private_ones)) continue;
+      entries_.push_back(first);
+      entries_.erase(entries_.begin() + at);
+      if (absorb(std::ssize(entries_) - 1)) return first.staged;
+      entries_.pop_back();
+      entries_.insert(entries_.begin() + at, first);
     }
-    block.clear();
+    return std::nullopt;
+  }
+
+  std::vector<StagedStep> finish() {
+    std::vector<StagedStep> block;
     for (Entry& entry : entries_) block.push_back(std::move(entry.staged));
     return block;
   }
 
 private:
+  bool writes_little(const Entry& entry, const BufferSet& allowed) const {
+    int64_t bytes = 0;
+    for (const auto& [buffer, access] : entry.uses) {
+      if (writes(access) && !allowed.contains(buffer)) return false;
+      if (writes(access)) bytes += buffers_[buffer].bytes;
+    }
+    return bytes <= most_carried_bytes;
+  }
+
   Entry entry_of(StagedStep staged) const {
     Entry entry{std::move(staged)};
     entry.uses = uses_of(entry.staged);
     if (!entry.is_group()) return entry;
     const Stage& stage = entry.staged.stages[0];
     entry.code = code_size(stage);
-    for (const int64_t loop : stage.loops_of(StageLoop::Kind::parallel)) entry.staged.grid.push_back({loop});
+    entry.staged.grid = own_grid(stage);
     entry.needed_tasks = tasks_for(*backend_.tile_model(entry.staged, buffers_));
     return entry;
   }
@@ -103,6 +155,7 @@ private:
       const bool can_meet =
           earlier.is_group() && !common.empty() && (can_rise || (!independent && can_sink(other, at)));
       std::optional<Entry> both = can_meet ? join(earlier, later, common) : std::nullopt;
+      if (can_meet && !both && backend_.has_dear_launches()) both = join_cut(earlier, later, common);
       if (both) {
         entries_[can_rise ? other : at] = *std::move(both);
         entries_.erase(entries_.begin() + (can_rise ? at : other));
@@ -159,17 +212,54 @@ private:
     return both;
   }
 
+  std::optional<Entry> join_cut(const Entry& first, Entry second, const Dims& common) const {
+    const std::vector<Stage>& stages = second.staged.stages;
+    if (stages.size() > 1 || stages[0].kind != Stage::Kind::map || first.has_product()) return std::nullopt;
+    second.staged = cut_like(first.staged, second.staged, common);
+    return join(first, second, common);
+  }
+
   const std::vector<Buffer>& buffers_;
   const Backend& backend_;
   bool frugal_;
   std::vector<Entry> entries_;
 };
 
+/// For each block, the temporaries that no other uses.
+std::vector<BufferSet> private_buffers(const StagedScript& script) {
+  std::vector<std::set<std::size_t>> users(script.buffers.size());
+  for (std::size_t block = 0; block < script.blocks.size(); ++block) {
+    for (const StagedStep& step : script.blocks[block]) {
+      for (const auto& [buffer, access] : uses_of(step)) users[buffer].insert(block);
+    }
+  }
+  std::vector<BufferSet> found(script.blocks.size());
+  for (int64_t buffer = 0; buffer < std::ssize(users); ++buffer) {
+    if (users[buffer].size() == 1 && script.buffers[buffer].kind == Buffer::Kind::temporary)
+      found[*users[buffer].begin()].insert(buffer);
+  }
+  return found;
+}
+
 }  // namespace
 
 void group_stages(StagedScript& script, const Backend& backend, bool frugal) {
-  for (std::vector<StagedStep>& block : script.blocks)
-    block = Grouper(script.buffers, backend, frugal).run(std::move(block));
+  const bool rotates = backend.has_dear_launches() && script.blocks.size() > 1;
+  const std::vector<BufferSet> private_ones = rotates ? private_buffers(script) : std::vector<BufferSet>{};
+  std::vector<Grouper> groupers(script.blocks.size(), {script.buffers, backend, frugal});
+  for (std::size_t block = 0; block < groupers.size(); ++block) {
+    for (StagedStep& step : std::exchange(script.blocks[block], {})) groupers[block].add(std::move(step));
+  }
+  // The body of a loop comes after the block that has the loop.
+  for (std::size_t block = 0; block < groupers.size(); ++block) {
+    for (StagedStep& step : groupers[block].finish()) {
+      const auto* loop = rotates ? std::get_if<CountedLoop>(&step.step.action) : nullptr;
+      if (std::optional<StagedStep> first =
+              loop != nullptr ? groupers[loop->body].rotate(private_ones[loop->body]) : std::nullopt)
+        script.blocks[block].push_back(*std::move(first));
+      script.blocks[block].push_back(std::move(step));
+    }
+  }
 }
 
 }  // namespace tessera::detail

@@ -47,20 +47,6 @@ bool is_divided_by(const Stage& stage, int64_t number, const Expr& quotient) {
          loop.extent > divisor && divisor >= shortest_minor_part;
 }
 
-Stage split_loop(const Stage& stage, int64_t number, int64_t minor) {
-  StageRewriter rewriter(stage);
-  for (int64_t n = 0; n < std::ssize(stage.loops); ++n) {
-    const StageLoop& loop = stage.loops[n];
-    if (n != number) {
-      rewriter.keep_loop(n);
-      continue;
-    }
-    const Affine major = rewriter.builder.add_loop({loop.extent / minor, loop.kind});
-    rewriter.indices[n] = major * minor + rewriter.builder.add_loop({minor, loop.kind});
-  }
-  return rewriter.finish();
-}
-
 }  // namespace
 
 Affine ExprCopier::copy_atom(const Expr& atom) {
@@ -184,6 +170,20 @@ Stage merge_loops(const Stage& stage) {
   };
   for (bool has_merged = true; has_merged;) has_merged = merge_one();
   return current;
+}
+
+Stage split_loop(const Stage& stage, int64_t number, int64_t minor) {
+  StageRewriter rewriter(stage);
+  for (int64_t n = 0; n < std::ssize(stage.loops); ++n) {
+    const StageLoop& loop = stage.loops[n];
+    if (n != number) {
+      rewriter.keep_loop(n);
+      continue;
+    }
+    const Affine major = rewriter.builder.add_loop({loop.extent / minor, loop.kind});
+    rewriter.indices[n] = major * minor + rewriter.builder.add_loop({minor, loop.kind});
+  }
+  return rewriter.finish();
 }
 
 Stage split_at_quotients(Stage stage) {

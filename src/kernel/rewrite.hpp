@@ -78,6 +78,9 @@ Stage without_unused(const Stage& stage);
 /// Joins the loops that every index walks as one, and drops those of one step and the expressions that nothing uses.
 Stage merge_loops(const Stage& stage);
 
+/// Makes two of loop `number`, of which the second has `minor` steps. Requires: that divides its extent.
+Stage split_loop(const Stage& stage, int64_t number, int64_t minor);
+
 /// Splits the loop along the result's rows where an index divides it, so that loads run along the minor part.
 Stage split_at_quotients(Stage stage);
 

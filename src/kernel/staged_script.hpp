@@ -22,6 +22,8 @@ struct StagedStep {
   std::vector<Stage> stages;
   std::vector<Dims> grid;  ///< For each dimension that tasks may divide, the loop of each stage that runs along it.
   std::shared_ptr<const ReadyKernel> ready;
+  /// In the body of a counted loop: what some integer scalars that it reads hold in each trip.
+  std::map<int64_t, std::vector<Bits>> scalars_by_trip;
 
   int64_t extent(int64_t dim) const { return stages[0].loops[grid[dim][0]].extent; }
   Dims extents() const {

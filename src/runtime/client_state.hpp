@@ -22,6 +22,11 @@ struct ClientState {
 
   int64_t process_of(int64_t device) const { return device / local.size(); }
   Transport& transport() const { return between ? *between : *network; }
+  /// The end of the transport that serves a device.
+  int64_t end_of(int64_t device) const {
+    const int64_t ends = transport().ends_of_process();
+    return process_of(device) * ends + device % local.size() % ends;
+  }
 };
 
 /// The state of an Array.

@@ -30,7 +30,7 @@ std::string collect(Network& network, std::string_view mine, const Dims& sizes, 
   }
   try {
     network.start(0, post, reinterpret_cast<const std::byte*>(boxes->out.data()),
-                  reinterpret_cast<std::byte*>(boxes->in.data()), nullptr);
+                  reinterpret_cast<std::byte*>(boxes->in.data()));
     network.wait(0, step);
   } catch (...) {
     network.keep_if_failed(boxes);

@@ -15,7 +15,7 @@ prebuilt_moves = []
 clang = find_program(get_option('clang'), required: false, native: true)
 if clang.found()
   moves_defines += '-DTESSERA_PREBUILT="@0@"'.format(meson.current_build_dir())
-  opencl_flags = ['-w', '-O2', '-nogpulib', '-cl-no-stdinc']
+  opencl_flags = ['-w', '-O2', '-nogpulib', '-cl-no-stdinc', '-fno-strict-aliasing']
   # As with the compiler's code, the object keeps its LLVM IR.
   amd_flags = ['--target=amdgcn-amd-amdhsa', '-mcode-object-version=5', '-Xclang', '-fembed-bitcode=bitcode']
   foreach gpu, flags : {
@@ -50,11 +50,13 @@ runtime = shared_library(
     'comm/transfer_runner.cpp',
     'drivers/cuda/blas.cpp',
     'drivers/cuda/cuda.cpp',
+    'drivers/cuda/graphs.cpp',
     'drivers/gpu/checked_buffers.cpp',
     'drivers/gpu/common_gpu.cpp',
     'drivers/gpu/copier.cpp',
     'drivers/gpu/driver.cpp',
     'drivers/gpu/embedded.cpp',
+    'drivers/gpu/kernels.cpp',
     'drivers/gpu/moves.cpp',
     'drivers/gpu/runner.cpp',
     'drivers/hip/hip.cpp',

@@ -9,8 +9,7 @@ namespace tessera::detail {
 namespace {
 
 constexpr int64_t most_branches = 64;
-/// A smaller window is not worth a branch, for which a GPU waits for the host.
-constexpr int64_t least_bytes = 1024;
+
 /// Blocks of this share of a tile fetch that much more than they need.
 constexpr int64_t blocks_per_tile = 4;
 
@@ -121,7 +120,8 @@ private:
     Dims moving = addressing_.along;
     std::erase(moving, -1);
     if (!std::ranges::is_sorted(moving) || product(pick(slices_.shape(), addressing_.batch)) != 1) return false;
-    return versions_.known_indices(site_.node.operands[1]) || (slices_.bytes() >= least_bytes && tiles_.manual.empty());
+    if (versions_.known_indices(site_.node.operands[1])) return true;
+    return slices_.bytes() >= tiles_.options().branch_bytes && tiles_.manual.empty();
   }
 
   std::optional<Sharding> at_hand(Id id) const {

@@ -4,7 +4,7 @@
 
 #include <tessera/tessera.hpp>
 
-#include "simulator/simulator.hpp"
+#include "simulator/warm_call.hpp"
 #include "support/files.hpp"
 #include "support/simulated.hpp"
 
@@ -38,46 +38,19 @@ simulator::Record record_of_call(const Flags& flags) {
   GpuOptions gpu = test::on_simulator(flags.platform);
   if (flags.without_blas) gpu.libraries["blas"] = "";
   const Client client = Client::on(flags.platform, {.devices = executable.topology().devices(), .gpu = gpu});
-  const LoadedExecutable loaded = client.load(executable);
-  std::vector<Array> arguments(executable.parameters().size());
-  std::vector<Array> results(executable.results().size());
-  const auto call = [&] {
-    for (std::size_t n = 0; n < arguments.size(); ++n) {
-      const NamedSpec& port = executable.parameters()[n];
-      if (!arguments[n]) arguments[n] = client.zeros(port.spec);
-      if (port.aliases) results[*port.aliases] = arguments[n];
-    }
-    simulator::take_record();
-    loaded.execute(arguments, results).wait();
-    return simulator::take_record();
-  };
-  // The second call makes the graph, if there is one.
-  call();
-  call();
-  return call();
+  return simulator::record_of_warm_call(client, executable,
+                                        [&](std::size_t n) { return client.zeros(executable.parameters()[n].spec); });
 }
 
 /// The launches of one kernel with one grid, added up.
 struct Total {
   int launches = 0;
   Counts counts;
-
-  void add(const Counts& more) {
-    ++launches;
-    counts.warp_instructions += more.warp_instructions;
-    counts.tensor_flops += more.tensor_flops;
-    counts.other_flops += more.other_flops;
-    counts.loads = {counts.loads.sectors + more.loads.sectors, counts.loads.bytes + more.loads.bytes};
-    counts.stores = {counts.stores.sectors + more.stores.sectors, counts.stores.bytes + more.stores.bytes};
-    counts.bank_conflicts += more.bank_conflicts;
-  }
 };
 
 std::string text_of(simulator::Traffic traffic) {
   if (traffic.sectors == 0) return "0";
-  return fmt::format(
-      "{} {:3.0f}%", traffic.sectors,
-      100 * static_cast<double>(traffic.bytes) / simulator::sector_bytes / static_cast<double>(traffic.sectors));
+  return fmt::format("{} {:3.0f}%", traffic.sectors, 100 * traffic.used_share());
 }
 
 void print(const simulator::Record& record) {
@@ -88,7 +61,8 @@ void print(const simulator::Record& record) {
     });
     if (total == totals.end())
       total = totals.insert(total, {0, {launch.kernel, launch.gpu, launch.blocks, launch.threads}});
-    total->add(launch);
+    ++total->launches;
+    total->counts += launch;
   }
   constexpr const char* row = "{:10} {:>8} {:>9} {:>7} {:>13} {:>15} {:>15} {:>18} {:>18} {:>12}\n";
   fmt::print(row, "kernel", "launches", "blocks", "threads", "instructions", "tensor flops", "other flops",
@@ -98,8 +72,7 @@ void print(const simulator::Record& record) {
                counts.tensor_flops, counts.other_flops, text_of(counts.loads), text_of(counts.stores),
                counts.bank_conflicts);
   fmt::print("{} launches, {} driver calls, {} host waits, of which {} for the end of the call\n", record.launches,
-             record.driver_calls, record.host_waits,
-             record.calls.contains("finish_event") ? record.calls.at("finish_event") : 0);
+             record.driver_calls, record.host_waits, record.host_waits - simulator::waits_within_call(record));
 }
 
 }  // namespace

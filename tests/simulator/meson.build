@@ -8,6 +8,7 @@ simulator_options = {
 simulator = shared_library(
   'gpu-simulator',
   files(
+    'gpu/capture.cpp',
     'gpu/machine.cpp',
     'gpu/memory.cpp',
     'gpu/shadow.cpp',

@@ -18,7 +18,7 @@ struct Settings {
   bool peers = true;
 
   bool counts = false;  ///< Keeps the counts of each launch.
-  /// Unless it is 0, only so many blocks of each launch run, and nothing is checked.
+  /// Unless it is 0, only so many blocks of each long launch run, and nothing is checked.
   std::int64_t sampled_blocks = 0;
   /// A long launch with the kernel and the grid of an earlier one does not run, and gets its counts. That is right for
   /// the layers of a model, and wrong where the work depends on the data.
@@ -38,6 +38,8 @@ inline constexpr int sector_bytes = 32;
 struct Traffic {
   std::int64_t sectors = 0;  ///< That each warp instruction touches.
   std::int64_t bytes = 0;    ///< Those of them that it uses.
+
+  double used_share() const { return static_cast<double>(bytes) / sector_bytes / static_cast<double>(sectors); }
 };
 
 /// Of one launch. Those of a sample are scaled to all its blocks.
@@ -52,6 +54,17 @@ struct Counts {
   Traffic loads;
   Traffic stores;
   std::int64_t bank_conflicts = 0;  ///< Extra passes over shared memory.
+
+  /// Adds what the other launch has done.
+  Counts& operator+=(const Counts& more) {
+    warp_instructions += more.warp_instructions;
+    tensor_flops += more.tensor_flops;
+    other_flops += more.other_flops;
+    loads = {loads.sectors + more.loads.sectors, loads.bytes + more.loads.bytes};
+    stores = {stores.sectors + more.stores.sectors, stores.bytes + more.stores.bytes};
+    bank_conflicts += more.bank_conflicts;
+    return *this;
+  }
 };
 
 /// What has happened since the last `reset` or `take_record`.

@@ -37,6 +37,9 @@ struct GpuOptions {
   bool graphs = true;  ///< On CUDA, replay a call as a graph.
   /// The file to open for `driver`, `blas` or `collectives`, instead of the usual one. An empty name turns it off.
   std::map<std::string, std::string> libraries{};
+  /// Between processes, let NCCL or RCCL add up the sums that all devices get. It has better ways through a large
+  /// network, but the last bits then depend on them.
+  bool library_sums = false;
 };
 
 struct ClientOptions {

@@ -2,6 +2,8 @@
 // sum in a register does that too, so the sums never reach memory.
 
 #include "gpu/passes.hpp"
+#include "gpu/products/block_product.hpp"
+#include "gpu/products/matrix_types.hpp"
 #include "kernel/lower/code_size.hpp"
 #include "kernel/rewrite.hpp"
 
@@ -153,6 +155,43 @@ void attach_last(std::vector<StagedStep>& steps) {
   }
 }
 
+/// Whether the blocks of two thin products have the same places of their results.
+bool have_same_tiles(const Stage& a, const Stage& b) {
+  const auto shape_of = [](const Stage& product) {
+    const ProductLoops loops = product_loops(product);
+    const auto walk = [&](const Dims& some) {
+      return mapped(some, [&](int64_t loop) {
+        return std::pair(product.loops[loop].extent, product.stride(product.stores[0].address, loop));
+      });
+    };
+    return std::tuple(walk(loops.batch), walk(loops.rows), walk(loops.columns), product.steps(loops.summed),
+                      matrix_type_of(product, MatrixUnit::mma), product.exprs[product.next[0]].dtype);
+  };
+  return shape_of(a) == shape_of(b) && product_loops(a).sizes(a).rows <= most_thin_rows;
+}
+
+/// As a gate and what it gates, two thin products whose results meet only element by element are one launch.
+void pair_last(std::vector<StagedStep>& steps) {
+  if (steps.size() < 2 || !is_lone_product(steps.end()[-2])) return;
+  const StagedStep& first = steps.end()[-2];
+  const StagedStep& second = steps.back();
+  const auto is_product = [](const Stage& stage) { return stage.kind == Stage::Kind::product; };
+  if (second.stages.size() < 2 || !is_product(second.stages[0]) || is_product(second.stages[1])) return;
+  const int64_t passed = first.stages[0].stores[0].buffer;
+  const Stage fused = with_epilogue(second.stages).value();
+  const auto is_in_place = [&](const MemoryAccess& any) {
+    return any.buffer != passed || *any.address == fused.stores[0].address;
+  };
+  if (conflicts(uses_of(first), uses_of(second)) != Dims{passed} ||
+      !std::ranges::all_of(accesses(fused), is_in_place) || !have_same_tiles(merge_loops(first.stages[0]), fused))
+    return;
+  StagedStep both = joined_groups(first, second);
+  if (uses_of(both).size() > most_kernel_buffers) return;
+  both.grid = mapped(second.grid, [](const Dims& loops) { return joined({no_loop}, loops); });
+  steps.pop_back();
+  steps.back() = std::move(both);
+}
+
 }  // namespace
 
 std::optional<Stage> with_epilogue(std::span<const Stage> stages) {
@@ -169,7 +208,9 @@ void attach_epilogues(StagedScript& script) {
     for (StagedStep& step : std::exchange(block, {})) {
       const bool has_maps_alone = !step.stages.empty() && std::ranges::all_of(step.stages, is_map);
       block.push_back(std::move(step));
-      if (has_maps_alone) attach_last(block);
+      if (!has_maps_alone) continue;
+      attach_last(block);
+      pair_last(block);
     }
   }
 }

@@ -29,6 +29,13 @@ int64_t count_blocks(const ProductSizes& sizes, int64_t rows, int64_t columns) {
   return sizes.batch * ceil_div(sizes.rows, rows) * ceil_div(sizes.columns, columns);
 }
 
+/// Whether narrow tiles, whose lines in memory are short, still do better than a second kernel that adds parts.
+bool is_short_and_thin(const ProductSizes& sizes) {
+  constexpr int64_t most_depth = 2048;
+  return sizes.batch == 1 && sizes.rows <= most_thin_rows && sizes.depth <= most_depth &&
+         count_blocks(sizes, fragment_side, fragment_side) >= processors_of_gpu;
+}
+
 /// Each warp's part is as nearly square as it can be.
 ThreadLayout layout_of(const GpuTiles& tiles, MatrixUnit unit) {
   const int64_t strips = tiles.rows / fragment_side;
@@ -42,8 +49,12 @@ ThreadLayout layout_of(const GpuTiles& tiles, MatrixUnit unit) {
 
 /// The processor's best, made smaller until there are enough of them.
 GpuTiles usual_tiles(const ProductSizes& sizes, const ProcessorTraits& traits) {
-  if (sizes.rows <= most_thin_rows) return thin_tiles;
-  GpuTiles tiles = traits.product_tiles;
+  GpuTiles tiles = sizes.rows <= most_thin_rows ? thin_tiles : traits.product_tiles;
+  if (sizes.rows <= most_thin_rows) {
+    while (is_short_and_thin(sizes) && count_blocks(sizes, tiles.rows, tiles.columns) < processors_of_gpu)
+      tiles.columns /= 2;
+    return tiles;
+  }
   tiles.rows = std::min(tiles.rows, next_power_of_two(sizes.rows));
   tiles.columns = std::min(tiles.columns, next_power_of_two(sizes.columns));
   while (count_blocks(sizes, tiles.rows, tiles.columns) < processors_of_gpu &&
@@ -109,9 +120,13 @@ std::optional<int64_t> parts_to_fill_gpu(const ProductSizes& sizes, const Proces
   const auto [rows, columns] = std::minmax(sizes.rows, sizes.columns);
   if (!suits_tiles(columns, rows, sizes.depth)) return std::nullopt;
   const bool is_small = sizes.batch * rows * columns * sizes.depth < least_split_work * traits.task_instructions;
-  if (is_small || count_blocks(sizes, smallest_tile_side, smallest_tile_side) >= processors_of_gpu) return 1;
-  const int64_t side = rows <= most_thin_rows ? smallest_tile_side : side_of_split_tile;
-  return std::min(ceil_div(processors_of_gpu, count_blocks(sizes, side, side)), sizes.depth / shortest_part);
+  if (is_small || is_short_and_thin(sizes) ||
+      count_blocks(sizes, smallest_tile_side, smallest_tile_side) >= processors_of_gpu)
+    return 1;
+  const bool is_thin = rows <= most_thin_rows;
+  const int64_t side = is_thin ? smallest_tile_side : side_of_split_tile;
+  return std::min(ceil_div(processors_of_gpu, count_blocks(sizes, side, side)),
+                  sizes.depth / (is_thin ? thin_tiles.depth : shortest_part));
 }
 
 }  // namespace tessera::detail

@@ -55,7 +55,7 @@ Stage dot_stage(const RootOp& root, const Dot& op) {
     index[label] = builder.add_loop(extents[label], contains(op.result, label) ? Kind::parallel : Kind::reduced);
   const Ref first = builder.element(root.node.operands[0], pick(index, op.lhs));
   const Ref second = builder.element(root.node.operands[1], pick(index, op.rhs));
-  const Ref sum = builder.multiply(first, second, op.dtype);
+  const Ref sum = builder.convert(builder.multiply(first, second, traits_of(op.dtype).computed_in), op.dtype);
   builder.stage.is_rough = op.dtype == f32 && root.sources.backend.allows_tf32(op.precision);
   return in_best_form(root.finish(builder, pick(index, op.result), {sum}), root.sources.backend);
 }

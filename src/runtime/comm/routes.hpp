@@ -8,11 +8,11 @@
 
 namespace tessera::detail {
 
-/// What all processes send each other at once. Every process has the same, so they agree on which parts of it are
-/// collectives.
+/// What all ends of a transport send each other at once. Every process has the same, so they agree on which parts of it
+/// are collectives.
 class Routes {
 public:
-  explicit Routes(int64_t processes) : sent_(processes), partners_(processes) {}
+  explicit Routes(int64_t ends) : sent_(ends), partners_(ends) {}
 
   /// What a block takes in a message, so that the next one is aligned.
   static int64_t room(int64_t bytes) { return round_up(bytes, 16); }
@@ -27,7 +27,7 @@ public:
   }
 
   /// All processes call it together.
-  Post post_of(int64_t process, Transport& transport) const {
+  Post post_of(int64_t end, Transport& transport) const {
     Dims colors = sequence(std::ssize(sent_));
     bool any_gathers = false;
     for (int64_t first = 0; first < std::ssize(sent_); ++first) {
@@ -36,8 +36,8 @@ public:
       any_gathers = any_gathers || is_all_gather(partners_[first]);
     }
     Post post{.group = colors == sequence(std::ssize(sent_)) ? 0 : transport.group(colors, any_gathers)};
-    const std::set<int64_t>& peers = partners_[process];
-    if (leads_collective(colors[process]))
+    const std::set<int64_t>& peers = partners_[end];
+    if (leads_collective(colors[end]))
       post.pattern = is_all_gather(peers) ? Post::Pattern::all_gather : Post::Pattern::all_to_all;
 
     const bool gathers = post.pattern == Post::Pattern::all_gather;
@@ -49,8 +49,8 @@ public:
         messages.push_back({peer, follows ? messages.back().offset + messages.back().bytes : 0, bytes});
     };
     for (const int64_t peer : peers) {
-      append(post.sends, peer, process, peer);
-      append(post.receives, peer, peer, process);
+      append(post.sends, peer, end, peer);
+      append(post.receives, peer, peer, end);
     }
     return post;
   }
@@ -62,7 +62,7 @@ private:
     bool operator==(const Payload&) const = default;
   };
 
-  /// Whether `first` is the first of a group in which each process sends to all the others, and to no one else.
+  /// Whether `first` is the first of a group in which each end sends to all the others, and to no one else.
   bool leads_collective(int64_t first) const {
     const std::set<int64_t>& group = partners_[first];
     return !group.empty() && *group.begin() == first && std::all_of(group.begin(), group.end(), [&](int64_t member) {

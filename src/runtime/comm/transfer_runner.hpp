@@ -9,7 +9,7 @@ namespace tessera::detail {
 class TransferRunner final : Job {
 public:
   /// Appends the outboxes and inboxes, of `box_bytes` each, to the local `tables`.
-  TransferRunner(const ClientState& client, int64_t box_bytes, BufferTables& tables);
+  TransferRunner(const ClientState& client, const Assignment& assignment, int64_t box_bytes, BufferTables& tables);
   TransferRunner(const TransferRunner&) = delete;
   TransferRunner& operator=(const TransferRunner&) = delete;
   ~TransferRunner() override;
@@ -24,7 +24,8 @@ public:
   };
   void deliver(const Request& request);
 
-  /// Delivers on another thread. `join` then waits for that, and throws what it threw.
+  /// Delivers on another thread, if that has to wait for other processes. `join` then waits for that, and throws what
+  /// it threw.
   void start(const Request& request);
   void join();
 
@@ -37,6 +38,7 @@ private:
 
   void send(const Request& request, const Transfers::Batch& batch, int slot);
   void receive(const Request& request, const Transfers::Batch& batch, int slot);
+  void add_up(const Request& request, const Transfers::Sum& sum);
 
   /// Memory for the devices, and that which the transport reads or writes. They differ if it cannot reach the devices'.
   struct Box {
@@ -44,8 +46,10 @@ private:
     std::shared_ptr<std::byte> posted;
   };
   const ClientState& client_;
-  std::array<Box, Transport::slots> outboxes_;
-  std::array<Box, Transport::slots> inboxes_;
+  const BufferTables& tables_;
+  std::array<std::vector<Box>, Transport::slots> outboxes_;  ///< For each end of this process.
+  std::array<std::vector<Box>, Transport::slots> inboxes_;
+  std::vector<Parcel> parcels_;
 
   Request request_;
   Event delivered_;

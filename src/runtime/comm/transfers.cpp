@@ -88,6 +88,44 @@ void make_tasks(MoveSet& set) {
   }
 }
 
+/// The axes along which a step sums, if each device then has the sum of the whole tile that it had.
+std::optional<Axes> all_reduced_axes(const Communication& step) {
+  const std::vector<Round>& rounds = step.schedule->rounds;
+  const auto is_plain = [&](const Round& round) {
+    const std::optional<Exchange>& exchange = round.exchange;
+    return exchange && exchange->fresh.empty() && exchange->maps == std::vector<DimMap>(exchange->maps.size()) &&
+           exchange->reduced.empty() == (&round != rounds.data()) && exchange->from.mesh == exchange->to.mesh;
+  };
+  if (rounds.empty() || step.sources.size() != 1 || !std::ranges::all_of(rounds, is_plain)) return std::nullopt;
+  const Exchange& first = rounds.front().exchange.value();
+  const bool keeps_tiles = first.from == rounds.back().exchange.value().to &&
+                           step.sources[0].type == step.target.type && step.sources[0].strides == step.target.strides;
+  return keeps_tiles && first.reduction == Reduction::sum ? std::optional(first.reduced) : std::nullopt;
+}
+
+/// Nothing unless the transport wants to add, and each of its ends has one of the devices.
+std::optional<Transfers::Sum> as_shared_sum(const Communication& step, const Assignment& assignment,
+                                            const ClientState& client) {
+  Transport& transport = client.transport();
+  const TensorType& type = step.target.type;
+  const std::optional<Axes> axes = transport.adds(type.dtype()) ? all_reduced_axes(step) : std::nullopt;
+  const int64_t ends = client.network->size() * transport.ends_of_process();
+  if (!axes || transport.ends_of_process() != client.local.size()) return std::nullopt;
+  const Mesh& mesh = step.schedule->rounds[0].exchange.value().from.mesh;
+  if (mesh.size() != ends || type.elements() == 0) return std::nullopt;
+
+  Dims colors(ends);
+  for (int64_t position = 0; position < ends; ++position) {
+    const int64_t member = index_of(assignment.partitions, mesh.device(position));
+    colors[assignment.devices[member]] = position - position_of(*axes, coordinate(*axes, position));
+  }
+  const auto member_of = [&](int64_t device) { return index_of(assignment.devices, device); };
+  return Transfers::Sum{{transport.group(colors, /*is_collective=*/true), type.dtype(), type.elements()},
+                        mapped(sequence(client.local.size(), client.local.begin), member_of),
+                        step.sources[0].buffer,
+                        step.target.buffer};
+}
+
 class Expansion {
 public:
   Expansion(const Communication& step, const Script& script, const Assignment& assignment, const ClientState& client)
@@ -100,14 +138,17 @@ public:
   }
 
   Transfers run() {
-    for (const Round& round : step_.schedule->rounds) add_round(round);
+    result_.sum = client_.between ? as_shared_sum(step_, assignment_, client_) : std::nullopt;
+    if (result_.sum) count_sum();
+    else if (const std::optional<Round> direct = direct_sum()) add_round(*direct);
+    else std::ranges::for_each(step_.schedule->rounds, [&](const Round& round) { add_round(round); });
     return std::move(result_);
   }
 
 private:
   /// The moves between processes that go in one batch: the routes of all, and those that this process has a part in.
   struct PlannedBatch {
-    explicit PlannedBatch(int64_t processes) : routes(processes) {}
+    explicit PlannedBatch(int64_t ends) : routes(ends) {}
     Routes routes;
     std::vector<Move> moves;
   };
@@ -115,13 +156,14 @@ private:
   /// One of the two phases of a round, while it is being put together.
   struct PlannedPhase {
     Transfers::Phase phase;
-    std::map<int64_t, int64_t> blocks_sent;  ///< By process, to others. Likewise:
+    std::map<int64_t, int64_t> blocks_sent;  ///< By end, to other processes. Likewise:
     std::map<int64_t, int64_t> blocks_received;
     int64_t most_blocks = 0;
     std::map<int64_t, PlannedBatch> batches;
   };
 
   int64_t process_of(int64_t member) const { return client_.process_of(assignment_.devices[member]); }
+  int64_t end_of(int64_t member) const { return client_.end_of(assignment_.devices[member]); }
   bool is_local(int64_t member) const { return client_.local.contains(assignment_.devices[member]); }
   bool crosses(const Move& move) const {
     return std::any_of(move.senders.begin(), move.senders.end(),
@@ -175,8 +217,8 @@ private:
     std::vector<Move>& local = planned.phase.local.moves;
     if (crosses(move)) {
       for (const int64_t sender : senders)
-        planned.most_blocks = std::max({planned.most_blocks, ++planned.blocks_sent[process_of(sender)],
-                                        ++planned.blocks_received[process_of(move.receiver)]});
+        planned.most_blocks = std::max({planned.most_blocks, ++planned.blocks_sent[end_of(sender)],
+                                        ++planned.blocks_received[end_of(move.receiver)]});
     } else if (is_local(move.receiver) && (local.empty() || !extend_series(local.back(), move))) {
       local = joined(std::move(local), parts_of(move, task_bytes()));
     }
@@ -193,34 +235,68 @@ private:
     int64_t done = 0;
     for (Move& part : parts_of(move, std::min(slice, task_bytes()))) {
       const BlockMove& block = part.part.move;
-      PlannedBatch& batch = planned.batches.try_emplace(done / slice, client_.network->size()).first->second;
+      const int64_t ends = client_.network->size() * client_.transport().ends_of_process();
+      PlannedBatch& batch = planned.batches.try_emplace(done / slice, ends).first->second;
       done += block.bytes();
       for (const int64_t sender : move.senders) {
         if (process_of(sender) == process_of(move.receiver)) continue;
-        batch.routes.add(process_of(sender), process_of(move.receiver), block.bytes(),
+        batch.routes.add(end_of(sender), end_of(move.receiver), block.bytes(),
                          joined({sender, part.from, part.part.from}, block.source_pattern()));
       }
       if (is_mine) batch.moves.push_back(std::move(part));
     }
   }
 
+  /// For an end of this process and a peer, the next free place of their message in its box.
+  using Offsets = std::map<std::pair<int64_t, int64_t>, int64_t>;
+
+  Offsets offsets_of(int64_t end, const std::vector<Message>& messages) {
+    Offsets starts;
+    for (const Message& message : messages) {
+      if (message.peer != end) starts[{end, message.peer}] = message.offset;
+      result_.bytes_posted += message.bytes;
+      result_.box_bytes = std::max(result_.box_bytes, message.offset + message.bytes);
+    }
+    return starts;
+  }
+
+  /// Between GPUs that read each other's memory, a second round takes longer than a small array does. So each adds all
+  /// of it up, in the same order.
+  std::optional<Round> direct_sum() const {
+    constexpr int64_t most_read_bytes = int64_t{4} << 20;  // By each GPU.
+    const std::optional<Axes> axes = on_gpu_ && !client_.network ? all_reduced_axes(step_) : std::nullopt;
+    if (!axes || step_.target.type.bytes() * parts(*axes) > most_read_bytes) return std::nullopt;
+    Round round = step_.schedule->rounds.front();
+    round.exchange.value().to = round.exchange.value().from;
+    round.to = target_slot();
+    return round;
+  }
+
+  /// As the schedule would have moved it.
+  void count_sum() {
+    Transfers::Phase& phase = result_.phases.emplace_back();
+    PlannedPhase planned{.phase = {.received = Dims(assignment_.devices.size())}};
+    for (const Round& round : step_.schedule->rounds)
+      for_each_move(round, [&](const Move& move, bool /*relayed*/) { count(planned, move); });
+    phase.received = std::move(planned.phase.received);
+    result_.bytes_posted = step_.target.type.bytes();
+  }
+
   void add_batch(Transfers::Phase& phase, const PlannedBatch& planned) {
     const int64_t slot = std::ssize(phase.batches) % Transport::slots;
-    const int64_t me = client_.network->rank();
     Transfers::Batch& batch = phase.batches.emplace_back();
-    batch.post = planned.routes.post_of(me, client_.transport());
-
-    std::map<int64_t, int64_t> written;
-    std::map<int64_t, int64_t> read;
-    for (const auto& [messages, next] : {std::pair(&batch.post.sends, &written), {&batch.post.receives, &read}}) {
-      for (const Message& message : *messages) {
-        if (message.peer != me) next->emplace(message.peer, message.offset);
-        result_.bytes_posted += message.bytes;
-        result_.box_bytes = std::max(result_.box_bytes, message.offset + message.bytes);
-      }
+    batch.pack.shares_boxes = batch.unpack.shares_boxes = !client_.between;
+    Offsets written;
+    Offsets read;
+    const int64_t ends = client_.transport().ends_of_process();
+    for (const int64_t end : sequence(ends, client_.network->rank() * ends)) {
+      const Post& post = batch.posts.emplace_back(planned.routes.post_of(end, client_.transport()));
+      Offsets own = offsets_of(end, post.sends);
+      // All peers of an all-gather get the same bytes, which are packed once.
+      if (post.pattern == Post::Pattern::all_gather) own.erase(std::next(own.begin()), own.end());
+      written.merge(own);
+      read.merge(offsets_of(end, post.receives));
     }
-    // All peers of an all-gather get the same bytes, which are packed once.
-    if (batch.post.pattern == Post::Pattern::all_gather) written.erase(std::next(written.begin()), written.end());
 
     for (const Move& move : planned.moves) {
       const BlockMove::Part& part = move.part;
@@ -230,9 +306,9 @@ private:
           Move& own = batch.unpack.moves.emplace_back(move);
           std::tie(own.senders, own.onto) = std::pair(Dims{sender}, move.onto || &sender != move.senders.data());
           if (is_local(sender)) continue;
-          own.part = {part.move.from_dense(), part.to, take(read.at(process_of(sender)))};
+          own.part = {part.move.from_dense(), part.to, take(read.at({end_of(move.receiver), end_of(sender)}))};
           std::tie(own.senders[0], own.from) = std::pair(move.receiver, inbox_of(script_, slot));
-        } else if (const auto next = written.find(process_of(move.receiver));
+        } else if (const auto next = written.find({end_of(sender), end_of(move.receiver)});
                    is_local(sender) && next != written.end()) {
           batch.pack.moves.push_back({{part.move.to_dense(), take(next->second), part.from},
                                       sender,

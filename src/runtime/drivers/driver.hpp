@@ -52,6 +52,7 @@ struct MoveSet {
   std::vector<Move> moves;
   std::vector<std::size_t> task_ends;
   int64_t bytes = 0;
+  bool shares_boxes = false;  ///< It uses an outbox or an inbox that may lie on another GPU than its receiver.
 };
 
 /// The end of a call's work on the GPUs.
@@ -75,9 +76,11 @@ public:
   Runner& operator=(const Runner&) = delete;
   virtual ~Runner() = default;
 
-  virtual void launch(const Launch& launch, const Dims& members) = 0;
+  /// `trip` is that of the innermost counted loop.
+  virtual void launch(const Launch& launch, const Dims& members, int64_t trip) = 0;
   virtual void copy(const Copy& copy, const Dims& members) = 0;
-  /// Skips the moves whose receiver is not `active`. With `aside`, it runs beside other steps, on this thread alone.
+  /// Skips the moves whose receiver is not `active`. With `aside`, it runs beside other steps: on this thread alone,
+  /// or on the GPUs' streams for transfers.
   virtual void move(const MoveSet& set, const std::vector<bool>& active, bool aside) = 0;
   /// Calls `kernel` for each member, with the driver's stream.
   virtual void call(const Dims& members, const std::function<void(int64_t member, void* stream)>& kernel) = 0;
@@ -87,19 +90,23 @@ public:
   /// Copies within the memory of `device`, before the steps of a call.
   virtual void copy_shard(std::byte* to, const std::byte* from, int64_t bytes, int64_t device) = 0;
   /// Copies between the host and the memory of `device` after that device's work so far, and waits for it.
-  virtual void copy_with_host(void* to, const void* from, int64_t bytes, int64_t device) = 0;
-  /// Comes before the work of each step.
-  virtual void announce(const Step& /*step*/) {}
+  virtual void copy_with_host(void* to, const void* from, int64_t bytes, int64_t device, bool aside) = 0;
+  /// Comes before the work of each step. One that runs `aside` starts after the work so far.
+  virtual void announce(const Step& /*step*/, bool /*aside*/) {}
+  /// Later work comes after what has run aside.
+  virtual void join_aside() {}
 
   /// Has later work wait for `fence`, without the host. Returns false if it cannot.
   virtual bool follow(Fence& /*fence*/) { return false; }
   /// Sets a fence of its driver after the work so far.
   virtual void signal(Fence& /*fence*/) {}
 
-  /// Runs the `steps` of a call. If they are `fixed`, they depend on nothing but the tables, and may be replayed.
-  virtual void run(const std::function<void()>& steps, bool /*fixed*/) { steps(); }
-  /// Where a transport between GPUs queues its work.
-  virtual GpuStream* stream() { return nullptr; }
+  /// Runs all that a call asks of it.
+  virtual void run(const std::function<void()>& call) { call(); }
+  /// Runs the `steps` of a block, which depend on nothing but the tables, and so may be recorded.
+  virtual void replay(int64_t /*block*/, const std::function<void()>& steps) { steps(); }
+  /// Where a transport between GPUs queues the work of a device.
+  virtual GpuStream* stream(int64_t /*device*/, bool /*aside*/) { return nullptr; }
 };
 
 /// The loaded code of a script.
@@ -110,6 +117,11 @@ public:
   Kernels& operator=(const Kernels&) = delete;
   virtual ~Kernels() = default;
 
+  /// Copies bytes to new memory of a device.
+  using Upload = std::function<std::shared_ptr<std::byte>(std::string_view bytes, int64_t device)>;
+  /// Comes once, with all sets that its runners will be given. They outlive it.
+  virtual void prepare(std::span<const MoveSet* const> /*sets*/, const Assignment& /*assignment*/,
+                       const Upload& /*upload*/) {}
   virtual std::unique_ptr<Runner> make_runner(const Assignment& assignment, const BufferTables& tables,
                                               const std::shared_ptr<Allocator>& allocator) const = 0;
 };

@@ -16,7 +16,7 @@ Frame::Frame(LoadedImage& image)
       client_(*image.client),
       tables_(make_tables()),
       runner_(image.kernels->make_runner(image.assignment, tables_, client_.allocator)),
-      transfer_runner_(client_, image.box_bytes, tables_),
+      transfer_runner_(client_, image.assignment, image.box_bytes, tables_),
       active_(image.blocks.size(), {std::vector<bool>(tables_.size(), true), image.local_members}),
       decisions_(tables_.size()) {}
 
@@ -53,18 +53,21 @@ std::byte* Frame::hold(int64_t bytes, int64_t device, MemoryKind kind) {
 
 void Frame::run(const std::function<void(Runner&)>& prepare, Profile* profile, Fence* fence) {
   profile_ = profile;
+  is_in_fixed_block_ = false;
   if (profile != nullptr) *profile = {.time_steps = profile->time_steps};
   try {
     // The others are told first, so that a transfer that is running aside ends too.
     sharing_faults(client_.network.get(), [&] {
-      prepare(*runner_);
-      if (profile != nullptr && profile->time_steps) {
-        runner_->finish();
-        watch_ = {};
-      }
-      runner_->run([this] { run_block(0); }, image_.fixed && profile == nullptr);
-      if (fence != nullptr) runner_->signal(*fence);
-      else runner_->finish();
+      runner_->run([&] {
+        prepare(*runner_);
+        if (profile != nullptr && profile->time_steps) {
+          runner_->finish();
+          watch_ = {};
+        }
+        run_block(0);
+        if (fence != nullptr) runner_->signal(*fence);
+        else runner_->finish();
+      });
     });
   } catch (...) {
     // The arrays may be freed next, so nothing may be left running.
@@ -79,19 +82,29 @@ void Frame::run(const std::function<void(Runner&)>& prepare, Profile* profile, F
 }
 
 void Frame::run_block(int64_t block) {
+  const bool may_replay = image_.is_fixed[block] && !is_in_fixed_block_ && profile_ == nullptr &&
+                          active_[block].local.size() == image_.local_members.size();
+  if (!may_replay) return run_steps(block);
+  is_in_fixed_block_ = true;
+  runner_->replay(block, [this, block] { run_steps(block); });
+  is_in_fixed_block_ = false;
+}
+
+void Frame::run_steps(int64_t block) {
   const Active& active = active_[block];
   const Prepared* aside = nullptr;
   double aside_start = 0;
   const auto join = [&] {
     if (aside == nullptr) return;
     transfer_runner_.join();
+    runner_->join_aside();
     record(*std::exchange(aside, nullptr), aside_start, active);
   };
   for (const Prepared& prepared : image_.blocks[block]) {
     // This thread is the compute stream, so only the transfer stream can be behind.
     if (prepared.transfers || !prepared.step->waits.empty()) join();
     const double start = profile_ != nullptr ? watch_.seconds() : 0;
-    runner_->announce(*prepared.step);
+    runner_->announce(*prepared.step, prepared.runs_aside);
     if (prepared.runs_aside) {
       transfer_runner_.start({prepared.transfers.get(), prepared.step->label, runner_.get(), &active.all, true});
       std::tie(aside, aside_start) = std::pair(&prepared, start);
@@ -113,7 +126,7 @@ void Frame::record(const Prepared& prepared, double start, const Active& active)
 }
 
 void Frame::run_step(const Launch& launch, const Prepared& /*prepared*/, const Active& active) {
-  runner_->launch(launch, active.local);
+  runner_->launch(launch, active.local, trip_);
 }
 
 void Frame::run_step(const Copy& copy, const Prepared& /*prepared*/, const Active& active) {
@@ -158,7 +171,7 @@ void Frame::decide(int64_t buffer, DType dtype, const Active& active, bool share
   std::fill(decisions_.begin(), decisions_.end(), undecided);
   for (const int64_t member : active.local)
     runner_->copy_with_host(&(decisions_[member] = 0), tables_[member][buffer], element_bytes(dtype),
-                            image_.assignment.devices[member]);
+                            image_.assignment.devices[member], /*aside=*/false);
   if (!shared || !client_.network) return;
   Dims mine;
   for (const int64_t member : active.local) mine.insert(mine.end(), {member, decisions_[member]});
@@ -181,7 +194,9 @@ bool Frame::enter(int64_t block, const Active& among, const Chooses& chooses) {
 
 void Frame::run_step(const CountedLoop& loop, const Prepared& /*prepared*/, const Active& active) {
   active_[loop.body] = active;
-  for (int64_t trip = 0; trip < loop.trips; ++trip) run_block(loop.body);
+  const int64_t outer_trip = trip_;
+  for (trip_ = 0; trip_ < loop.trips; ++trip_) run_block(loop.body);
+  trip_ = outer_trip;
 }
 
 void Frame::run_step(const WhileLoop& loop, const Prepared& prepared, const Active& active) {

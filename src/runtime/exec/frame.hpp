@@ -42,6 +42,7 @@ private:
   CallContext context_of(const Call& call, int64_t member) const;
 
   void run_block(int64_t block);
+  void run_steps(int64_t block);
   void run_step(const Launch& launch, const Prepared& prepared, const Active& active);
   void run_step(const Copy& copy, const Prepared& prepared, const Active& active);
   void run_step(const Communication& communication, const Prepared& prepared, const Active& active);
@@ -66,6 +67,8 @@ private:
   std::vector<Active> active_;  ///< By block.
   Dims decisions_;
   std::map<std::pair<int64_t, int64_t>, CallContext> contexts_;  ///< By step and member.
+  int64_t trip_ = 0;                                             ///< Of the innermost counted loop.
+  bool is_in_fixed_block_ = false;
   Profile* profile_ = nullptr;
   Stopwatch watch_;
   std::atomic<int64_t> calls_in_flight_ = 0;

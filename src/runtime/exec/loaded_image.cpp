@@ -15,18 +15,31 @@ bool communicates(const Step& step, const Script& script) {
   return found;
 }
 
-/// Roughly how many launches a block makes on so many members, as far as `most`; or more than that if the devices' data
-/// decides it.
-int64_t launches_in(const Script& script, int64_t block, int64_t members, int64_t most) {
+/// Roughly how many launches a block makes on each member, as far as `most`; or more than that if the devices' data
+/// decides it, or the host has a part in it.
+int64_t launches_in(const Script& script, int64_t block, int64_t most) {
   int64_t count = 0;
   for (const Step& step : script.blocks[block]) {
     if (const auto* loop = std::get_if<CountedLoop>(&step.action))
-      count += std::clamp<int64_t>(loop->trips, 0, most + 1) * launches_in(script, loop->body, members, most);
-    else if (!blocks_of(step).empty()) return most + 1;
-    else count += std::holds_alternative<Communication>(step.action) ? members * members : members;
+      count += std::clamp<int64_t>(loop->trips, 0, most + 1) * launches_in(script, loop->body, most);
+    else if (!blocks_of(step).empty() || std::holds_alternative<Call>(step.action)) return most + 1;
+    else ++count;
     if (count > most) return most + 1;
   }
   return count;
+}
+
+bool depends_on_trip(const Step& step) {
+  const auto* launch = std::get_if<Launch>(&step.action);
+  return launch != nullptr && launch->library && launch->library->product.trips() > 0;
+}
+
+/// A recording holds every trip of a loop, so a long one is replayed trip by trip instead.
+bool can_record(const Script& script, int64_t block) {
+  constexpr int64_t most_launches_of_loops = 10'000;
+  const std::vector<Step>& steps = script.blocks[block];
+  const int64_t most = most_launches_of_loops + std::ssize(steps);
+  return launches_in(script, block, most) <= most && std::ranges::none_of(steps, depends_on_trip);
 }
 
 }  // namespace
@@ -43,6 +56,7 @@ LoadedImage::LoadedImage(std::shared_ptr<const ClientState> owner, Executable so
   require_unchanged_file(*executable.image());
   std::erase_if(local_members, [&](int64_t member) { return !client->local.contains(assignment.devices[member]); });
   prepare_steps(options);
+  prepare_moves();
   for (const int64_t member : local_members) {
     const int64_t device = assignment.devices[member];
     const auto [copies, added] = constants.try_emplace(client->driver->gpu_of(device));
@@ -70,12 +84,11 @@ std::shared_ptr<std::byte> LoadedImage::load_constant(const SharedBytes& constan
 void LoadedImage::prepare_steps(const LoadOptions& options) {
   constexpr int64_t brief_nanoseconds = 30'000;
   constexpr int64_t least_aside_bytes = int64_t{64} << 10;  // Less crosses the network sooner than a thread wakes.
-  constexpr int64_t most_replayed_launches = 10'000;        // With loops, since a recording holds every trip.
   const bool on_host = !client->driver->gpu_of(client->local.begin);
   int64_t number = 0;
   int64_t nanoseconds = 0;
-  const int64_t launches = launches_in(script, 0, std::ssize(local_members), most_replayed_launches);
-  fixed = !client->network && (script.blocks.size() == 1 || launches <= most_replayed_launches);
+  is_fixed = mapped(sequence(std::ssize(script.blocks)),
+                    [&](int64_t block) { return !on_host && !client->network && can_record(script, block); });
   for (const std::vector<Step>& block : script.blocks) {
     blocks.emplace_back();
     for (const Step& step : block) {
@@ -84,18 +97,33 @@ void LoadedImage::prepare_steps(const LoadOptions& options) {
       nanoseconds += host_nanoseconds(prepared.flops, prepared.bytes);
       const bool loops =
           std::holds_alternative<WhileLoop>(step.action) || std::holds_alternative<CountedLoop>(step.action);
-      fixed = fixed && !prepared.custom;
+
       brief = brief && nanoseconds < brief_nanoseconds && !loops && !prepared.custom;
       only_communicates = only_communicates && prepared.transfers;
       if (!prepared.transfers) continue;
       box_bytes = std::max(box_bytes, prepared.transfers->box_bytes);
       prepared.runs_aside =
-          on_host && step.stream == StepStream::transfer && prepared.transfers->bytes_posted >= least_aside_bytes;
+          step.stream == StepStream::transfer && (!on_host || prepared.transfers->bytes_posted >= least_aside_bytes);
     }
   }
   brief = brief && on_host && !client->network;
   // In a cluster, a process must know that its call has failed before it starts the next with the others.
   stays_in_flight = !on_host && !client->network;
+}
+
+void LoadedImage::prepare_moves() {
+  std::vector<const MoveSet*> sets;
+  for (const std::vector<Prepared>& block : blocks) {
+    for (const Prepared& step : block) {
+      if (!step.transfers) continue;
+      for (const Transfers::Phase& phase : step.transfers->phases) {
+        sets.push_back(&phase.local);
+        for (const Transfers::Batch& batch : phase.batches) sets.insert(sets.end(), {&batch.pack, &batch.unpack});
+      }
+    }
+  }
+  kernels->prepare(sets, assignment,
+                   [&](std::string_view bytes, int64_t device) { return load_constant({nullptr, bytes}, device); });
 }
 
 LoadedImage::Prepared LoadedImage::prepare(const Step& step, const LoadOptions& options) {

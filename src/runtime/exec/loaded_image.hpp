@@ -46,7 +46,7 @@ public:
     std::unique_ptr<const Transfers> transfers;
     CustomKernel custom;
     bool communicates = false;  ///< Itself, or in its blocks.
-    bool runs_aside = false;    ///< On another thread, beside the steps that do not wait for it.
+    bool runs_aside = false;    ///< On another thread or stream, beside the steps that do not wait for it.
     int64_t flops = 0;          ///< Of all local devices, as is `bytes`.
     int64_t bytes = 0;
   };
@@ -70,7 +70,7 @@ public:
   const Script& script;
   const Assignment& assignment;
   Dims local_members;
-  std::unique_ptr<const Kernels> kernels;
+  std::unique_ptr<Kernels> kernels;
   std::vector<std::vector<Prepared>> blocks;
 
   std::vector<Binding> parameters;
@@ -78,7 +78,8 @@ public:
   std::map<std::optional<int64_t>, std::vector<std::shared_ptr<std::byte>>> constants;  ///< By GPU.
   int64_t box_bytes = 0;
   bool brief = true;  ///< A call takes less time than handing it to another thread.
-  bool fixed = true;  ///< Every call runs the same steps, and the host has no part in them.
+  /// By block: it always queues the same work, and not too much, and the host has no part in that.
+  std::vector<bool> is_fixed;
   bool only_communicates = true;
   bool stays_in_flight = false;  ///< A call is only queued on GPUs, and the next is queued behind it.
 
@@ -88,6 +89,7 @@ public:
 private:
   std::shared_ptr<std::byte> load_constant(const SharedBytes& constant, int64_t device) const;
   void prepare_steps(const LoadOptions& options);
+  void prepare_moves();
   Prepared prepare(const Step& step, const LoadOptions& options);
   std::vector<Binding> bind(const std::vector<NamedSpec>& ports, Buffer::Kind kind) const;
 };

@@ -53,7 +53,7 @@ public:
     return {name.data(), static_cast<std::size_t>(length)};
   }
 
-  int64_t group(const Dims& colors, bool /*gathers*/) override {
+  int64_t group(const Dims& colors, bool /*is_collective*/) override {
     if (const auto known = known_groups_.find(colors); known != known_groups_.end()) return known->second;
     barrier("forming groups");  // The split has no time limit, so all must be there.
     MPI_Comm group = MPI_COMM_NULL;
@@ -62,7 +62,7 @@ public:
     return known_groups_[colors] = std::ssize(groups_) - 1;
   }
 
-  void start(int slot, const Post& post, const std::byte* outbox, std::byte* inbox, GpuStream* /*stream*/) override {
+  void start(int slot, const Post& post, const std::byte* outbox, std::byte* inbox) override {
     throw_if_failed();
     Flight& flight = flights_.at(slot);
     const auto count = [](const Message& message) { return static_cast<int>(message.bytes); };

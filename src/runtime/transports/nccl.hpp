@@ -18,6 +18,7 @@
   X(end_group,   ncclGroupEnd,          int())                                                       \
   X(send,        ncclSend,              int(const void*, std::size_t, int, int, void*, void*))       \
   X(receive,     ncclRecv,              int(void*, std::size_t, int, int, void*, void*))             \
+  X(all_reduce,  ncclAllReduce,         int(const void*, void*, std::size_t, int, int, void*, void*)) \
   X(all_gather,  ncclAllGather,         int(const void*, void*, std::size_t, int, void*, void*))
 // clang-format on
 
@@ -28,13 +29,19 @@ struct Id {
   std::array<char, 128> bytes;
 };
 inline constexpr int uint8 = 1;
+inline constexpr int float16 = 6;
+inline constexpr int float32 = 7;
+inline constexpr int float64 = 8;
+inline constexpr int bfloat16 = 9;
+inline constexpr int sum = 0;
 
 }  // namespace nccl
 
 TESSERA_SYMBOLS(NcclSymbols, TESSERA_NCCL_SYMBOLS);
 
-/// A transport between the first GPUs of all processes, which call it together. Null unless each has the library and a
-/// GPU to itself.
-std::unique_ptr<Transport> connect_nccl(const std::shared_ptr<Network>& network, Gpu& gpu, const GpuOptions& options);
+/// A transport between the `gpus` of all processes, which call it together. Null unless each has the library, and as
+/// many GPUs to itself.
+std::unique_ptr<Transport> connect_nccl(const std::shared_ptr<Network>& network, const std::vector<Gpu*>& gpus,
+                                        const GpuOptions& options);
 
 }  // namespace tessera::detail

@@ -15,9 +15,9 @@ struct Message {
   int64_t bytes = 0;   ///< Far below 2 GiB.
 };
 
-/// The messages that a process sends and receives at once.
+/// The messages that an end of a transport sends and receives at once.
 struct Post {
-  /// In a collective, both lists have an entry for every process of the group in order, and for this one too.
+  /// In a collective, both lists have an entry for every end of the group in order, and for this one too.
   enum class Pattern : std::uint8_t { pairs, all_to_all, all_gather };
   Pattern pattern = Pattern::pairs;
   int64_t group = 0;
@@ -25,6 +25,22 @@ struct Post {
   std::vector<Message> receives;
 };
 
+/// A post with the memory and the stream of the end that it belongs to.
+struct Parcel {
+  const Post* post = nullptr;
+  const std::byte* outbox = nullptr;
+  std::byte* inbox = nullptr;
+  GpuStream* stream = nullptr;
+};
+
+/// An array of each end in a group, of which all get the sum.
+struct SharedSum {
+  int64_t group = 0;
+  DType dtype = f32;
+  int64_t elements = 0;
+};
+
+/// It connects ends: processes, or their GPUs. The ends of one process have neighbouring numbers.
 class Transport {
 public:
   Transport() = default;
@@ -35,12 +51,23 @@ public:
   /// How many posts may be on their way.
   static constexpr int slots = 2;
 
-  /// The number of this process's group, when those of equal `colors` form groups. All processes call it together.
-  /// With `gathers`, some group will post an all-gather.
-  virtual int64_t group(const Dims& colors, bool gathers) = 0;
-  virtual void start(int slot, const Post& post, const std::byte* outbox, std::byte* inbox, GpuStream* stream) = 0;
-  /// Errors name `step`.
+  virtual int64_t ends_of_process() const { return 1; }
+
+  /// The number of the groups of this process's ends, when those of equal `colors` form groups. All processes call it
+  /// together. With `is_collective`, some group will post an all-gather or a sum.
+  virtual int64_t group(const Dims& colors, bool is_collective) = 0;
+  /// There is a parcel for each end of this process.
+  virtual void start_all(int slot, std::span<const Parcel> parcels) = 0;
+  /// Later work of the ends may read what the slot has brought. Errors name `step`.
   virtual void wait(int slot, std::string_view step) = 0;
+  /// Returns when the work of its last parcels or sums has ended.
+  virtual void drain(std::string_view /*step*/) {}
+
+  /// Whether it should add such arrays up itself.
+  virtual bool adds(DType /*dtype*/) const { return false; }
+  /// Each end's array is its outbox, and its inbox gets the sum.
+  virtual void start_sum(const SharedSum& /*sum*/, std::span<const Parcel> /*parcels*/) {}
+
   /// After a failure: ends the work that it has queued, which may be waiting for messages that will never come.
   virtual void abandon() noexcept {}
 };
@@ -50,6 +77,10 @@ class Network : public Transport {
 public:
   virtual int64_t rank() const = 0;
   virtual int64_t size() const = 0;
+  virtual void start(int slot, const Post& post, const std::byte* outbox, std::byte* inbox) = 0;
+  void start_all(int slot, std::span<const Parcel> parcels) final {
+    start(slot, *parcels[0].post, parcels[0].outbox, parcels[0].inbox);
+  }
   /// The same for the processes on one machine.
   virtual std::string machine() const = 0;
 

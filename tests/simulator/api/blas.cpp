@@ -1,4 +1,4 @@
-// libcublasLt: plain batched products of column-major matrices.
+// libcublasLt: batched products of column-major matrices, with an addend, a bias and an activation.
 
 #include "runtime/drivers/cuda/symbols.hpp"
 #include "simulator/api/code.hpp"
@@ -27,6 +27,7 @@ struct Wishes final : Described {};
 
 struct Product final : Described {
   Type scale_type;
+  bool is_tf32 = false;
 };
 
 struct Layout final : Described {
@@ -89,7 +90,8 @@ struct Matrices {
     for_each_run(task, n, [&](Address start, int64_t length, int64_t place, int64_t step) {
       std::byte* data = task.write(start, length * type.bytes());
       for (int64_t element = 0; element < length; ++element) {
-        const Bits bits = type.from_double(values[place + element * step]);
+        const double value = values[place + element * step];
+        const Bits bits = type.is_float() ? type.from_double(value) : static_cast<Bits>(static_cast<int64_t>(value));
         std::memcpy(data + element * type.bytes(), &bits, type.bytes());
       }
     });
@@ -105,34 +107,63 @@ struct Matrices {
   int64_t batch_stride;
 };
 
-void multiply(const Task& task, const Matrices& a, const Matrices& b, const Matrices& d) {
+/// `d` is the activation of `a b + c + bias`. The bias has an element for each row.
+struct Operands {
+  Matrices a;
+  Matrices b;
+  Matrices d;
+  std::optional<Matrices> c;
+  std::optional<Matrices> bias;
+  int64_t epilogue = 0;
+  bool is_tf32 = false;
+};
+
+double activated(double x, int64_t epilogue) {
+  if ((epilogue & blas::with_relu) != 0) return std::max(x, 0.0);
+  if ((epilogue & blas::with_gelu) == 0) return x;
+  return 0.5 * x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
+}
+
+void multiply(const Task& task, const Operands& all) {
+  const auto& [a, b, d, c, bias, epilogue, is_tf32] = all;
+  const auto read = [&](const Matrices& matrices, int64_t n) {
+    std::vector<double> values = matrices.read(task, n);
+    for (double& value : values) value = all.is_tf32 ? ptx::tf32.to_double(ptx::f32.from_double(value)) : value;
+    return values;
+  };
   for (int64_t n = 0; n < d.batch; ++n) {
-    const std::vector<double> left = a.read(task, n);
-    const std::vector<double> right = b.read(task, n);
-    std::vector<double> sums(d.rows * d.columns);
+    const std::vector<double> left = read(a, n);
+    const std::vector<double> right = read(b, n);
+    const std::vector<double> biases = bias ? bias->read(task, 0) : std::vector<double>(d.rows);
+    std::vector<double> sums = c ? c->read(task, n) : std::vector<double>(d.rows * d.columns);
     for (int64_t row = 0; row < d.rows; ++row) {
+      const std::span line = std::span(sums).subspan(row * d.columns, d.columns);
       for (int64_t k = 0; k < a.columns; ++k) {
         const double factor = left[row * a.columns + k];
-        for (int64_t column = 0; column < d.columns; ++column)
-          sums[row * d.columns + column] += factor * right[k * d.columns + column];
+        for (int64_t column = 0; column < d.columns; ++column) line[column] += factor * right[k * d.columns + column];
       }
+      for (double& sum : line) sum = activated(sum + biases[row], epilogue);
     }
     d.write(task, n, sums);
   }
 }
 
 /// Those of an ideal kernel, which reads and writes each element once.
-Counts counts_of(int gpu, const Matrices& a, const Matrices& b, const Matrices& d) {
+Counts counts_of(int gpu, const Operands& all) {
+  const auto& [a, b, d, c, bias, epilogue, is_tf32] = all;
   Counts counts{.kernel = "cuBLASLt", .gpu = gpu};
-  (a.type.bits == 16 ? counts.tensor_flops : counts.other_flops) = 2 * d.batch * d.rows * d.columns * a.columns;
-  counts.loads = {ceil_div(a.bytes() + b.bytes(), sector_bytes), a.bytes() + b.bytes()};
+  (a.type.bits <= 16 || is_tf32 ? counts.tensor_flops : counts.other_flops) =
+      2 * d.batch * d.rows * d.columns * a.columns;
+  const int64_t loaded = a.bytes() + b.bytes() + (c ? c->bytes() : 0);
+  counts.loads = {ceil_div(loaded, sector_bytes), loaded};
   counts.stores = {ceil_div(d.bytes(), sector_bytes), d.bytes()};
   return counts;
 }
 
 Type type_of(int code) {
-  static const std::map<int, Type> types{
-      {blas::real_16f, ptx::f16}, {blas::real_16bf, ptx::bf16}, {blas::real_32f, ptx::f32}, {blas::real_64f, ptx::f64}};
+  static const std::map<int, Type> types{{blas::real_16f, ptx::f16}, {blas::real_16bf, ptx::bf16},
+                                         {blas::real_32f, ptx::f32}, {blas::real_64f, ptx::f64},
+                                         {blas::real_8i, ptx::s8},   {blas::real_32i, ptx::s32}};
   require(types.contains(code), "the data type {} is not simulated", code);
   return types.at(code);
 }
@@ -154,7 +185,7 @@ int set(const char* name, void* handle, const std::map<int, std::size_t>& sizes,
 }
 
 double scale_at(const void* value, Type type) {
-  return type == ptx::f64 ? *static_cast<const double*>(value) : *static_cast<const float*>(value);
+  return type.to_double(type.load(static_cast<const std::byte*>(value)));
 }
 
 }  // namespace
@@ -169,9 +200,14 @@ int blas_create(void** handle) {
 
 int blas_create_product(void** product, int compute, int scale) {
   return machine().serve("create_product", [&] {
-    require(compute == (scale == blas::real_64f ? blas::compute_64f : blas::compute_32f) && type_of(scale).bits >= 32,
-            "only sums in f32 and f64 are simulated");
-    machine().make<Product>(product, gpu()).scale_type = type_of(scale);
+    static const std::map<int, int> scales{{blas::compute_32f, blas::real_32f},
+                                           {blas::compute_tf32, blas::real_32f},
+                                           {blas::compute_64f, blas::real_64f},
+                                           {blas::compute_32i, blas::real_32i}};
+    require(scales.contains(compute) && scales.at(compute) == scale, "that type of sums is not simulated");
+    auto& made = machine().make<Product>(product, gpu());
+    made.scale_type = type_of(scale);
+    made.is_tf32 = compute == blas::compute_tf32;
   });
 }
 
@@ -197,8 +233,9 @@ int blas_destroy_layout(void* layout) { return destroy<Layout>("destroy_layout",
 int blas_destroy_wishes(void* wishes) { return destroy<Wishes>("destroy_wishes", wishes); }
 
 int blas_set_product(void* product, int attribute, const void* value, std::size_t bytes) {
-  return set<Product>("set_product", product, {{blas::transpose_a, 4}, {blas::transpose_b, 4}}, attribute, value,
-                      bytes);
+  return set<Product>("set_product", product,
+                      {{blas::transpose_a, 4}, {blas::transpose_b, 4}, {blas::epilogue, 4}, {blas::bias_pointer, 8}},
+                      attribute, value, bytes);
 }
 
 int blas_set_layout(void* layout, int attribute, const void* value, std::size_t bytes) {
@@ -218,27 +255,30 @@ int blas_choose(void* handle, void* product, void* a, void* b, void* c, void* d,
                 void* choices, int* count) {
   return machine().serve("choose", [&] {
     find<Library>(handle);
-    find<Product>(product);
+    const Product& described = find<Product>(product);
     for (void* layout : {a, b, c, d}) find<Layout>(layout);
+    // Integers must run along the sum in both operands.
+    const bool runs_along_sum = described.get(blas::transpose_a, 0) != 0 && described.get(blas::transpose_b, 0) == 0;
+    *count = find<Layout>(a).type == ptx::s8 && !runs_along_sum ? 0 : 1;
     const Wishes& wishes = find<Wishes>(offer);
     Algorithm algorithm{.workspace_bytes = wishes.get(blas::most_workspace, 0)};
     for (int n = 0; n < 4; ++n) algorithm.alignments[n] = wishes.get(blas::alignment_of_a + n, assumed_alignment);
     auto& choice =
         *static_cast<blas::Choice*>(choices) = {.workspace_bytes = static_cast<std::size_t>(algorithm.workspace_bytes)};
     std::memcpy(choice.algorithm.data(), &algorithm, sizeof algorithm);
-    *count = 1;
   });
 }
 
 int blas_multiply(void* handle, void* description, const void* alpha, const void* a_data, void* a_layout,
-                  const void* b_data, void* b_layout, const void* beta, const void* c_data, void* /*c_layout*/,
+                  const void* b_data, void* b_layout, const void* beta, const void* c_data, void* c_layout,
                   void* d_data, void* d_layout, const void* chosen, void* workspace, std::size_t workspace_bytes,
                   void* stream) {
   return machine().serve("multiply", [&] {
     find<Library>(handle);
     const Product& product = find<Product>(description);
-    require(scale_at(alpha, product.scale_type) == 1 && scale_at(beta, product.scale_type) == 0,
-            "only plain products are simulated");
+    const double addends_factor = scale_at(beta, product.scale_type);
+    require(scale_at(alpha, product.scale_type) == 1 && (addends_factor == 0 || addends_factor == 1),
+            "factors are not simulated");
     const Matrices a(a_data, find<Layout>(a_layout), product.get(blas::transpose_a, 0) != 0);
     const Matrices b(b_data, find<Layout>(b_layout), product.get(blas::transpose_b, 0) != 0);
     const Matrices d(d_data, find<Layout>(d_layout), false);
@@ -257,12 +297,21 @@ int blas_multiply(void* handle, void* description, const void* alpha, const void
                 static_cast<int64_t>(workspace_bytes) >= algorithm.workspace_bytes,
             "the workspace is misaligned or too small");
 
+    Operands all{a, b, d};
+    all.epilogue = product.get(blas::epilogue, blas::with_nothing);
+    all.is_tf32 = product.is_tf32;
+    if (addends_factor != 0) all.c.emplace(c_data, find<Layout>(c_layout), false);
+    if ((all.epilogue & blas::with_bias) != 0) {
+      Matrices& bias = all.bias.emplace(d);
+      bias.address = product.get(blas::bias_pointer, 0);
+      bias.columns = bias.batch = 1;
+    }
     stream_of(stream).queue("cuBLASLt", [=](const Task& task) {
-      machine().count_launch(counts_of(task.gpu, a, b, d));
+      machine().count_launch(counts_of(task.gpu, all));
       if (machine().is_sampling()) return;
       if (workspace_bytes > 0)
         std::fill_n(task.write(address_of(workspace), static_cast<int64_t>(workspace_bytes)), workspace_bytes, poison);
-      multiply(task, a, b, d);
+      multiply(task, all);
     });
   });
 }

@@ -11,7 +11,8 @@ namespace {
 
 using Kind = Allocation::Kind;
 
-/// While blocks are sampled, copies and fills beyond this are skipped, so that their pages are never backed.
+/// While blocks are sampled, copies and fills beyond this are skipped unless they come from pageable memory, so that
+/// their pages are never backed.
 constexpr std::size_t most_sampled_bytes = std::size_t{64} << 10;
 
 struct Event final : Object {
@@ -70,7 +71,7 @@ void require_fit(const ptx::Launch& launch, const LoadedKernel& loaded) {
 }
 
 Counts run_or_recall(const ptx::Launch& launch, const Task& task) {
-  constexpr int64_t long_launch = 100'000;  // Instructions. What decides a loop or a branch takes far fewer.
+  constexpr int64_t long_launch = 10'000;  // Instructions. What decides a loop or a branch takes far fewer.
   Machine& all = machine();
   if (const auto known = all.known_counts.find({launch.kernel, launch.grid.sides}); known != all.known_counts.end()) {
     Counts counts = known->second;
@@ -108,7 +109,7 @@ int queue_copy(void* to, const void* from, std::size_t bytes, void* handle) {
     };
     require(!is_pageable(target) || !is_pageable(source), "neither end is the driver's memory");
     if (is_pageable(target) || is_pageable(source)) all.record.pageable_bytes += size;
-    if (bytes == 0 || is_skipped(bytes)) return status::success;
+    if (bytes == 0 || (is_skipped(bytes) && !is_pageable(source))) return status::success;
 
     if (is_pageable(source)) {
       stream.queue("a copy", [=, staged = std::string(static_cast<const char*>(from), bytes)](const Task& task) {
@@ -284,6 +285,7 @@ int common_wait_for_event(void* handle, void* event, unsigned /*flags*/) {
 int common_finish_event(void* event) {
   return machine().serve("finish_event", [&] {
     const std::optional<Stream::Mark> mark = machine().find<Event>(event).mark;
+    require(!mark || mark->stream, "the host waits for an event of a capture");
     return mark ? machine().wait_for(*mark) : status::success;
   });
 }

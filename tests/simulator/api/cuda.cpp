@@ -2,15 +2,17 @@
 
 #include "runtime/drivers/cuda/symbols.hpp"
 #include "simulator/api/code.hpp"
+#include "simulator/gpu/capture.hpp"
 
 namespace simulator {
 namespace {
 
 struct Graph : Object {
-  std::vector<Stream::Work> work;
+  std::shared_ptr<const Capture> work;
 };
 struct GraphInstance final : Object {
-  std::vector<Stream::Work> work;
+  std::shared_ptr<const Capture> work;
+  std::vector<std::shared_ptr<Stream>> lanes;
 };
 
 /// A primary context is the address of its GPU's element.
@@ -125,18 +127,26 @@ int cuda_begin_capture(void* handle, int /*mode*/) {
   return machine().serve("begin_capture", [&] {
     Stream& stream = find<Stream>(handle);
     require(!stream.capture, "it is already captured");
-    stream.capture.emplace();
+    stream.capture = std::make_shared<Capture>(stream);
   });
 }
 
 /// The capture ends even if the call fails.
 int cuda_end_capture(void* handle, void** graph) {
-  std::optional<std::vector<Stream::Work>> work;
-  const int refused = machine().serve_unseen([&] { work = std::exchange(find<Stream>(handle).capture, {}); });
+  std::shared_ptr<Capture> work;
+  bool is_joined = false;
+  const int refused = machine().serve_unseen([&] {
+    const Stream& stream = find<Stream>(handle);
+    work = stream.capture;
+    require(work && work->has_origin(stream), "its capture has not begun on it");
+    is_joined = work->close();
+  });
   if (refused != status::success) return refused;
   return machine().serve("end_capture", [&] {
-    require(work.has_value(), "it is not captured");
-    machine().make<Graph>(graph, gpu()).work = *std::move(work);
+    constexpr int unjoined = 904;
+    if (!is_joined) return unjoined;
+    machine().make<Graph>(graph, gpu()).work = work;
+    return status::success;
   });
 }
 
@@ -146,15 +156,17 @@ int cuda_destroy_graph(void* graph) {
 
 int cuda_instantiate_graph(void** instance, void* graph, unsigned long long /*flags*/) {
   return machine().serve("instantiate_graph", [&] {
-    const std::vector<Stream::Work>& work = find<Graph>(graph).work;
-    machine().make<GraphInstance>(instance, gpu()).work = work;
+    const std::shared_ptr<const Capture> work = find<Graph>(graph).work;
+    auto& made = machine().make<GraphInstance>(instance, gpu());
+    made.work = work;
+    made.lanes = work->make_lanes();
   });
 }
 
 int cuda_update_instance(void* handle, void* graph, void* /*result*/) {
   return machine().serve("update_instance", [&] {
     auto& instance = find<GraphInstance>(handle);
-    if (instance.work.size() != find<Graph>(graph).work.size()) return status::graph_update_failure;
+    if (!instance.work->has_shape_of(*find<Graph>(graph).work)) return status::graph_update_failure;
     instance.work = find<Graph>(graph).work;
     return status::success;
   });
@@ -162,7 +174,8 @@ int cuda_update_instance(void* handle, void* graph, void* /*result*/) {
 
 int cuda_launch_instance(void* instance, void* stream) {
   return machine().serve("launch_instance", [&] {
-    for (const Stream::Work& work : find<GraphInstance>(instance).work) stream_of(stream).queue(work);
+    const auto& graph = find<GraphInstance>(instance);
+    graph.work->replay(stream_of(stream), graph.lanes);
   });
 }
 

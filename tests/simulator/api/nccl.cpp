@@ -10,6 +10,7 @@
 #include <random>
 
 #include "simulator/api/code.hpp"
+#include "simulator/ptx/type.hpp"
 
 namespace simulator {
 namespace {
@@ -57,6 +58,7 @@ struct Transfer {
   int64_t bytes;
   files::path file;  ///< Once it has started.
   bool is_done = false;
+  std::optional<std::string> term{};  ///< Of a sum: it is kept here instead of being stored.
 
   void progress(const Task& task) {
     const int rank = communicator->rank;
@@ -74,30 +76,54 @@ struct Transfer {
     } else if (const std::optional<std::string> message = collect(file)) {
       require(std::ssize(*message) == bytes, "rank {} sends {} bytes, and rank {} expects {}", peer, message->size(),
               rank, bytes);
-      std::memcpy(task.write(data, bytes), message->data(), bytes);
+      if (term) term = message;
+      else std::memcpy(task.write(data, bytes), message->data(), bytes);
       is_done = true;
     }
   }
 };
 
-/// The transfers of the open group, by their streams.
+/// What a group has for one stream. With a type, its terms are added up.
+struct Batch {
+  std::vector<Transfer> transfers;
+  std::optional<ptx::Type> summed;
+
+  bool progress(const Task& task) {
+    for (Transfer& transfer : transfers) {
+      if (!transfer.is_done) transfer.progress(task);
+    }
+    if (!std::ranges::all_of(transfers, &Transfer::is_done)) return false;
+    if (summed && !transfers[0].communicator->is_aborted) store_sum(task, *summed);
+    return true;
+  }
+
+  void store_sum(const Task& task, ptx::Type type) const {
+    const Transfer& last = transfers.back();
+    std::byte* result = task.write(last.data, last.bytes);
+    for (int64_t at = 0; at < last.bytes; at += type.bytes()) {
+      double total = 0;
+      for (const Transfer& any : transfers)
+        total += any.term ? type.to_double(type.load(reinterpret_cast<const std::byte*>(any.term->data()) + at)) : 0;
+      const Bits bits = type.from_double(total);
+      std::memcpy(result + at, &bits, type.bytes());
+    }
+  }
+};
+
+/// What waits for the end of the open group.
 struct Group {
   int depth = 0;
-  std::map<Stream*, std::vector<Transfer>> transfers;
+  std::map<Stream*, Batch> batches;
+  std::vector<std::function<void()>> splits;
 };
 thread_local Group group;
 
 /// Outside a group, each call is a group of its own.
 void queue_unless_grouped() {
   if (group.depth > 0) return;
-  for (auto& [stream, transfers] : std::exchange(group.transfers, {})) {
-    stream->queue({"NCCL", [transfers = std::move(transfers)](Stream& on) mutable {
-                     for (Transfer& transfer : transfers) {
-                       if (!transfer.is_done) transfer.progress(on.task());
-                     }
-                     return std::all_of(transfers.begin(), transfers.end(), std::mem_fn(&Transfer::is_done));
-                   }});
-  }
+  for (const std::function<void()>& split : std::exchange(group.splits, {})) split();
+  for (auto& [stream, batch] : std::exchange(group.batches, {}))
+    stream->queue({"NCCL", [batch = std::move(batch)](Stream& on) mutable { return batch.progress(on.task()); }});
 }
 
 void add(void* handle, void* stream_handle, bool sends, int peer, Address data, std::size_t count, int type) {
@@ -106,7 +132,8 @@ void add(void* handle, void* stream_handle, bool sends, int peer, Address data, 
   require(type == tessera::detail::nccl::uint8, "only bytes are simulated");
   require(stream.gpu == communicator.gpu, "the stream is not of the communicator's GPU");
   require(peer >= 0 && peer < communicator.size, "there is no rank {}", peer);
-  group.transfers[&stream].push_back({communicator.shared_from_this(), sends, peer, data, static_cast<int64_t>(count)});
+  group.batches[&stream].transfers.push_back(
+      {communicator.shared_from_this(), sends, peer, data, static_cast<int64_t>(count)});
 }
 
 void make_communicator(void** handle, int gpu, std::string name, int size, int rank) {
@@ -117,9 +144,8 @@ void make_communicator(void** handle, int gpu, std::string name, int size, int r
   communicator.rank = rank;
 }
 
-/// What each rank gives, now.
-std::vector<std::string> gather_on_host(Communicator& all, const std::string& mine) {
-  for (int peer = 0; peer < all.size; ++peer) post(all.next_file(all.rank, peer, true), mine);
+/// What each rank has posted.
+std::vector<std::string> gather_on_host(Communicator& all) {
   std::vector<std::string> each;
   for (int peer = 0; peer < all.size; ++peer) {
     std::optional<std::string> theirs;
@@ -128,6 +154,18 @@ std::vector<std::string> gather_on_host(Communicator& all, const std::string& mi
     each.push_back(*theirs);
   }
   return each;
+}
+
+void finish_split(Communicator& all, int color, int key, void** part) {
+  int size = 0;
+  int rank = 0;
+  const std::vector<std::string> each = gather_on_host(all);
+  for (int peer = 0; peer < all.size; ++peer) {
+    if (std::stoi(each[peer]) != color) continue;
+    ++size;
+    if (std::pair(std::stoi(each[peer].substr(each[peer].find(' '))), peer) < std::pair(key, all.rank)) ++rank;
+  }
+  make_communicator(part, all.gpu, formatted("{}-{}-{}", all.name, all.splits++, color), size, rank);
 }
 
 }  // namespace
@@ -156,15 +194,10 @@ int nccl_join(void** communicator, int size, Id id, int rank) {
 int nccl_split(void* handle, int color, int key, void** part, void* /*config*/) {
   return machine().serve("split", [&] {
     auto& all = machine().find<Communicator>(handle);
-    int size = 0;
-    int rank = 0;
-    const std::vector<std::string> each = gather_on_host(all, formatted("{} {}", color, key));
-    for (int peer = 0; peer < all.size; ++peer) {
-      if (std::stoi(each[peer]) != color) continue;
-      ++size;
-      if (std::pair(std::stoi(each[peer].substr(each[peer].find(' '))), peer) < std::pair(key, all.rank)) ++rank;
-    }
-    make_communicator(part, all.gpu, formatted("{}-{}-{}", all.name, all.splits++, color), size, rank);
+    for (int peer = 0; peer < all.size; ++peer)
+      post(all.next_file(all.rank, peer, true), formatted("{} {}", color, key));
+    group.splits.emplace_back([&all, color, key, part] { finish_split(all, color, key, part); });
+    queue_unless_grouped();
   });
 }
 
@@ -220,6 +253,26 @@ int nccl_all_gather(const void* from, void* to, std::size_t count, int type, voi
     for (int peer = 0; peer < size; ++peer) add(communicator, stream, true, peer, address_of(from), count, type);
     for (int peer = 0; peer < size; ++peer)
       add(communicator, stream, false, peer, address_of(to) + peer * count, count, type);
+    queue_unless_grouped();
+  });
+}
+
+int nccl_all_reduce(const void* from, void* to, std::size_t count, int type, int op, void* communicator, void* stream) {
+  return machine().serve("all_reduce", [&] {
+    namespace nccl = tessera::detail::nccl;
+    const std::map<int, ptx::Type> types{
+        {nccl::float16, ptx::f16}, {nccl::bfloat16, ptx::bf16}, {nccl::float32, ptx::f32}, {nccl::float64, ptx::f64}};
+    require(op == nccl::sum && types.contains(type), "only sums of floats are simulated");
+    const std::size_t bytes = count * types.at(type).bytes();
+    const int size = machine().find<Communicator>(communicator).size;
+    Batch& batch = group.batches[&machine().find<Stream>(stream)];
+    require(batch.transfers.empty(), "a sum in a group with other work of its stream is not simulated");
+    batch.summed = types.at(type);
+    for (int peer = 0; peer < size; ++peer) add(communicator, stream, true, peer, address_of(from), bytes, nccl::uint8);
+    for (int peer = 0; peer < size; ++peer) {
+      add(communicator, stream, false, peer, address_of(to), bytes, nccl::uint8);
+      batch.transfers.back().term.emplace();
+    }
     queue_unless_grouped();
   });
 }

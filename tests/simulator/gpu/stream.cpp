@@ -1,5 +1,6 @@
 #include "simulator/gpu/stream.hpp"
 
+#include "simulator/gpu/capture.hpp"
 #include "simulator/gpu/machine.hpp"
 
 namespace simulator {
@@ -15,7 +16,7 @@ Stream::Stream() {
 Stream::~Stream() { machine().streams[number_] = nullptr; }
 
 void Stream::queue(Work work) {
-  if (capture) capture->push_back(std::move(work));
+  if (capture) capture->add_work(*this, std::move(work));
   else queued_.push_back({std::move(work), machine().host_horizon});
 }
 
@@ -27,14 +28,20 @@ void Stream::queue(std::string name, std::function<void(const Task&)> work) {
 }
 
 Stream::Mark Stream::mark() {
-  require(!capture, "events are not simulated during a capture");
+  if (capture) return {.position = capture->add_mark(*this), .capture = capture};
   const auto reached = std::make_shared<Horizon>();
   queue("an event", [reached](const Task& task) { *reached = task.horizon; });
   return {shared_from_this(), end(), reached};
 }
 
 void Stream::wait_for(const Mark& mark) {
-  require(!capture, "events are not simulated during a capture");
+  if (const std::shared_ptr<Capture> theirs = mark.capture.lock(); theirs && theirs->is_open()) {
+    require(!capture || capture == theirs, "a stream waits for an event of another capture");
+    capture = theirs;
+    return capture->add_wait(*this, mark.position);
+  }
+  require(mark.stream != nullptr, "a stream waits for an event of a capture that has ended");
+  require(!capture, "a stream that is captured waits for an event from outside");
   queue({"a wait", [mark](Stream& stream) {
            if (!mark.stream->advance(mark.position)) return false;
            stream.horizon_.join(*mark.horizon);

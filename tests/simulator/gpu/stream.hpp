@@ -16,6 +16,8 @@ struct Object {
   int gpu = 0;
 };
 
+class Capture;
+
 /// Work that runs in order, and only when somebody waits for it.
 class Stream final : public Object, public std::enable_shared_from_this<Stream> {
 public:
@@ -32,6 +34,7 @@ public:
     std::shared_ptr<Stream> stream;
     int64_t position = 0;
     std::shared_ptr<Horizon> horizon;  ///< Filled in when the stream gets there.
+    std::weak_ptr<Capture> capture{};  ///< Instead, it may be at that `position` of a capture.
   };
 
   void queue(Work work);
@@ -51,7 +54,7 @@ public:
   Task task();
 
   /// While it is there, work is kept in it instead of being queued.
-  std::optional<std::vector<Work>> capture;
+  std::shared_ptr<Capture> capture;
 
 private:
   struct Queued {

@@ -27,7 +27,15 @@ Counts run(const Launch& launch, const Task& task, const Settings& settings) {
   const int64_t blocks = launch.grid.volume();
   const int64_t sample = settings.sampled_blocks > 0 ? std::min(settings.sampled_blocks, blocks) : blocks;
   for (int64_t n = 0; n < sample; ++n) block.run(sample < blocks ? sampled_block(n, sample, blocks) : n);
-  if (sample < blocks) scale(block.counts, static_cast<double>(blocks) / static_cast<double>(sample));
+  if (sample == blocks) return block.counts;
+  // What a small launch computes may steer the others, as the states of attention's tiles do.
+  constexpr int64_t small_launch = 1'000'000;  // Instructions.
+  if (block.counts.warp_instructions * blocks < small_launch * sample) {
+    Block whole(launch, task, settings);
+    for (int64_t n = 0; n < blocks; ++n) whole.run(n);
+    return whole.counts;
+  }
+  scale(block.counts, static_cast<double>(blocks) / static_cast<double>(sample));
   return block.counts;
 }
 

@@ -5,12 +5,15 @@
 namespace tessera::detail {
 namespace {
 
-/// What all of the `addresses` are aligned to, up to the 16 bytes of a GPU's widest access. To tell more apart would
-/// let the algorithm, and so the result's bits, depend on where an allocator happens to put things.
-std::uint32_t common_alignment(std::initializer_list<const void*> addresses) {
-  std::uintptr_t bits = 16;
-  for (const void* address : addresses) bits |= reinterpret_cast<std::uintptr_t>(address);
-  return 1U << std::countr_zero(bits);
+/// In bytes, up to those of a GPU's widest access, to which all buffers are aligned: what every matrix of any call or
+/// trip is aligned to. So the algorithm, and the result's bits, do not depend on where an allocator happens to put
+/// things.
+std::uint32_t common_alignment(const MatrixProduct& product) {
+  int64_t bits = 16;
+  for (const MatrixProduct::Matrix* matrix : {&product.a, &product.b, &product.c}) {
+    for (const int64_t start : joined(matrix->starts, matrix->trip_starts)) bits |= bytes_of(matrix->dtype, start);
+  }
+  return 1U << std::countr_zero(static_cast<std::uint64_t>(bits));
 }
 
 /// A part of `buffer` that is aligned, and has the same size wherever that lies.
@@ -21,10 +24,26 @@ std::span<std::byte> aligned_workspace(std::span<std::byte> buffer) {
 }
 
 int data_type(DType dtype) {
-  return dtype == f16    ? blas::real_16f
-         : dtype == bf16 ? blas::real_16bf
-         : dtype == f32  ? blas::real_32f
-                         : blas::real_64f;
+  static const std::map<DType, int> codes{{f16, blas::real_16f}, {bf16, blas::real_16bf}, {f32, blas::real_32f},
+                                          {f64, blas::real_64f}, {i8, blas::real_8i},     {i32, blas::real_32i}};
+  return codes.at(dtype);
+}
+
+DType sum_type(const MatrixProduct& product) { return is_narrow_float(product.c.dtype) ? f32 : product.c.dtype; }
+
+int compute_type(const MatrixProduct& product) {
+  if (product.is_tf32) return blas::compute_tf32;
+  return sum_type(product) == f64   ? blas::compute_64f
+         : sum_type(product) == i32 ? blas::compute_32i
+                                    : blas::compute_32f;
+}
+
+std::uint32_t epilogue_of(const MatrixProduct& product) {
+  using enum MatrixProduct::Activation;
+  const std::uint32_t activation = product.activation == relu   ? blas::with_relu
+                                   : product.activation == gelu ? blas::with_gelu
+                                                                : 0;
+  return std::max(activation | (product.bias ? blas::with_bias : 0), blas::with_nothing);
 }
 
 }  // namespace
@@ -42,15 +61,16 @@ void Blas::check(int status, const char* function) const {
 Blas::Descriptors Blas::describe(const MatrixProduct& product) const {
   Descriptors descriptors;
   void* handle = nullptr;
-  call(symbols_.create_product, &handle, product.c.dtype == f64 ? blas::compute_64f : blas::compute_32f,
-       data_type(product.c.dtype));
+  call(symbols_.create_product, &handle, compute_type(product), data_type(sum_type(product)));
   descriptors.product = gpu_.own(handle, symbols_.destroy_product);
+  const std::uint32_t epilogue = epilogue_of(product);
+  call(symbols_.set_product, handle, blas::epilogue, &epilogue, sizeof epilogue);
 
   const std::array matrices{std::tuple(product.b, product.depth, product.columns),
                             std::tuple(product.a, product.rows, product.depth),
                             std::tuple(product.c, product.rows, product.columns)};
   for (std::size_t n = 0; n < matrices.size(); ++n) {
-    const auto [matrix, rows, columns] = matrices[n];
+    const auto& [matrix, rows, columns] = matrices[n];
     const std::int32_t transposed = matrix.column_stride == 1 ? 0 : 1;
     if (transposed == 0)
       call(symbols_.create_layout, &handle, data_type(matrix.dtype), columns, rows, matrix.row_stride);
@@ -87,33 +107,42 @@ std::optional<blas::Choice> Blas::choose(const Descriptors& descriptors, std::ui
   return found > 0 ? std::optional(choice) : std::nullopt;
 }
 
-bool Blas::multiply(const MatrixProduct& product, std::span<std::byte* const> buffers, std::span<std::byte> workspace,
-                    void* stream) {
-  auto known = described_.find(&product);
-  if (known == described_.end()) known = described_.emplace(&product, describe(product)).first;
-  auto& [description, layouts, choices] = known->second;
-
-  const void* first = buffers[product.b.buffer];
-  const void* second = buffers[product.a.buffer];
-  void* result = buffers[product.c.buffer];
+bool Blas::multiply(const MatrixProduct& product, int64_t trip, std::span<std::byte* const> buffers,
+                    std::span<std::byte> workspace, void* stream) {
+  const auto [known, is_new] = described_.try_emplace(&product);
+  Descriptors& described = known->second;
   workspace = aligned_workspace(workspace);
-  const std::uint32_t alignment = common_alignment({first, second, result});
-  if (!choices.contains(alignment)) choices.emplace(alignment, choose(known->second, alignment, workspace.size()));
-  std::optional<blas::Choice>& choice = choices.at(alignment);
-  if (!choice) return false;
+  if (is_new) described = describe(product);
+  if (product.bias && described.product) {
+    const void* bias = buffers[*product.bias];
+    call(symbols_.set_product, described.product.get(), blas::bias_pointer, static_cast<const void*>(&bias),
+         sizeof bias);
+  }
+  if (is_new) described.choice = choose(described, common_alignment(product), workspace.size());
+  if (!described.choice) return false;
 
-  static constexpr std::array<float, 2> single{0, 1};
-  static constexpr std::array<double, 2> twice{0, 1};
-  const auto factor = [&](int value) {
-    return product.c.dtype == f64 ? static_cast<const void*>(&twice.at(value)) : &single.at(value);
-  };
+  const Bits one = from_double(sum_type(product), 1);
+  const Bits addends_factor = product.addend ? one : 0;
+  const auto& [first_layout, second_layout, result_layout] = described.layouts;
   const CommonGpu::Current current(gpu_);
-  const int status = symbols_.multiply.function(
-      handle_.get(), description.get(), factor(1), first, layouts[0].get(), second, layouts[1].get(), factor(0), result,
-      layouts[2].get(), result, layouts[2].get(), choice->algorithm.data(), workspace.data(), workspace.size(), stream);
-  if (status == blas::not_supported) choice.reset();
-  else check(status, symbols_.multiply.name);
-  return choice.has_value();
+  for (std::size_t n = 0; n < product.c.starts.size(); ++n) {
+    const auto address = [&](const MatrixProduct::Matrix& matrix, int64_t buffer) {
+      const int64_t start = matrix.starts.at(n) + (matrix.trip_starts.empty() ? 0 : matrix.trip_starts.at(trip));
+      return buffers[buffer] + bytes_of(matrix.dtype, start);
+    };
+    const int status =
+        symbols_.multiply.function(handle_.get(), described.product.get(), &one, address(product.b, product.b.buffer),
+                                   first_layout.get(), address(product.a, product.a.buffer), second_layout.get(),
+                                   &addends_factor, address(product.c, product.addend.value_or(product.c.buffer)),
+                                   result_layout.get(), address(product.c, product.c.buffer), result_layout.get(),
+                                   described.choice->algorithm.data(), workspace.data(), workspace.size(), stream);
+    if (status == blas::not_supported && n == 0) {
+      described.choice.reset();
+      return false;
+    }
+    check(status, symbols_.multiply.name);
+  }
+  return true;
 }
 
 }  // namespace tessera::detail

@@ -5,20 +5,20 @@
 
 namespace tessera::detail {
 
-/// cuBLASLt for one stream. f32 is computed in f32, never in TF32; f16 and bf16 use the tensor cores.
+/// cuBLASLt for one stream. f32 is computed in f32 unless the product allows TF32.
 class Blas {
 public:
   Blas(CommonGpu& gpu, const BlasSymbols& symbols);
 
   /// Returns false if the library has no kernel for it. `product` outlives this object.
-  bool multiply(const MatrixProduct& product, std::span<std::byte* const> buffers, std::span<std::byte> workspace,
-                void* stream);
+  bool multiply(const MatrixProduct& product, int64_t trip, std::span<std::byte* const> buffers,
+                std::span<std::byte> workspace, void* stream);
 
 private:
   struct Descriptors {
     CommonGpu::Handle product;
     std::array<CommonGpu::Handle, 3> layouts;
-    std::map<std::uint32_t, std::optional<blas::Choice>> choices;  ///< By the alignment of the matrices.
+    std::optional<blas::Choice> choice;
   };
   std::optional<blas::Choice> choose(const Descriptors& descriptors, std::uint32_t alignment,
                                      std::uint64_t workspace_bytes) const;

@@ -1,8 +1,9 @@
-#include <list>
+
 #include <mutex>
 
 #include "image/cuda_code.hpp"
 #include "runtime/drivers/cuda/blas.hpp"
+#include "runtime/drivers/cuda/graphs.hpp"
 
 namespace tessera::detail {
 namespace {
@@ -111,69 +112,17 @@ class CudaStream final : public CommonStream {
 public:
   CudaStream(CudaGpu& gpu, CommonGpu::Handle stream) : CommonStream(gpu, std::move(stream)), gpu_(gpu) {}
 
-  /// A pool hands out the same few buffers again and again, so it keeps a graph for each of the last few sets of
-  /// addresses, and gives the oldest the new ones.
-  void replay(const std::vector<std::vector<std::byte*>>& addresses, const std::function<void()>& steps) override {
-    constexpr std::size_t most_graphs = 4;
-    // The first call may load libraries and allocate, and a single call would not repay the capture.
-    if (!std::exchange(has_run_, true)) return steps();
-    auto found =
-        std::find_if(graphs_.begin(), graphs_.end(), [&](const Graph& graph) { return graph.addresses == addresses; });
-    if (found == graphs_.end()) {
-      const CommonGpu::Handle captured = capture(steps);
-      if (!captured) return steps();
-      if (graphs_.size() < most_graphs) graphs_.emplace_back();
-      found = std::prev(graphs_.end());
-      found->addresses.clear();
-      instantiate(found->instance, captured.get());
-      found->addresses = addresses;
-    }
-    graphs_.splice(graphs_.begin(), graphs_, found);
-    gpu_.call(gpu_.cuda.launch_instance, found->instance.get(), handle());
-  }
+  std::unique_ptr<Recording> make_recording() override { return make_graphs(gpu_, gpu_.cuda, handle()); }
 
-  bool multiply(const MatrixProduct& product, std::span<std::byte* const> buffers,
+  bool multiply(const MatrixProduct& product, int64_t trip, std::span<std::byte* const> buffers,
                 std::span<std::byte> workspace) override {
     if (const std::optional<BlasSymbols>& symbols = gpu_.blas(); symbols && !blas_) blas_.emplace(gpu_, *symbols);
-    return blas_ && blas_->multiply(product, buffers, workspace, handle());
+    return blas_ && blas_->multiply(product, trip, buffers, workspace, handle());
   }
 
 private:
-  struct Graph {
-    std::vector<std::vector<std::byte*>> addresses;
-    CommonGpu::Handle instance;
-  };
-
-  /// Null if another thread has spoilt it by waiting for the whole GPU. Nothing has run then.
-  CommonGpu::Handle capture(const std::function<void()>& steps) {
-    gpu_.call(gpu_.cuda.begin_capture, handle(), cuda::relaxed_capture);
-    std::exception_ptr failure;
-    try {
-      steps();
-    } catch (...) {
-      failure = std::current_exception();
-    }
-    void* graph = nullptr;
-    if (gpu_.attempt(cuda::capture_invalidated, gpu_.cuda.end_capture, handle(), &graph) != 0) return nullptr;
-    CommonGpu::Handle captured = gpu_.own(graph, gpu_.cuda.destroy_graph);
-    if (failure) std::rethrow_exception(failure);
-    return captured;
-  }
-
-  void instantiate(CommonGpu::Handle& instance, void* graph) {
-    alignas(void*) std::array<std::byte, cuda::update_result_bytes> result{};
-    if (instance &&
-        gpu_.attempt(cuda::update_failure, gpu_.cuda.update_instance, instance.get(), graph, result.data()) == 0)
-      return;
-    void* fresh = nullptr;
-    gpu_.call(gpu_.cuda.instantiate_graph, &fresh, graph, 0);
-    instance = gpu_.own(fresh, gpu_.cuda.destroy_instance);
-  }
-
   CudaGpu& gpu_;
-  bool has_run_ = false;
   std::optional<Blas> blas_;
-  std::list<Graph> graphs_;  ///< The most recently used first.
 };
 
 std::unique_ptr<GpuStream> CudaGpu::wrap_stream(Handle stream) {

@@ -1,25 +1,47 @@
 #ifndef TESSERA_BLOCK_H
 #define TESSERA_BLOCK_H
 
-// The argument of the kernel in moves.cl, for C++ and for OpenCL C.
+// What the kernel in moves.cl is told, for C++ and for OpenCL C.
 
-enum { block_levels = 5 };
-enum { block_copy, block_fill, block_sum, block_max, block_min, block_product };
+enum { block_levels = 5, block_terms = 16, block_buffers = 20, block_threads = 256 };
+enum { block_sum, block_max, block_min, block_product };
 enum { block_signed, block_unsigned, block_float, block_bfloat };
 
 // NOLINTBEGIN(modernize-avoid-c-arrays)
+
+// The words of a block in one of the kernel's buffers.
+struct Words {
+  long buffer;
+  long offset;  // In bytes, as are the strides.
+  long strides[block_levels];
+};
+
+// A strided block, which gets the combination of some others in their order, or with none the fill. In the table, each
+// is followed by the `Words` of those terms.
 struct Block {
-  long counts[block_levels];  // The innermost first.
-  long to[block_levels];      // Strides in bytes, as is `from`.
-  long from[block_levels];
-  long first;  // The element of the first thread.
-  long total;
-  unsigned long fill;
-  int bytes;  // Of an element: 1, 2, 4 or 8, or for a copy 16.
+  long counts[block_levels];  // Of words, the innermost first.
+  long words;
+  struct Words target;
+  unsigned long fill;  // It repeats in a wider word.
+  int word_bytes;      // 1, 2, 4, 8 or 16.
+  int element_bytes;
+  int terms;
   int action;
   int kind;
   int unused;
 };
+
+// The table starts with one for each block, and one more for the end.
+struct BlockEntry {
+  int first_task;
+  int start;  // Of the `Block` in the table, in units of 8 bytes.
+};
+
+struct BlockLaunch {
+  int entries;
+  int words_of_thread;
+};
+
 // NOLINTEND(modernize-avoid-c-arrays)
 
 #endif

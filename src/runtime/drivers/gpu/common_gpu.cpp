@@ -47,6 +47,17 @@ void free_quietly(const CommonGpu& gpu, const Symbol<int(void*)>& free, void* ha
 
 }  // namespace
 
+thread_local const CommonGpu* CommonGpu::entered = nullptr;
+
+void CommonGpu::lend(const std::function<void()>& foreign) const {
+  const auto restore = [outer = entered](const CommonGpu* /*self*/) { entered = outer; };
+  const std::unique_ptr<const CommonGpu, decltype(restore)> guard(this, restore);
+  entered = nullptr;
+  const Current current(*this);
+  entered = nullptr;
+  foreign();
+}
+
 CommonGpu::Handle CommonGpu::own(void* handle, const Symbol<int(void*)>& free) const {
   return {handle, [this, &free](void* owned) { free_quietly(*this, free, owned); }};
 }
@@ -145,8 +156,7 @@ void CommonStream::wait_for(GpuEvent& event) {
 }
 
 void CommonStream::lend(const std::function<void(void*)>& use) {
-  const CommonGpu::Current current(gpu_);
-  use(handle());
+  gpu_.lend([&] { use(handle()); });
 }
 
 }  // namespace tessera::detail

@@ -16,15 +16,29 @@ public:
   /// Makes it the thread's current GPU for a while. The thread may be the user's, so it puts back what was current.
   class Current {
   public:
-    explicit Current(const CommonGpu& gpu) : gpu_(gpu), before_(gpu.enter()) {}
+    explicit Current(const CommonGpu& gpu) : gpu_(gpu), outer_(entered), before_(outer_ == &gpu ? 0 : gpu.enter()) {
+      entered = &gpu;
+    }
     Current(const Current&) = delete;
     Current& operator=(const Current&) = delete;
-    ~Current() { gpu_.leave(before_); }
+    ~Current() {
+      entered = outer_;
+      if (outer_ != &gpu_) gpu_.leave(before_);
+    }
 
   private:
     const CommonGpu& gpu_;
+    const CommonGpu* outer_;
     int before_;
   };
+
+  /// Runs code that may change the current GPU, or call Tessera again.
+  void lend(const std::function<void()>& foreign) const;
+
+  void with_current(const std::function<void()>& work) const override {
+    const Current current(*this);
+    work();
+  }
 
   void check(int status, const char* function) const {
     if (status == 0) return;
@@ -80,6 +94,10 @@ protected:
   virtual int enter() const = 0;
   virtual void leave(int before) const noexcept = 0;
   virtual std::string error_text(int status) const = 0;
+
+private:
+  /// The one that this thread has made current, if nothing else can have changed that since.
+  static thread_local const CommonGpu* entered;
 };
 
 /// Lets each read the others' memory, or throws.

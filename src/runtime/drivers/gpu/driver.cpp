@@ -80,7 +80,7 @@ public:
   }
 
   std::unique_ptr<Transport> connect(const std::shared_ptr<Network>& network) override {
-    return connect_nccl(network, *cards_->all[0].gpu, cards_->options);
+    return connect_nccl(network, mapped(cards_->all, [](const Card& card) { return card.gpu.get(); }), cards_->options);
   }
 
 private:

@@ -39,6 +39,19 @@ public:
   virtual void wait() = 0;
 };
 
+/// The work of some steps, kept so that one call of the driver queues it all again.
+class Recording {
+public:
+  Recording() = default;
+  Recording(const Recording&) = delete;
+  Recording& operator=(const Recording&) = delete;
+  virtual ~Recording() = default;
+
+  /// Queues what `steps` would queue on its stream, and on others that follow that and are followed by it in the end.
+  /// They queue the same whenever `addresses` are the same. Returns false if it has queued nothing.
+  virtual bool replay(const std::vector<std::vector<std::byte*>>& addresses, const std::function<void()>& steps) = 0;
+};
+
 /// Work that runs in order. One thread uses it at a time.
 class GpuStream {
 public:
@@ -64,12 +77,10 @@ public:
   virtual bool is_idle() = 0;
   virtual void finish() = 0;
 
-  /// Does what `steps` would queue on it. They queue the same whenever `addresses` are the same.
-  virtual void replay(const std::vector<std::vector<std::byte*>>& /*addresses*/, const std::function<void()>& steps) {
-    steps();
-  }
+  /// Null if the vendor has no such thing.
+  virtual std::unique_ptr<Recording> make_recording() { return nullptr; }
   /// Returns false if the vendor's library is missing or declines.
-  virtual bool multiply(const MatrixProduct& /*product*/, std::span<std::byte* const> /*buffers*/,
+  virtual bool multiply(const MatrixProduct& /*product*/, int64_t /*trip*/, std::span<std::byte* const> /*buffers*/,
                         std::span<std::byte> /*workspace*/) {
     return false;
   }
@@ -105,6 +116,9 @@ public:
 
   /// What code for `wanted`, of the same platform, needs and it lacks.
   virtual std::vector<std::string> missing(const TargetDescription& wanted, std::string_view code) const = 0;
+
+  /// Runs `work`, in which this thread makes many calls for it.
+  virtual void with_current(const std::function<void()>& work) const { work(); }
 
   /// Returns null if there is no memory.
   virtual void* allocate(std::size_t bytes, MemoryKind kind) = 0;

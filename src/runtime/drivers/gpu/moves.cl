@@ -1,15 +1,21 @@
 // Copies, fills and combines strided blocks, so that a reshard needs no compiler. block.h comes before it.
-// OpenCL builds this text; for CUDA and HIP, clang builds it with the library. It uses no function of OpenCL's.
+// OpenCL builds this text; for CUDA and HIP, clang builds it with the library, which then has no function of OpenCL's.
 
 #if defined(__NVPTX__) && defined(TESSERA_PREBUILT)
 #define BLOCK_NUMBER __nvvm_read_ptx_sreg_ctaid_x()
 #define THREAD_NUMBER __nvvm_read_ptx_sreg_tid_x()
+#define SYNC() __syncthreads()
 #elif defined(__AMDGCN__) && defined(TESSERA_PREBUILT)
 #define BLOCK_NUMBER __builtin_amdgcn_workgroup_id_x()
 #define THREAD_NUMBER __builtin_amdgcn_workitem_id_x()
+#define SYNC()                                           \
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup"); \
+  __builtin_amdgcn_s_barrier();                          \
+  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup")
 #else
 #define BLOCK_NUMBER get_group_id(0)
 #define THREAD_NUMBER get_local_id(0)
+#define SYNC() barrier(CLK_LOCAL_MEM_FENCE)
 #endif
 
 #ifdef cl_khr_fp64
@@ -17,23 +23,28 @@
 #endif
 
 typedef unsigned long Bits;
-typedef unsigned Quad __attribute__((vector_size(16)));
+typedef Bits Word __attribute__((ext_vector_type(2)));
 typedef union {
   unsigned bits;
   float value;
 } Single;
 
-static Bits load(__global const char* from, int bytes) {
-  if (bytes == 1) return *(__global const unsigned char*)from;
-  if (bytes == 2) return *(__global const unsigned short*)from;
-  return bytes == 4 ? *(__global const unsigned*)from : *(__global const Bits*)from;
+static Word load(__global const char* from, int bytes) {
+  if (bytes == 16) return *(__global const Word*)from;
+  Word word = 0;
+  if (bytes == 1) word.x = *(__global const unsigned char*)from;
+  else if (bytes == 2) word.x = *(__global const unsigned short*)from;
+  else if (bytes == 4) word.x = *(__global const unsigned*)from;
+  else word.x = *(__global const Bits*)from;
+  return word;
 }
 
-static void store(__global char* to, int bytes, Bits bits) {
-  if (bytes == 1) *(__global unsigned char*)to = (unsigned char)bits;
-  else if (bytes == 2) *(__global unsigned short*)to = (unsigned short)bits;
-  else if (bytes == 4) *(__global unsigned*)to = (unsigned)bits;
-  else *(__global Bits*)to = bits;
+static void store(__global char* to, int bytes, Word word) {
+  if (bytes == 16) *(__global Word*)to = word;
+  else if (bytes == 1) *(__global unsigned char*)to = (unsigned char)word.x;
+  else if (bytes == 2) *(__global unsigned short*)to = (unsigned short)word.x;
+  else if (bytes == 4) *(__global unsigned*)to = (unsigned)word.x;
+  else *(__global Bits*)to = word.x;
 }
 
 static float widen(unsigned bits, int bytes, int kind) {
@@ -88,23 +99,80 @@ static Bits combine(Bits a, Bits b, int bytes, int action, int kind) {
   return narrow(action == block_sum ? x + y : x * y, bytes, kind);
 }
 
-// Blocks have 256 threads, and each thread moves one element.
-__kernel void move(__global char* to, __global const char* from, struct Block block) {
-  long rest = block.first + (long)BLOCK_NUMBER * 256 + THREAD_NUMBER;
-  if (rest >= block.total) return;
+// Of the elements in the first 8 bytes of two words.
+static Bits combine_each(Bits a, Bits b, __local const struct Block* block) {
+  const int width = 8 * block->element_bytes;
+  const Bits mask = ~(Bits)0 >> (64 - width);
+  Bits all = 0;
+  for (int shift = 0; shift < 64 && shift < 8 * block->word_bytes; shift += width)
+    all |= (combine(a >> shift & mask, b >> shift & mask, block->element_bytes, block->action, block->kind) & mask) << shift;
+  return all;
+}
+
+typedef __global char* Buffer;
+
+static Buffer address_in(__local const Buffer* buffers, __local const struct Words* words, const long* index) {
+  long offset = words->offset;
 #pragma unroll
-  for (int level = 0; level < block_levels; ++level) {
-    const long count = block.counts[level];
-    const long outer = rest < count ? 0 : rest / count;
-    to += (rest - outer * count) * block.to[level];
-    from += (rest - outer * count) * block.from[level];
-    rest = outer;
+  for (int level = 0; level < block_levels; ++level) offset += index[level] * words->strides[level];
+  return buffers[words->buffer] + offset;
+}
+
+// Several terms are on their way at once, since each may be on another GPU.
+static Word gather(__local const Buffer* buffers, __local const struct Block* block, const long* index) {
+  enum { at_once = 8 };
+  __local const struct Words* terms = (__local const struct Words*)(block + 1);
+  if (block->terms == 0) return block->fill;
+  if (block->terms == 1) return load(address_in(buffers, terms, index), block->word_bytes);
+  Word total = 0;
+  for (int first = 0; first < block->terms; first += at_once) {
+    Word loaded[at_once];
+#pragma unroll
+    for (int n = 0; n < at_once; ++n)
+      loaded[n] = first + n < block->terms ? load(address_in(buffers, terms + first + n, index), block->word_bytes) : total;
+#pragma nounroll
+    for (int term = first; term < first + at_once && term < block->terms; ++term) {
+      total.x = term == 0 ? loaded[0].x : combine_each(total.x, loaded[0].x, block);
+      total.y = term == 0 ? loaded[0].y : combine_each(total.y, loaded[0].y, block);
+#pragma unroll
+      for (int n = 1; n < at_once; ++n) loaded[n - 1] = loaded[n];
+    }
   }
-  if (block.bytes == 16) {
-    *(__global Quad*)to = *(__global const Quad*)from;
-    return;
+  return total;
+}
+
+#define EACH_BUFFER(X) \
+  X(0) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8) X(9) X(10) X(11) X(12) X(13) X(14) X(15) X(16) X(17) X(18) X(19)
+#define PARAMETER(n) __global char *buffer##n,
+#define KEEP(n) buffers[n] = buffer##n;
+
+// Each task moves a part of one block of the table.
+__kernel void move(EACH_BUFFER(PARAMETER) __global const long* table, struct BlockLaunch launch) {
+  __local Buffer buffers[block_buffers];
+  __local long held[(sizeof(struct Block) + block_terms * sizeof(struct Words)) / sizeof(long)];
+  __global const struct BlockEntry* entry = (__global const struct BlockEntry*)table;
+  const int task = BLOCK_NUMBER;
+  const int thread = THREAD_NUMBER;
+  for (int count = launch.entries; count > 1; count -= count / 2) {
+    if (entry[count / 2].first_task <= task) entry += count / 2;
   }
-  Bits bits = block.action == block_fill ? block.fill : load(from, block.bytes);
-  if (block.action > block_fill) bits = combine(load(to, block.bytes), bits, block.bytes, block.action, block.kind);
-  store(to, block.bytes, bits);
+  if (thread < entry[1].start - entry->start) held[thread] = table[entry->start + thread];
+  if (thread == 0) {
+    EACH_BUFFER(KEEP)
+  }
+  SYNC();
+
+  __local const struct Block* block = (__local const struct Block*)held;
+  const long first = (long)(task - entry->first_task) * launch.words_of_thread * block_threads + thread;
+  for (int turn = 0; turn < launch.words_of_thread && first + turn * block_threads < block->words; ++turn) {
+    long rest = first + turn * block_threads;
+    long index[block_levels];
+#pragma unroll
+    for (int level = 0; level < block_levels; ++level) {
+      const long outer = rest < block->counts[level] ? 0 : rest / block->counts[level];
+      index[level] = rest - outer * block->counts[level];
+      rest = outer;
+    }
+    store(address_in(buffers, &block->target, index), block->word_bytes, gather(buffers, block, index));
+  }
 }

@@ -35,7 +35,7 @@ public:
       scratch_.push_back(allocate(allocator, bytes, assignment.devices[0], MemoryKind::device));
   }
 
-  void launch(const Launch& launch, const Dims& members) override {
+  void launch(const Launch& launch, const Dims& members, int64_t /*trip*/) override {
     const KernelInfo& kernel = script_.kernels[launch.call.kernel];
     const int64_t count = std::ssize(members);
     const int64_t tasks = kernel.tasks;
@@ -92,7 +92,7 @@ public:
     copy_on(workers_, to, from, bytes);
   }
 
-  void copy_with_host(void* to, const void* from, int64_t bytes, int64_t /*device*/) override {
+  void copy_with_host(void* to, const void* from, int64_t bytes, int64_t /*device*/, bool /*aside*/) override {
     std::memcpy(to, from, bytes);
   }
 
