@@ -65,6 +65,8 @@ public:
   virtual Reg extremum(Fn fn, Reg a, Reg b) { return primitive(fn, a, b); }
   /// Of f32, with an error of a few units in the last place for each unit of `x`, and 0 for a subnormal result.
   virtual Reg rough_exp(Reg x);
+  /// Of f32, within two units in the last place.
+  virtual Reg rough_quotient(Reg a, Reg b) { return primitive(Fn::divide, a, b); }
   /// Whether `cast` can make bf16 of f32.
   virtual bool rounds_to_bf16() const { return false; }
   /// Between numbers other than bf16. A float must fit the integer type that it becomes.

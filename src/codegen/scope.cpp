@@ -9,9 +9,11 @@ using Kind = Expr::Kind;
 
 namespace {
 
+bool is_exp(const Expr& expr) { return expr.kind == Kind::apply && expr.fn() == Fn::exp && expr.dtype == f32; }
+
 /// The `x` of an `exp(minimum(x, 0))` of f32.
 std::optional<Ref> capped_exponent(const Stage& stage, const Expr& expr) {
-  if (expr.fn() != Fn::exp || expr.dtype != f32) return std::nullopt;
+  if (!is_exp(expr)) return std::nullopt;
   const Expr& exponent = stage.exprs[expr.arguments[0]];
   if (exponent.kind != Kind::apply || exponent.fn() != Fn::minimum) return std::nullopt;
   const Expr& cap = stage.exprs[exponent.arguments[1]];
@@ -332,8 +334,10 @@ Reg Scope::compute(Ref ref) {
     default:
       const std::optional<bool> side = expr.fn() == Fn::select ? known(expr.arguments[0]) : std::nullopt;
       if (side) return value(expr.arguments[*side ? 1 : 2]);
-      if (stage_->is_rough && expr.fn() == Fn::exp && expr.dtype == f32)
-        return code().rough_exp(value(expr.arguments[0]));
+      if (stage_->is_rough && is_exp(expr)) return code().rough_exp(value(expr.arguments[0]));
+      // Other quotients may be exact, and a mask may rely on that.
+      if (stage_->is_rough && expr.fn() == Fn::divide && is_exp(stage_->exprs[expr.arguments[0]]))
+        return code().rough_quotient(value(expr.arguments[0]), value(expr.arguments[1]));
       if (const std::optional<Ref> exponent = capped_exponent(*stage_, expr))
         return emit_exp_up_to_one(value(*exponent));
       return emit_function(expr.fn(), values(expr.arguments), expr.dtype);

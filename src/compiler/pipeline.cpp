@@ -76,10 +76,11 @@ struct Attempt {
 
   ScriptWithKernels back_end(Program program, const Backend& backend) const {
     Graph& graph = program.graph;
-    passes.run("plan-sweeps", program, [&] {
-      if (const std::optional<Graph> planned = plan_sweeps(graph, backend))
-        graph = simplify(*planned, {.per_device = true, .hoist = !frugal});
-    });
+    const auto take = [&](const std::optional<Graph>& changed) {
+      if (changed) graph = simplify(*changed, {.per_device = true, .hoist = !frugal});
+    };
+    passes.run("update-stacks", program, [&] { take(update_stacks(graph)); });
+    passes.run("plan-sweeps", program, [&] { take(plan_sweeps(graph, backend)); });
     passes.run("split-reductions", program, [&] {
       const auto parts = [&](const ProductSizes& sizes) { return backend.product_parts(sizes); };
       graph = split_reductions(graph, backend.traits().task_instructions, parts);

@@ -20,7 +20,8 @@ constexpr int64_t enough_blocks = 512;  ///< To fill a large GPU several times, 
 constexpr int64_t least_columns_of_part = 128;
 constexpr int64_t columns_for_each_row = 8;  ///< In a part, so that it reads far more than the sums that it writes.
 
-constexpr int64_t most_held_values = 176;  ///< Of a thread with a matrix unit, which has 255 registers.
+constexpr int64_t most_held_values = 168;  ///< Of a thread with a matrix unit, which has 255 registers.
+constexpr int64_t threads_of_row = 4;      ///< In a fragment.
 constexpr int64_t longest_held_vector = 256;
 constexpr int64_t rows_of_group = warps_in_group * fragment_side;
 
@@ -47,7 +48,9 @@ std::optional<SweepTiles> tiles_for_matrix_unit(const SweepSizes& sizes, const P
 
   const auto threads = [&] { return std::min(tiles.warps, tiles.rows / fragment_side) * traits.warp_lanes; };
   const auto fits = [&] {
-    const int64_t held = tiles.rows * (padded_total(sizes.widths) + sizes.planes * tiles.columns) / threads();
+    int64_t held = tiles.rows * (padded_total(sizes.widths) + sizes.planes * tiles.columns) / threads();
+    // Values of the columns only make a few registers spill, which may be worth it to one who tunes.
+    if (given.columns == 0) held += elements_in(f32, sizes.column_bytes * tiles.columns / threads_of_row);
     const int64_t elements = tiles.rows * padded_total(sizes.row_vectors) +
                              tiles.stages * tiles.columns * padded_total(sizes.column_vectors);
     const int64_t vectors = tiles.rows * sizes.row_bytes + tiles.stages * tiles.columns * sizes.column_bytes;
@@ -56,6 +59,8 @@ std::optional<SweepTiles> tiles_for_matrix_unit(const SweepSizes& sizes, const P
     return held <= most_held_values && bytes_of(bf16, elements) + vectors + others <= traits.shared_bytes;
   };
   while (!fits()) {
+    // Two sweeps repeat a product, which costs less than narrow tiles do.
+    if (sizes.widths.size() > 1 && tiles.columns <= longest_side) return std::nullopt;
     if (tiles.columns > 2 * fragment_side) tiles.columns /= 2;
     else if (tiles.stages > 2) --tiles.stages;
     else if (tiles.rows > fragment_side) tiles.rows /= 2;

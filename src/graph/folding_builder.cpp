@@ -4,23 +4,9 @@
 
 #include "graph/evaluate.hpp"
 #include "graph/rewriter.hpp"
+#include "graph/views.hpp"
 
 namespace tessera::detail {
-
-std::optional<Dims> permutation_of(const IndexMap& map, const Dims& source) {
-  if (map.shape.size() != source.size() || product(map.shape) != product(source) || map.may_miss(source))
-    return std::nullopt;
-  Dims units = sequence(std::ssize(source));
-  std::erase_if(units, [&](int64_t d) { return map.shape[d] != 1; });
-  Dims dims;
-  for (const DimRead& read : map.reads) {
-    const int64_t extent = source[dims.size()];
-    if (extent == 1 ? units.empty() : !read.is_plain(map.shape, extent)) return std::nullopt;
-    dims.push_back(extent == 1 ? units.front() : read.terms[0].dim);
-    if (extent == 1) units.erase(units.begin());
-  }
-  return dims;
-}
 
 Values FoldingBuilder::shared(std::string key, const Values& operands, const std::function<Values()>& make) {
   Draft& draft = builder_.draft();

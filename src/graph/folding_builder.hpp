@@ -61,7 +61,4 @@ private:
   std::pmr::unordered_map<std::pmr::string, std::pmr::vector<Value>> known_{&arena_};
 };
 
-/// For a map that only reorders the dimensions of `source`, the dimension of the view that each becomes.
-std::optional<Dims> permutation_of(const IndexMap& map, const Dims& source);
-
 }  // namespace tessera::detail

@@ -23,6 +23,9 @@ void remove_dead_nodes(Graph& graph, bool keep_annotations);
 /// scatters of few updates.
 Graph expand(const Graph& graph);
 
+/// Has a loop update a stack in place, where it made a new one of the updated slabs of an old one. Nothing if none did.
+std::optional<Graph> update_stacks(const Graph& graph);
+
 /// The extents of a product as a batch of matrices.
 struct ProductSizes {
   int64_t batch = 1;

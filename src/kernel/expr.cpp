@@ -98,14 +98,9 @@ Ref ExprBuilder::load(int64_t buffer, DType dtype, const Affine& address, Ref gu
   return add({Expr::Kind::load, dtype, buffer, address, guard == always ? std::vector<Ref>{} : std::vector{guard}});
 }
 
-namespace {
-
-/// The argument of a conversion, or `always`.
 Ref converted_from(const Exprs& exprs, Ref ref) {
   return exprs[ref].kind == Expr::Kind::apply && exprs[ref].fn() == Fn::convert ? exprs[ref].arguments[0] : always;
 }
-
-}  // namespace
 
 /// What the function is without computing it, if its arguments settle that.
 std::optional<Ref> ExprBuilder::folded(Fn fn, const std::vector<Ref>& arguments, DType result) {

@@ -68,6 +68,8 @@ struct Expr {
 using Exprs = std::vector<Expr>;
 
 Interval range_of(const Affine& affine, const Exprs& exprs);
+/// The argument of a conversion, or `always`.
+Ref converted_from(const Exprs& exprs, Ref ref);
 
 /// Makes expressions, simplified and each only once.
 class ExprBuilder {

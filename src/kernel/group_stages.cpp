@@ -93,8 +93,7 @@ public:
 
   void add(StagedStep staged) {
     entries_.push_back(entry_of(std::move(staged)));
-    std::optional<int64_t> at = std::ssize(entries_) - 1;
-    while (at && entries_[*at].is_group()) at = absorb(*at);
+    if (entries_.back().is_group()) absorb_last();
   }
 
   /// Of the body of a loop: has a trip end with a group that the next would start with, if that then joins another.
@@ -108,7 +107,7 @@ public:
       if (!writes_little(first, private_ones)) continue;
       entries_.push_back(first);
       entries_.erase(entries_.begin() + at);
-      if (absorb(std::ssize(entries_) - 1)) return first.staged;
+      if (absorb_last()) return first.staged;
       entries_.pop_back();
       entries_.insert(entries_.begin() + at, first);
     }
@@ -140,6 +139,14 @@ private:
     entry.staged.grid = own_grid(stage);
     entry.needed_tasks = tasks_for(*backend_.tile_model(entry.staged, buffers_));
     return entry;
+  }
+
+  /// Joins the last group with as many others as pay. Returns whether there were any.
+  bool absorb_last() {
+    const std::size_t before = entries_.size();
+    std::optional<int64_t> at = std::ssize(entries_) - 1;
+    while (at) at = absorb(*at);
+    return entries_.size() < before;
   }
 
   /// Joins the group at `at` with the nearest earlier one that pays. Either it rises to that one, or that one sinks to

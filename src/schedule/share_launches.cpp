@@ -6,7 +6,7 @@ namespace tessera::detail {
 namespace {
 
 constexpr std::size_t most_parts = 6;
-/// What a launch that moves up writes is alive for longer.
+
 constexpr int64_t most_moved_bytes = int64_t{4} << 20;
 
 /// Steps that will be one.
@@ -40,35 +40,41 @@ public:
   }
 
 private:
+  /// Launches rise to earlier ones, and those that are left sink to later ones.
   std::vector<Entry> joined_steps(const std::vector<Step>& steps) const {
-    std::vector<Entry> entries;
-    for (const Step& step : steps) {
-      const BufferUses uses = uses_of(step);
-      Entry* host = can_move(step, uses) ? host_for(step, uses, entries) : nullptr;
-      if (host == nullptr) host = &entries.emplace_back();
-      host->parts.push_back(step);
-      host->uses |= uses;
+    std::vector<Entry> entries = mapped(steps, [](const Step& step) { return Entry{{step}, uses_of(step)}; });
+    for (const Access prolonged : {Access::write, Access::read}) {
+      std::vector<Entry> kept;
+      for (Entry& entry : entries) {
+        Entry* host = can_move(entry, prolonged) ? host_for(entry, kept) : nullptr;
+        if (host == nullptr) host = &kept.emplace_back();
+        host->parts = joined(std::move(host->parts), entry.parts);
+        host->uses |= entry.uses;
+      }
+      entries.assign(std::make_move_iterator(kept.rbegin()), std::make_move_iterator(kept.rend()));
     }
     return entries;
   }
 
-  bool can_move(const Step& step, const BufferUses& uses) const {
+  /// The temporaries to which it has the access `prolonged` would be alive for longer.
+  bool can_move(const Entry& entry, Access prolonged) const {
     int64_t bytes = 0;
-    for (const auto& [number, access] : uses) {
+    for (const auto& [number, access] : entry.uses) {
       const Buffer& buffer = script_.buffers[number];
-      if (access == Access::write && buffer.kind == Buffer::Kind::temporary) bytes += buffer.bytes;
+      if (access == prolonged && buffer.kind == Buffer::Kind::temporary) bytes += buffer.bytes;
     }
-    return plain_call(step) != nullptr && bytes <= most_moved_bytes;
+    return plain_call(entry.parts[0]) != nullptr && bytes <= most_moved_bytes;
   }
 
-  /// The nearest launch that a step can rise to, past launches that it does not depend on.
-  Entry* host_for(const Step& step, const BufferUses& uses, std::vector<Entry>& entries) const {
+  /// The nearest launch that `guest` can move to, past launches that it is independent of.
+  Entry* host_for(const Entry& guest, std::vector<Entry>& entries) const {
+    const auto kernel_of = [&](const Step& step) -> const Kernel* { return &kernels_[plain_call(step)->kernel]; };
     for (Entry& entry : entries | std::views::reverse | std::views::take(farthest_join)) {
       const Step& first = entry.parts[0];
-      if (!std::holds_alternative<Launch>(first.action) || !conflicts(entry.uses, uses).empty()) return nullptr;
-      if (plain_call(first) == nullptr || entry.parts.size() == most_parts) continue;
-      const auto kernel_of = [&](const Step& any) -> const Kernel* { return &kernels_[plain_call(any)->kernel]; };
-      if (backend_.can_share_launch(joined(mapped(entry.parts, kernel_of), {kernel_of(step)}))) return &entry;
+      if (!std::holds_alternative<Launch>(first.action) || !conflicts(entry.uses, guest.uses).empty()) return nullptr;
+      if (plain_call(first) == nullptr || entry.parts.size() + guest.parts.size() > most_parts) continue;
+      if (backend_.can_share_launch(joined(mapped(entry.parts, kernel_of), mapped(guest.parts, kernel_of))))
+        return &entry;
     }
     return nullptr;
   }

@@ -1,5 +1,5 @@
-#include "graph/folding_builder.hpp"
 #include "graph/rewriter.hpp"
+#include "graph/views.hpp"
 #include "spmd/passes.hpp"
 
 namespace tessera::detail {

@@ -202,16 +202,6 @@ std::optional<Labelling> relabelled(const Dims& labels, const Dims& extents, con
   return labelling;
 }
 
-bool only_rearranges(const View& view, const Dims& source) {
-  return !view.map.may_miss(source) && std::ranges::all_of(sequence(std::ssize(source)), [&](int64_t d) {
-    return source[d] == 1 || view.map.reads[d].is_plain(view.map.shape, source[d]);
-  });
-}
-
-bool only_permutes(const View& view, const Dims& source) {
-  return product(view.map.shape) == product(source) && only_rearranges(view, source);
-}
-
 Labelling labelling_of_source(const View& view, const Labelling& labelling) {
   return mapped(view.map.reads,
                 [&](const DimRead& read) { return read.terms.empty() ? Dims{} : labelling[read.terms[0].dim]; });

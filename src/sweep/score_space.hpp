@@ -3,6 +3,7 @@
 // The values of a program that have an element for each query and key: what a softmax of a product is made of.
 
 #include "graph/use_index.hpp"
+#include "graph/views.hpp"
 
 namespace tessera::detail {
 
@@ -18,11 +19,7 @@ inline Dims flattened(const Labelling& labelling) {
 /// The labelling of `shape` with the same `labels` in the same order, if each of its dimensions is a run of them.
 std::optional<Labelling> relabelled(const Dims& labels, const Dims& extents, const Dims& shape);
 
-/// Whether each dimension of the source is one of the view's, as it is, or has extent 1.
-bool only_rearranges(const View& view, const Dims& source);
-/// Likewise, and it repeats no element.
-bool only_permutes(const View& view, const Dims& source);
-/// The labelling of the source of such a view.
+/// The labelling of the source of a view that only rearranges.
 Labelling labelling_of_source(const View& view, const Labelling& labelling);
 
 /// Products, and all the values of their size that come from them element by element.

@@ -1,71 +1,11 @@
 // The gradient of a loop is a second loop, which reads what the first has stacked: one slab for each trip.
 
-#include "graph/evaluate.hpp"
-#include "graph/rewriter.hpp"
+#include "graph/stacks.hpp"
 #include "sweep/residuals.hpp"
 #include "sweep/worth.hpp"
 
 namespace tessera::detail {
 namespace {
-
-constexpr int64_t most_trips = 4096;  ///< Each is followed, to see that every slab is written.
-constexpr int most_steps = 1024;      ///< Of the scalars of one trip.
-
-/// Follows the scalars of a loop that start as constants, such as its counter.
-class TripFollower {
-public:
-  TripFollower(const Node& loop, const Graph& graph, const UseIndex& index)
-      : body_(loop.regions[1]), graph_(graph), index_(index) {
-    start_trip(mapped(loop.operands, [&](Id id) { return value(id); }));
-  }
-
-  /// The only element of a value in this trip, if it can be told.
-  std::optional<Bits> value(Id id) {
-    if (!known_.contains(id)) known_[id] = ++steps_ <= most_steps ? computed(id) : std::nullopt;
-    return known_.at(id);
-  }
-  void next_trip() {
-    start_trip(mapped(body_.results, [&](Id id) { return value(id); }));
-  }
-
-private:
-  void start_trip(const std::vector<std::optional<Bits>>& state) {
-    known_.clear();
-    steps_ = 0;
-    for (std::size_t n = 0; n < state.size(); ++n) known_[body_.parameters[n]] = state[n];
-  }
-
-  std::optional<Bits> computed(Id id) {
-    const Node* node = index_.producer(id);
-    if (node == nullptr || graph_.types[id].elements() != 1 || is_float(graph_.types[id].dtype())) return std::nullopt;
-    if (node->is<Constant>()) return node->as<Constant>()->element(0);
-    const Dims& source = node->operands.empty() ? Dims{} : graph_.types[node->operands[0]].shape();
-    if (node->is<View>() && only_rearranges(*node->as<View>(), source)) return value(node->operands[0]);
-    if (!node->is<Elementwise>()) return std::nullopt;
-    std::vector<Bits> arguments;
-    for (const Id operand : node->operands) {
-      const std::optional<Bits> bits = value(operand);
-      if (!bits) return std::nullopt;
-      arguments.push_back(*bits);
-    }
-    return evaluate(*node->as<Elementwise>(), graph_.types[node->operands.back()].dtype(), arguments);
-  }
-
-  const Region& body_;
-  const Graph& graph_;
-  const UseIndex& index_;
-  std::unordered_map<Id, std::optional<Bits>> known_;
-  int steps_ = 0;
-};
-
-/// A state of a loop of which each trip writes one slab, and of which others read only whole slabs.
-struct Stack {
-  int64_t state = 0;
-  const Node* write = nullptr;
-
-  Id place() const { return write->operands[1]; }
-  Id slab() const { return write->operands[2]; }
-};
 
 class StackRewriter final : public Rewriter {
 public:
@@ -101,48 +41,14 @@ public:
   bool has_found_any() const { return !remade_.empty(); }
 
 private:
-  static bool takes_slab(const Addressing& addressing, const Dims& slab, const Dims& stack) {
-    return addressing.indexed == Dims{0} && addressing.batch.empty() &&
-           addressing.along == sequence(std::ssize(stack)) && slab[0] == 1 &&
-           product(slab) * stack[0] == product(stack);
-  }
-
-  bool is_stack(const Node& loop, const Stack& stack) const {
-    const Id before = loop.regions[1].parameters[stack.state];
-    const Id after = loop.results[stack.state];
-    const Dims& shape = source().types[after].shape();
-    const Node* write = stack.write;
-    if (write == nullptr || !write->is<Scatter>() || write->operands.size() != 3 || write->operands[0] != before)
-      return false;
-    const auto reads_slab = [&](const Node* user) {
-      const auto* op = user->as<Gather>();
-      return op != nullptr && user->operands[0] == after && !op->fill && takes_slab(op->addressing, op->shape, shape);
-    };
-    const UseIndex& index = use_index();
-    return write->regions[0].results == Ids{write->regions[0].parameters[1]} &&
-           takes_slab(write->as<Scatter>()->addressing, source().types[stack.slab()].shape(), shape) &&
-           index.uses(before) == 1 && index.uses(write->results[0]) == 1 && loop.as<While>()->trips == shape[0] &&
-           index.uses(after) == std::ranges::count_if(index.users(after), reads_slab);
-  }
-
-  bool writes_every_slab(const Node& loop, const Stack& stack) const {
-    const int64_t trips = loop.as<While>()->trips.value();
-    TripFollower follower(loop, source(), use_index());
-    Dims places;
-    for (int64_t trip = 0; trip < std::min(trips, most_trips); ++trip, follower.next_trip()) {
-      const std::optional<Bits> place = follower.value(stack.place());
-      if (place) places.push_back(index_value(source().types[stack.place()].dtype(), *place));
-    }
-    std::ranges::sort(places);
-    return std::ssize(places) == trips && places == sequence(trips);
-  }
-
+  /// Those of which others read only whole slabs.
   std::vector<Stack> stacks_of(const Node& loop) const {
-    std::vector<Stack> found;
-    for (int64_t n = 0; n < std::ssize(loop.results); ++n) {
-      const Stack stack{n, use_index().producer(loop.regions[1].results[n])};
-      if (is_stack(loop, stack)) found.push_back(stack);
-    }
+    std::vector<Stack> found = detail::stacks_of(loop, source(), use_index());
+    std::erase_if(found, [&](const Stack& stack) {
+      const Id after = loop.results[stack.state];
+      const auto reads_one = [&](const Node* user) { return reads_slab(*user, after, source()); };
+      return use_index().uses(after) != std::ranges::count_if(use_index().users(after), reads_one);
+    });
     return found;
   }
 
@@ -150,24 +56,13 @@ private:
   void plan(const Node& loop, const Residuals& residuals) {
     for (const Stack& stack : stacks_.at(&loop)) {
       std::optional<Remaking> remaking = residuals.remaking_of(stack.slab());
-      if (!remaking || !writes_every_slab(loop, stack)) continue;
+      if (!remaking || !writes_every_slab(loop, stack, source(), use_index())) continue;
       remade_.try_emplace(stack.write, *std::move(remaking));
       for (const Node* read : use_index().users(loop.results[stack.state])) reads_[read] = stack;
     }
   }
 
-  /// The value that has the same elements in the same order, and is no view.
-  Id origin_of(Id id) const {
-    const Node* node = use_index().producer(id);
-    if (node == nullptr || !node->is<View, Reshape>()) return id;
-    const TensorType& before = source().types[node->operands[0]];
-    if (const auto* view = node->as<View>()) {
-      const Dims dims = flattened(
-          mapped(view->map.reads, [](const DimRead& read) { return mapped(read.terms, &DimRead::Term::dim); }));
-      if (!only_permutes(*view, before.shape()) || !std::ranges::is_sorted(dims)) return id;
-    }
-    return origin_of(node->operands[0]);
-  }
+  Id origin_of(Id id) const { return detail::origin_of(id, source(), use_index()); }
 
   Values rewrite(const Node& node, const Values& operands) override {
     if (remade_.contains(&node)) return {operands[0]};
@@ -216,18 +111,11 @@ private:
     return old(results);
   }
 
-  static IndexingDims slab_dims(const Value& stack) {
-    return {.window_dims = sequence(stack.rank()), .indexed_dims = {0}};
-  }
-
   Value remake(const Stack& stack, const Value& place) {
     const Remaking& remaking = remade_.at(stack.write);
     return remade(remaking, draft(), [&](Id id) {
       if (contains(remaking.outer, id)) return rewritten(id);
-      const Value& all = written_.at({origin_of(id), stack.place()});
-      Dims sizes = all.shape();
-      sizes[0] = 1;
-      return reshape(gather(all, place, slab_dims(all), sizes), source().types[id].shape());
+      return reshape(slab_at(written_.at({origin_of(id), stack.place()}), place), source().types[id].shape());
     });
   }
 

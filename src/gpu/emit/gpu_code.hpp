@@ -13,6 +13,7 @@ public:
   void add_kernel(const std::string& name, const Kernel& kernel) override;
   Reg extremum(Fn fn, Reg a, Reg b) override;
   Reg rough_exp(Reg x) override;
+  Reg rough_quotient(Reg a, Reg b) override;
   bool rounds_to_bf16() const override { return traits().family == ProcessorTraits::Family::nvvm; }
 
   /// Memory that the threads of a block share.

@@ -46,6 +46,15 @@ Reg GpuCode::rough_exp(Reg x) {
   }));
 }
 
+/// NVIDIA's exact division may call a subroutine, around which registers spill.
+Reg GpuCode::rough_quotient(Reg a, Reg b) {
+  if (traits().family != ProcessorTraits::Family::nvvm) return Code::rough_quotient(a, b);
+  return vector_of(mapped(sequence(std::max(a.lanes, b.lanes)), [&](int64_t n) {
+    const Regs pair = mapped(Regs{a, b}, [&](Reg x) { return x.lanes == 1 ? x : lane(x, n); });
+    return like(pair[0], call_intrinsic(state().builder, "nvvm.div.full", state().type(f32), unwrap_all(pair)));
+  }));
+}
+
 Regs GpuCode::assembly(const std::string& text, const Regs& outputs, const Regs& inputs) {
   State& s = state();
   std::vector<std::string> constraints = mapped(outputs, [](Reg x) { return (x ? "=" : "=&") + constraint_of(x); });

@@ -136,6 +136,16 @@ private:
     return joined(packs_for({op_.score}, visibility), {builder.finish()});
   }
 
+  /// The value of a term, before it was rounded to the matrix unit's type, if its sums round it again.
+  Ref without_rounding(const Exprs& exprs, int64_t term, Ref value) const {
+    const auto rounds = [&](const Sweep::Sum& sum) { return sum.term != term || (sum.values && sum.is_rough); };
+    if (!tile_.has_matrix_unit() || !std::ranges::all_of(op_.sums, rounds)) return value;
+    const Ref narrow = converted_from(exprs, value);
+    if (narrow == always || exprs[narrow].dtype != tile_.tiles.matrix_unit.value().dtype) return value;
+    const Ref wide = converted_from(exprs, narrow);
+    return wide != always && exprs[wide].dtype == f32 ? wide : value;
+  }
+
   Statements find_terms(Visibility visibility) const {
     Places builder(tile_);
     const std::optional<SweepSums::Maxima>& maxima = sums_.maxima();
@@ -152,7 +162,8 @@ private:
       const bool may_be_outside = visibility == Visibility::masked && (!maxima || n > 0);
       const Ref has_row = op_.has_crosswise_sums() ? tile_.has_row(builder, builder.i) : always;
       const Ref inside = may_be_outside ? builder.both(has_row, tile_.has_column(builder, builder.j)) : always;
-      builder.store(terms_.at(terms[n]), {builder.i, builder.j}, builder.where(inside, values[n]));
+      builder.store(terms_.at(terms[n]), {builder.i, builder.j},
+                    builder.where(inside, without_rounding(builder.exprs, terms[n], values[n])));
     }
     return joined(packs_for(maxima ? terms : joined(terms, {op_.score}), visibility), {builder.finish()});
   }
