@@ -67,6 +67,8 @@ public:
   virtual Reg rough_exp(Reg x);
   /// Of f32, within two units in the last place.
   virtual Reg rough_quotient(Reg a, Reg b) { return primitive(Fn::divide, a, b); }
+  /// If not, what is done at most once is still written as a loop.
+  virtual bool can_sync_in_branches() const { return true; }
   /// Whether `cast` can make bf16 of f32.
   virtual bool rounds_to_bf16() const { return false; }
   /// Between numbers other than bf16. A float must fit the integer type that it becomes.

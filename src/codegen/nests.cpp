@@ -49,7 +49,8 @@ void emit_tile_loop(const TileLoop& loop, KernelValues& values, const LeafEmitte
     return state();
   };
   const Regs before = state();
-  if (loop.extent == 1) restore(values.code.branch(first < end, before, [&] { return emit_trip(first, before); }));
+  if (loop.extent == 1 && values.code.can_sync_in_branches())
+    restore(values.code.branch(first < end, before, [&] { return emit_trip(first, before); }));
   else restore(values.code.loop(first, end, 1, before, emit_trip));
 }
 

@@ -24,4 +24,8 @@ std::unique_ptr<detail::Backend> detail::make_backend(const ProcessorTraits& tra
   return traits.family == ProcessorTraits::Family::cpu ? make_cpu_backend(traits) : make_gpu_backend(traits, options);
 }
 
+bool detail::has_dear_branches(const TargetDescription& description) {
+  return contains(std::array{"cuda", "hip", "opencl"}, description.platform);
+}
+
 }  // namespace tessera

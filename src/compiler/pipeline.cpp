@@ -12,8 +12,6 @@ namespace {
 
 /// The share by which temporaries may grow to hide transfers.
 constexpr double memory_for_overlap = 0.125;
-/// At a branch the host waits for a GPU, which then has nothing queued. Its links move this much meanwhile.
-constexpr int64_t gpu_branch_bytes = 1 << 20;
 
 /// One try at compiling. A frugal one spends traffic and time to save memory.
 struct Attempt {
@@ -51,9 +49,8 @@ struct Attempt {
   }
 
   PartitionOptions for_partition() const {
-    PartitionOptions all{options, options.costs.value_or(CostModel::of(topology)).with(options.cost_figures), frugal};
-    if (contains(std::array{"cuda", "hip", "opencl"}, topology.target().platform)) all.branch_bytes = gpu_branch_bytes;
-    return all;
+    const CostModel costs = options.costs.value_or(CostModel::of(topology)).with(options.cost_figures);
+    return {options, costs, frugal, has_dear_branches(topology.target())};
   }
 
   Program front_end(Program program) {

@@ -10,6 +10,8 @@ namespace tessera::detail {
 
 class Backend;
 std::unique_ptr<Backend> make_backend(const ProcessorTraits& traits, const GpuTargetOptions& options);
+/// Whether the host must wait for such devices to decide a branch. The partitioner runs without a backend.
+bool has_dear_branches(const TargetDescription& description);
 
 /// The per-device form of a program, with layouts.
 Program run_front_end(const Program& program, const Topology& topology, const CompileOptions& options);

@@ -39,7 +39,7 @@ void attach_epilogues(StagedScript& script);
 /// result. Its first store is that of the sum itself.
 std::optional<Stage> with_epilogue(std::span<const Stage> stages);
 
-/// Notes for each product in a counted loop the scalars that it reads, if they follow from constants.
+/// Notes for each product and each branch in a counted loop the scalars that it reads, if they follow from constants.
 void follow_counters(StagedScript& script);
 
 /// Copies expressions with constants for the loads of `known` scalars.

@@ -141,7 +141,8 @@ private:
     if (const auto* loop = step.action_as_WhileLoop())
       return WhileLoop{loop->condition(), loop->predicate(), loop->body()};
     if (const auto* loop = step.action_as_CountedLoop()) return CountedLoop{loop->trips(), loop->body()};
-    if (const auto* choice = step.action_as_Choice()) return Choice{choice->index(), all(choice->blocks())};
+    if (const auto* choice = step.action_as_Choice())
+      return Choice{choice->index(), all(choice->blocks()), all(choice->by_trip())};
     refuse_corrupt("kind of step");
   }
 

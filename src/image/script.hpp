@@ -124,6 +124,7 @@ struct CountedLoop {
 struct Choice {
   int64_t index = 0;
   Dims blocks;
+  Dims by_trip{};  ///< If there are any, what `index` holds in each trip of the innermost counted loop.
 };
 
 /// The steps of one stream run in order. Those of different streams may run at once, unless one waits for the other.

@@ -217,7 +217,8 @@ private:
   }
 
   Offset<schema::Choice> put(const Choice& choice) {
-    return schema::CreateChoice(out_, choice.index, put(choice.blocks));
+    const auto blocks = put(choice.blocks);
+    return schema::CreateChoice(out_, choice.index, blocks, put(choice.by_trip));
   }
 
   template <class Table>

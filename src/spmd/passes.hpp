@@ -17,8 +17,8 @@ Shardings propagate(const Program& program);
 struct PartitionOptions {
   CompileOptions compile;
   CostModel costs;
-  bool frugal = false;          ///< Gathers a value again for each use, instead of keeping it.
-  int64_t branch_bytes = 1024;  ///< To move a window that is smaller is not worth a branch.
+  bool frugal = false;             ///< Gathers a value again for each use, instead of keeping it.
+  bool has_dear_branches = false;  ///< Those that data decides, for which the host waits for the devices.
 };
 
 /// Rewrites a program on whole arrays into the one that each device runs on its tiles.

@@ -12,16 +12,28 @@ Versions::Versions(const Graph& graph, const Shardings& shardings, TileBuilder& 
       free_(find_free_values(graph)),
       index_(graph),
       has_long_sum_(graph.types.size()),
+      comes_from_counters_(graph.types.size()),
 
       tiles_of_(graph.types.size()) {
   std::unordered_map<Id, std::vector<std::shared_ptr<Siblings>>> groups;
   walk(graph.body, [&](const Node& node) {
     if (node.is<View>()) group_siblings(node, groups[node.operands[0]]);
+    note_counters(node);
     const bool keeps_terms = node.is<View, Reshape>() || is_addition(node);
     if (node.is<Dot, Reduce>() ||
         (keeps_terms && std::ranges::any_of(node.operands, [&](Id id) { return has_long_sum(id); })))
       has_long_sum_[node.results[0]] = true;
   });
+}
+
+void Versions::note_counters(const Node& node) {
+  const auto is_known = [&](Id id) { return comes_from_counters(id); };
+  if (node.is<Constant, Iota, Elementwise, View, Reshape, Concatenate>())
+    comes_from_counters_[node.results[0]] = std::ranges::all_of(node.operands, is_known);
+  if (!node.is<While>() || !node.as<While>()->trips) return;
+  for (std::size_t n = 0; n < node.operands.size(); ++n)
+    comes_from_counters_[node.regions[1].parameters[n]] =
+        type(node.operands[n]).rank() == 0 && is_known(node.operands[n]);
 }
 
 std::optional<Dims> Versions::known_indices(Id id) const {

@@ -22,6 +22,8 @@ public:
   int64_t uses(Id id) const { return index_.uses(id); }
   /// Whether it is a product or a reduction, or has one among its terms.
   bool has_long_sum(Id id) const { return has_long_sum_[id]; }
+  /// Whether it seems to follow from constants and the counters of counted loops.
+  bool comes_from_counters(Id id) const { return comes_from_counters_[id]; }
   /// Notes that all that happens to a value is to be added to a loop's accumulator. It may stay partial until then.
   void note_summand(Id id) { summands_.insert(id); }
   bool is_summand(Id id) const { return summands_.contains(id); }
@@ -70,6 +72,8 @@ private:
   };
   struct Footprint;
 
+  void note_counters(const Node& node);
+
   /// The node that makes `id`, if that is lazy.
   const Node* lazy(Id id) const {
     const Node* node = index_.producer(id);
@@ -94,6 +98,7 @@ private:
   std::vector<bool> free_;
   UseIndex index_;
   std::vector<bool> has_long_sum_;
+  std::vector<bool> comes_from_counters_;
   std::set<Id> summands_;
 
   std::vector<std::vector<Tile>> tiles_of_;

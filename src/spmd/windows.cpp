@@ -9,6 +9,9 @@ namespace tessera::detail {
 namespace {
 
 constexpr int64_t most_branches = 64;
+constexpr int64_t least_bytes = 1024;  ///< Of a window that is worth a branch.
+/// Likewise for a dear branch. A GPU's links move this much while it waits for the host.
+constexpr int64_t least_dear_bytes = 1 << 20;
 
 /// Blocks of this share of a tile fetch that much more than they need.
 constexpr int64_t blocks_per_tile = 4;
@@ -120,8 +123,10 @@ private:
     Dims moving = addressing_.along;
     std::erase(moving, -1);
     if (!std::ranges::is_sorted(moving) || product(pick(slices_.shape(), addressing_.batch)) != 1) return false;
-    if (versions_.known_indices(site_.node.operands[1])) return true;
-    return slices_.bytes() >= tiles_.options().branch_bytes && tiles_.manual.empty();
+    const Id starts = site_.node.operands[1];
+    if (versions_.known_indices(starts)) return true;
+    const bool is_dear = tiles_.options().has_dear_branches && !versions_.comes_from_counters(starts);
+    return slices_.bytes() >= (is_dear ? least_dear_bytes : least_bytes) && tiles_.manual.empty();
   }
 
   std::optional<Sharding> at_hand(Id id) const {

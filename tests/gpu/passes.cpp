@@ -62,11 +62,11 @@ TEST_SUITE("passes") {
       const Builder builder;
       const Value a = abs(builder.parameter("a", {f32, {16, 16}}));
       detail::Program program = per_device(builder.build({matmul(a, builder.parameter("b", {f32, {16, columns}}))}));
-      program.graph = detail::isolate_reused_operands(program.graph);
+      program.graph = detail::isolate_reused_operands(program.graph, MatrixUnit::wgmma);
       return labels_of(make_stages(program, *backend_of(hopper())));
     };
-    CHECK(isolated(16).starts_with("abs f32[16,16] |"));
-    CHECK_FALSE(mentions(isolated(2), "abs"));
+    CHECK(isolated(2 * detail::results_sharing_fetch).starts_with("abs f32[16,16] |"));
+    CHECK_FALSE(mentions(isolated(16), "abs"));
   }
 
   TEST_CASE("a product with a bias and an activation is one kernel, whose sums stay in registers") {
@@ -74,9 +74,9 @@ TEST_SUITE("passes") {
     CHECK(outline(kernel.body) == "map for { pack pack sync product sync } map");
     CHECK(kernel.arguments() == 4);
     CHECK(to_text(kernel).ends_with(R"(
-    %0 = add(b6[4 i2 + i3], b2[4 i1 + i3])
+    %0 = add(b6[64 i0 + i1], b2[i1])
     %1 = maximum(%0, f32(0))
-    b3[256 i0 + 4 i1 + 64 i2 + i3] = %1
+    b3[64 i0 + i1] = %1
 )"));
     CHECK(outline(only_kernel(after_product({512, 1024, 512}, i8, bias_and_relu), Topology::hip("gfx942")).body) ==
           "map for { pack pack sync product sync } map");
@@ -111,8 +111,8 @@ TEST_SUITE("passes") {
     CHECK(launches_of(after_product({16, 16, 16}, f32, into_bias), {}) == 2);
   }
 
-  TEST_CASE("with cuBLASLt an epilogue is a second kernel, and without it there is one") {
-    const Computation layer = after_product({100, 104, 108}, bf16, bias_and_relu);
+  TEST_CASE("with cuBLASLt an epilogue that it lacks is a second kernel, and without it there is one") {
+    const Computation layer = after_product({100, 104, 108}, bf16, [](const Value& sums) { return Values{abs(sums)}; });
     CHECK(launches_of(layer, {}) == 2);
     CHECK(launches_of(layer, {}, {.libraries = {{"blas", ""}}}) == 1);
     const CompileOptions own = CompileOptions().set("gpu_blas=false");

@@ -23,7 +23,7 @@ TEST_SUITE("compiler") {
     const CompileOptions text = CompileOptions().set("gpu_code=assembly");
     // SPIR-V loads a word element by element. The first load tells the driver that the word is aligned.
     const std::vector<std::tuple<Topology, std::string, std::string>> targets{
-        {Topology::cuda("sm_80"), "shfl.sync.bfly", "ld.global.v"},
+        {Topology::cuda("sm_80"), "shfl.sync.bfly", "ld.global.nc.v"},
         {Topology::hip("gfx90a"), "ds_bpermute", "global_load_dwordx4"},
         {Topology::opencl(), "OpGroupNonUniformShuffleXor", "Aligned 16"}};
     const auto loads_of = [](const Executable& executable) {

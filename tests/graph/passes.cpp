@@ -47,6 +47,38 @@ TEST_SUITE("passes") {
     CHECK(ops_of(simplified(builder.build({slice_in_dim(padded, 0, 4, 6)}))) == "view");
   }
 
+  TEST_CASE("update_stacks has a loop write only the updated rows of each slab, if it writes every slab") {
+    constexpr std::int64_t slabs = 5;
+    const auto is_in_place = [](const std::function<Value(const Value&)>& read_at,
+                                const std::function<Value(const Value&)>& write_at) {
+      const Builder builder;
+      const Value caches = builder.parameter("caches", {i32, {slabs, 6, 4}});
+      const Value ids = builder.parameter("ids", {u8, {2, 1}});
+      const Value zero = builder.full(i32, 0);
+      const Values first{builder.parameter("x", {i32, {2, 4}}), builder.full(caches.type(), 0)};
+      const Values last = for_loop(slabs, first, [&](const Value& n, const Values& now) {
+        const Value old = reshape(dynamic_slice(caches, {read_at(n), zero, zero}, {1, 6, 4}), {6, 4});
+        const IndexingDims rows{.window_dims = {1}, .collapsed_dims = {0}, .indexed_dims = {0}};
+        const Value added = scatter(old, ids, now[0], rows, Reduction::sum);
+        const Value updated = dynamic_update_slice(added, now[0], {n, zero});
+        return Values{now[0] + sum(old, {0}) - max(added, {0}) + min(updated, {0}),
+                      dynamic_update_slice(now[1], expand_dims(updated, 0), {write_at(n), zero, zero})};
+      });
+      const Computation program = builder.build({last[0], last[1], sum(caches, {0})});
+      CHECK_NO_FAULT(fault_of(program));
+      const std::optional<Graph> graph = update_stacks(per_device(program).graph);
+      if (graph) CHECK(means_the_same(program, *graph));
+      return graph.has_value();
+    };
+    const auto forwards = [](const Value& n) { return n; };
+    const auto backwards = [](const Value& n) { return slabs - 1 - n; };
+    const auto some = [](const Value& n) { return n / 2; };
+    CHECK(is_in_place(forwards, forwards));
+    CHECK(is_in_place(backwards, backwards));
+    CHECK_FALSE(is_in_place(forwards, backwards));
+    CHECK_FALSE(is_in_place(some, some));
+  }
+
   TEST_CASE("expand makes a comparison of a scatter that puts one element into each line of a constant") {
     const Builder builder;
     const IndexingDims by_column{

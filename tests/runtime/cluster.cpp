@@ -31,9 +31,9 @@ void check_reshards(const Client& client) {
 }
 
 /// Each process has GPUs of its own.
-Client over_nccl(const Cluster& cluster, const char* platform = "cuda") {
+Client over_nccl(const Cluster& cluster, const GpuOptions& options = {}) {
   simulator::reset({.prints_faults = true});
-  return Client::on(platform, {.devices = 8 / cluster.size(), .cluster = cluster, .gpu = on_simulator(platform)});
+  return Client::on("cuda", {.devices = 8 / cluster.size(), .cluster = cluster, .gpu = on_simulator("cuda", options)});
 }
 
 /// Sums over the processes, after process 1 has called `mischief` from a custom call.
@@ -84,8 +84,8 @@ TEST_CASE("plans") {
       detail::expand_transfers(gather, script, executable.image()->assignment, client.state());
   std::int64_t received = 0;
   for (const detail::Transfers::Batch& batch : transfers.phases[0].batches) {
-    CHECK(batch.post.pattern == detail::Post::Pattern::all_gather);
-    for (const detail::Message& message : batch.post.receives)
+    CHECK(batch.posts.at(0).pattern == detail::Post::Pattern::all_gather);
+    for (const detail::Message& message : batch.posts.at(0).receives)
       received += message.peer == cluster.rank() ? 0 : message.bytes;
   }
   CHECK(received == x.type().bytes() / cluster.size() * (cluster.size() - 1));
@@ -120,7 +120,23 @@ TEST_CASE("communicator") {
 TEST_CASE("nccl") {
   const Cluster cluster = Cluster::mpi();
   check_reshards(over_nccl(cluster));
-  CHECK((calls("send") > 0 && calls("all_gather") > 0));
+  CHECK((calls("send") > 0 && calls("all_gather") > 0 && calls("all_reduce") == 0));
+  check_clean();
+}
+
+TEST_CASE("sums by nccl") {
+  const Cluster cluster = Cluster::mpi();
+  {
+    const Client client = over_nccl(cluster, {.library_sums = true});
+    const Mesh mesh{{"x", 4}, {"y", 2}};
+    for (const DType dtype : {f32, bf16, i32}) {
+      for (const Sharding& to : {mesh.shard(), mesh.shard("y")})
+        CHECK_NO_FAULT(reshard_fault(client, plan_reshard({dtype, {6, 50}}, to.with_unreduced("x"), to)));
+    }
+    // Each GPU of the process takes part.
+    CHECK(calls("all_reduce") >= 6 * client.local_devices().size());
+    check_reshards(client);
+  }
   check_clean();
 }
 

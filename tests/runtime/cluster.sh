@@ -25,6 +25,7 @@ passes 4 results
 passes 4 plans
 passes 4 communicator
 passes 4 nccl
+passes 2 'sums by nccl'
 passes 2 'programs over nccl and rccl'
 passes 2 'gpus without nccl'
 passes 2 mismatch

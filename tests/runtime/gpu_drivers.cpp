@@ -144,6 +144,13 @@ TEST_SUITE("drivers") {
     check_clean();
   }
 
+  TEST_CASE("code with Hopper's own instructions is refused by a later GPU") {
+    const Builder builder;
+    const Value x = builder.parameter("x", {bf16, {64, 64}});
+    const Executable executable = Compiler().compile(builder.build({matmul(x, x)}), Topology::cuda("sm_90"));
+    CHECK_REFUSED("sm_90", open("cuda", {.gpus = 1, .cuda_processor = 120}).load(executable));
+  }
+
   TEST_CASE("AMD's code must be for the very processor") {
     const Executable executable = Compiler().compile(increment(), Topology::hip("gfx90a", {1, 2}));
     CHECK_NOTHROW(use(open("hip", {.hip_processor = "gfx90a"}), executable));
@@ -235,7 +242,7 @@ TEST_SUITE("drivers") {
     check_clean();
   }
 
-  TEST_CASE("a grid beyond HIP's limit takes several rows, and a block that large several launches") {
+  TEST_CASE("a grid beyond HIP's limit takes several rows, and in a block that large each thread moves several words") {
     constexpr std::int64_t elements = std::int64_t{3} << 33;
     for (const char* platform : simulated_platforms) {
       const Client client = open(platform, {.gpus = 1, .counts = true, .sampled_blocks = 2});
@@ -254,9 +261,9 @@ TEST_SUITE("drivers") {
       client.reshard(client.zeros(rows), ArraySpec(rows.type(), rows.sharding(), Layout::column_major(2)))
           .ready()
           .wait();
-      std::int64_t threads = 0;
-      for (const simulator::Counts& launch : simulator::record().counts) threads += launch.blocks * launch.threads;
-      CHECK(threads == rows.type().elements());
+      const simulator::Counts move = simulator::record().counts.at(0);
+      CHECK(move.blocks * move.threads <= UINT32_MAX);
+      CHECK(move.stores.bytes == rows.type().bytes());
     }
     check_clean();
   }

@@ -15,7 +15,7 @@ struct IndexingDims {
   Dims indexed_dims{};  ///< Of the table: the one that each entry of an index vector addresses.
   std::optional<std::int64_t>
       index_vector_dim{};           ///< Of the indices; the last if not given. One past it means scalars.
-  bool indices_are_sorted = false;  ///< A promise. Today no kernel relies on it, or on the next.
+  bool indices_are_sorted = false;  ///< A promise. Today no kernel relies on it.
   bool unique_indices = false;      ///< Of a scatter: a promise that no two updates meet.
 };
 

@@ -14,6 +14,8 @@ public:
   Reg extremum(Fn fn, Reg a, Reg b) override;
   Reg rough_exp(Reg x) override;
   Reg rough_quotient(Reg a, Reg b) override;
+  /// See `hide_trip_counts`.
+  bool can_sync_in_branches() const override { return traits().family != ProcessorTraits::Family::spirv; }
   bool rounds_to_bf16() const override { return traits().family == ProcessorTraits::Family::nvvm; }
 
   /// Memory that the threads of a block share.

@@ -15,9 +15,15 @@ bool is_scalar_load(const Expr& expr) {
   return expr.kind == Expr::Kind::load && !is_float(expr.dtype) && expr.affine == Affine{};
 }
 
-bool is_product_with_scalars(const StagedStep& step) {
-  return !step.stages.empty() && step.stages[0].kind == Stage::Kind::product &&
-         std::ranges::any_of(step.stages[0].exprs, is_scalar_load);
+/// The scalars that spare a step a wait for the GPU if they are known: a branch's index, or a product's offsets.
+Dims steering_scalars(const StagedStep& step) {
+  if (const auto* choice = std::get_if<Choice>(&step.step.action)) return {choice->index};
+  Dims buffers;
+  if (step.stages.empty() || step.stages[0].kind != Stage::Kind::product) return buffers;
+  for (const Expr& expr : step.stages[0].exprs) {
+    if (is_scalar_load(expr)) buffers.push_back(expr.number);
+  }
+  return buffers;
 }
 
 class CounterFollower {
@@ -29,7 +35,10 @@ public:
     follow(0, known, std::nullopt);
     for (auto& [step, scalars] : seen_) {
       for (const auto& [buffer, values] : scalars) {
-        if (steps_left_ > 0 && !unknown_.contains({step, buffer})) step->scalars_by_trip[buffer] = values;
+        if (steps_left_ <= 0 || unknown_.contains({step, buffer})) continue;
+        if (auto* choice = std::get_if<Choice>(&step->step.action))
+          choice->by_trip = mapped(values, [](Bits index) -> int64_t { return static_cast<std::uint32_t>(index); });
+        else step->scalars_by_trip[buffer] = values;
       }
     }
   }
@@ -38,7 +47,7 @@ private:
   void follow(int64_t block, Scalars& known, std::optional<int64_t> trip) {
     for (StagedStep& step : script_.blocks[block]) {
       if (--steps_left_ <= 0) return;
-      if (trip && is_product_with_scalars(step)) note(step, known, *trip);
+      if (trip) note(step, known, *trip);
       const auto* loop = std::get_if<CountedLoop>(&step.step.action);
       if (loop != nullptr && loop->trips <= most_trips) {
         for (int64_t inner = 0; inner < loop->trips; ++inner) follow(loop->body, known, inner);
@@ -81,12 +90,11 @@ private:
 
   /// A value counts only if it is the same each time that the loop runs.
   void note(StagedStep& step, const Scalars& known, int64_t trip) {
-    for (const Expr& load : step.stages[0].exprs) {
-      if (!is_scalar_load(load)) continue;
-      std::vector<Bits>& values = seen_[&step][load.number];
-      const auto value = known.find(load.number);
+    for (const int64_t buffer : steering_scalars(step)) {
+      std::vector<Bits>& values = seen_[&step][buffer];
+      const auto value = known.find(buffer);
       if (std::ssize(values) == trip) values.push_back(value == known.end() ? 0 : value->second);
-      if (value == known.end() || values[trip] != value->second) unknown_.emplace(&step, load.number);
+      if (value == known.end() || values[trip] != value->second) unknown_.emplace(&step, buffer);
     }
   }
 
@@ -110,7 +118,7 @@ ExprCopier with_scalars(const Stage& stage, const std::map<int64_t, Bits>& known
 
 void follow_counters(StagedScript& script) {
   const auto has_candidate = [](const std::vector<StagedStep>& block) {
-    return std::ranges::any_of(block, is_product_with_scalars);
+    return std::ranges::any_of(block, [](const StagedStep& step) { return !steering_scalars(step).empty(); });
   };
   if (std::any_of(script.blocks.begin() + 1, script.blocks.end(), has_candidate)) CounterFollower(script).run();
 }

@@ -14,9 +14,10 @@ int64_t extent_of(const std::vector<Message>& messages) {
 TransferRunner::TransferRunner(const ClientState& client, const Assignment& assignment, int64_t box_bytes,
                                BufferTables& tables)
     : client_(client), tables_(tables) {
-  if (box_bytes == 0) return;
+  if (!client.network) return;
   const int64_t ends = client.transport().ends_of_process();
   const auto make_box = [&](int64_t device) {
+    if (box_bytes == 0) return Box{};  // A process with nothing to send or receive still takes part.
     const std::shared_ptr<std::byte> staged = allocate(client.allocator, box_bytes, device, MemoryKind::device);
     const bool through_host = client.driver->gpu_of(device) && !client.between;
     return Box{staged, through_host ? allocate(make_host_allocator(), box_bytes, device, MemoryKind::device) : staged};

@@ -211,7 +211,8 @@ void Frame::run_step(const WhileLoop& loop, const Prepared& prepared, const Acti
 }
 
 void Frame::run_step(const Choice& choice, const Prepared& prepared, const Active& active) {
-  decide(choice.index, i32, active, prepared.communicates);
+  if (choice.by_trip.empty()) decide(choice.index, i32, active, prepared.communicates);
+  else std::ranges::fill(decisions_, choice.by_trip.at(trip_));
   const int64_t last = std::ssize(choice.blocks) - 1;
   for (int64_t n = 0; n <= last; ++n)
     enter(choice.blocks[n], active, [&](int64_t index) { return std::min(index, last) == n; });

@@ -15,21 +15,28 @@ bool communicates(const Step& step, const Script& script) {
   return found;
 }
 
-/// Roughly how many launches a block makes on each member, as far as `most`; or more than that if the devices' data
-/// decides it, or the host has a part in it.
+/// Whether the host runs it, or decides it from the devices' data.
+bool needs_host(const Step& step) {
+  if (const auto* choice = std::get_if<Choice>(&step.action)) return choice->by_trip.empty();
+  return std::holds_alternative<WhileLoop>(step.action) || std::holds_alternative<Call>(step.action);
+}
+
+/// Roughly how many launches a block makes on each member, as far as `most`; or more than that if it needs the host.
 int64_t launches_in(const Script& script, int64_t block, int64_t most) {
   int64_t count = 0;
   for (const Step& step : script.blocks[block]) {
-    if (const auto* loop = std::get_if<CountedLoop>(&step.action))
-      count += std::clamp<int64_t>(loop->trips, 0, most + 1) * launches_in(script, loop->body, most);
-    else if (!blocks_of(step).empty() || std::holds_alternative<Call>(step.action)) return most + 1;
-    else ++count;
+    if (needs_host(step)) return most + 1;
+    int64_t once = 1;
+    for (const int64_t inner : blocks_of(step)) once = std::max(once, launches_in(script, inner, most));
+    const auto* loop = std::get_if<CountedLoop>(&step.action);
+    count += loop != nullptr ? std::clamp<int64_t>(loop->trips, 0, most + 1) * once : once;
     if (count > most) return most + 1;
   }
   return count;
 }
 
 bool depends_on_trip(const Step& step) {
+  if (const auto* choice = std::get_if<Choice>(&step.action)) return !choice->by_trip.empty();
   const auto* launch = std::get_if<Launch>(&step.action);
   return launch != nullptr && launch->library && launch->library->product.trips() > 0;
 }

@@ -2,7 +2,10 @@
 
 // What the runtime asks of the ways between processes. Devices of one process read each other's buffers instead.
 
+#include <span>
+
 #include <tessera/core/dims.hpp>
+#include <tessera/core/dtype.hpp>
 #include <tessera/runtime/cluster.hpp>
 
 namespace tessera::detail {

@@ -109,6 +109,32 @@ static Bits combine_each(Bits a, Bits b, __local const struct Block* block) {
   return all;
 }
 
+// The commonest sums are spelt out, which takes far fewer instructions.
+static Word combine_words(Word a, Word b, __local const struct Block* block) {
+  Word all = 0;
+#pragma unroll
+  for (int part = 0; part < 2; ++part) {
+    if (block->action == block_sum && block->kind == block_bfloat) {
+#pragma unroll
+      for (int shift = 0; shift < 64; shift += 16) {
+        const float sum = widen((unsigned)(a[part] >> shift), 2, block_bfloat) +
+                          widen((unsigned)(b[part] >> shift), 2, block_bfloat);
+        all[part] |= (Bits)narrow(sum, 2, block_bfloat) << shift;
+      }
+    } else if (block->action == block_sum && block->kind == block_float && block->element_bytes == 4) {
+#pragma unroll
+      for (int shift = 0; shift < 64; shift += 32) {
+        const float sum = widen((unsigned)(a[part] >> shift), 4, block_float) +
+                          widen((unsigned)(b[part] >> shift), 4, block_float);
+        all[part] |= (Bits)narrow(sum, 4, block_float) << shift;
+      }
+    } else {
+      all[part] = combine_each(a[part], b[part], block);
+    }
+  }
+  return all;
+}
+
 typedef __global char* Buffer;
 
 static Buffer address_in(__local const Buffer* buffers, __local const struct Words* words, const long* index) {
@@ -132,8 +158,7 @@ static Word gather(__local const Buffer* buffers, __local const struct Block* bl
       loaded[n] = first + n < block->terms ? load(address_in(buffers, terms + first + n, index), block->word_bytes) : total;
 #pragma nounroll
     for (int term = first; term < first + at_once && term < block->terms; ++term) {
-      total.x = term == 0 ? loaded[0].x : combine_each(total.x, loaded[0].x, block);
-      total.y = term == 0 ? loaded[0].y : combine_each(total.y, loaded[0].y, block);
+      total = term == 0 ? loaded[0] : combine_words(total, loaded[0], block);
 #pragma unroll
       for (int n = 1; n < at_once; ++n) loaded[n - 1] = loaded[n];
     }
@@ -149,14 +174,15 @@ static Word gather(__local const Buffer* buffers, __local const struct Block* bl
 // Each task moves a part of one block of the table.
 __kernel void move(EACH_BUFFER(PARAMETER) __global const long* table, struct BlockLaunch launch) {
   __local Buffer buffers[block_buffers];
-  __local long held[(sizeof(struct Block) + block_terms * sizeof(struct Words)) / sizeof(long)];
+  enum { held_words = (sizeof(struct Block) + block_terms * sizeof(struct Words)) / sizeof(long) };
+  __local long held[held_words];
   __global const struct BlockEntry* entry = (__global const struct BlockEntry*)table;
   const int task = BLOCK_NUMBER;
   const int thread = THREAD_NUMBER;
   for (int count = launch.entries; count > 1; count -= count / 2) {
     if (entry[count / 2].first_task <= task) entry += count / 2;
   }
-  if (thread < entry[1].start - entry->start) held[thread] = table[entry->start + thread];
+  if (thread < held_words) held[thread] = thread < entry[1].start - entry->start ? table[entry->start + thread] : 0;
   if (thread == 0) {
     EACH_BUFFER(KEEP)
   }
