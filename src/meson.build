@@ -195,6 +195,7 @@ passes = static_library(
     'sweep/recipes.cpp',
     'sweep/residuals.cpp',
     'sweep/score_space.cpp',
+    'sweep/softmax_means.cpp',
     'sweep/stacked_scores.cpp',
     'sweep/tile_ranges.cpp',
     'sweep/worth.cpp',

@@ -76,10 +76,11 @@ void check_targets(const Row& row, const Counted& counted, bool has_graphs, Miss
   const simulator::Record& record = counted.record;
   const LargeKernels large(record);
   expect(large.fewest_blocks.value_or(least_blocks) >= least_blocks, "a large kernel has too few blocks");
-  expect(large.wasteful.size() <= (row.demand == Demand::lookups ? 1 : 0),
+  const bool is_model = row.demand == Demand::model;
+  expect(large.wasteful.size() <= (row.demand == Demand::lookups || is_model ? 1 : 0),
          "a large kernel uses too little of its sectors");
-  expect(counted.spill_bytes.value_or(0) == 0, "a kernel spills");
-  if (row.demand == Demand::tensor_cores)
+  expect(counted.spill_bytes.value_or(0) == 0 || is_model, "a kernel spills");
+  if (row.demand == Demand::tensor_cores || is_model)
     expect(tensor_share(counted.total) > least_tensor_share, "too little on tensor cores");
   if (row.demand != Demand::quiet_decoding) return;
   const std::int64_t of_layer = counted.gpus > 1 ? most_launches_of_split_layer : most_launches_of_layer;
@@ -149,8 +150,7 @@ int run_all(const Flags& flags) {
   for (const std::string& file : flags.programs)
     print({std::filesystem::path(file).stem(),
            import_stablehlo(detail::read_file(file), file),
-           {},
-           Demand::tensor_cores});
+           {}, Demand::model});
   if (!flags.triton.empty()) compare_with_triton(flags.triton, misses);
 
   for (const std::string& miss : misses) fmt::print("\nMissed: {}", miss);

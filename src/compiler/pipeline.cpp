@@ -77,7 +77,10 @@ struct Attempt {
       if (changed) graph = simplify(*changed, {.per_device = true, .hoist = !frugal});
     };
     passes.run("update-stacks", program, [&] { take(update_stacks(graph)); });
-    passes.run("plan-sweeps", program, [&] { take(plan_sweeps(graph, backend)); });
+    passes.run("plan-sweeps", program, [&] {
+      take(plan_sweeps(graph, backend));
+      take(finish_softmax_means(graph));
+    });
     passes.run("split-reductions", program, [&] {
       const auto parts = [&](const ProductSizes& sizes) { return backend.product_parts(sizes); };
       graph = split_reductions(graph, backend.traits().task_instructions, parts);

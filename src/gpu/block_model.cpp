@@ -32,6 +32,7 @@ public:
       const Stage& stage = group.stages[n];
       fits_ = fits_ && can_share_tiles(stage);
       if (steps_of(stage) >= work_ / minor_stage_share) heed(stage, group.grid_loops(n));
+      else has_preparation_ = true;
     }
   }
 
@@ -45,7 +46,9 @@ public:
 
   Dims tile_sizes() const override {
     const int64_t steps_per_place = std::max<int64_t>(work_ / product(extents_), 1);
-    const int64_t wanted = ceil_div(block_work_ * (reduces_ ? work_of_reducing_block : 1), steps_per_place);
+    const bool is_plenty = work_ >= enough_blocks * work_of_reducing_block * block_work_;
+    const bool wants_more = reduces_ || (has_preparation_ && is_plenty);
+    const int64_t wanted = ceil_div(block_work_ * (wants_more ? work_of_reducing_block : 1), steps_per_place);
     Dims tile = least_;
     for (auto dim = order_.rbegin(); dim != order_.rend(); ++dim) {
       while (product(tile) < wanted && tile[*dim] < extents_[*dim])
@@ -82,6 +85,7 @@ private:
   bool fits_;
   int64_t work_ = 0;  ///< The steps of the largest stage.
   bool reduces_ = false;
+  bool has_preparation_ = false;  ///< A minor stage, which likewise needs more steps to repay it.
 };
 
 }  // namespace

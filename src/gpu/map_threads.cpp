@@ -42,7 +42,7 @@ Dims by_distance(const Stage& stage, Dims loops) {
 
 /// Functions that a library may have to compute take one element at a time.
 bool may_call_library(const Expr& expr) {
-  if (expr.kind != Expr::Kind::apply || info(expr.fn()).libm.empty()) return false;
+  if (expr.kind != Expr::Kind::apply || !is_float(expr.dtype) || info(expr.fn()).libm.empty()) return false;
   return expr.dtype == f64 || expr.fn() == Fn::remainder || info(expr.fn()).cost >= least_library_cost;
 }
 

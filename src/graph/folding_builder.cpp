@@ -100,6 +100,17 @@ FoldingBuilder::Folded FoldingBuilder::by_identity(const Elementwise& op, const 
   }
 }
 
+/// Floats that were only widened, and perhaps moved, are as they were.
+FoldingBuilder::Folded FoldingBuilder::narrowed_again(const Elementwise& conversion, const Value& x) {
+  const auto [view, viewed] = defined_by<View>(x);
+  const auto [widening, narrow] = defined_by<Elementwise>(view != nullptr ? viewed.front() : x);
+  if (widening == nullptr || widening->fn != Fn::convert || x.dtype() != f32) return std::nullopt;
+  const DType dtype = conversion.to;
+  if (!is_narrow_float(dtype) || narrow[0].dtype() != dtype) return std::nullopt;
+  if (view == nullptr) return narrow[0];
+  return view->fill == 0 ? Folded(add(View(*view), narrow)) : std::nullopt;
+}
+
 /// Applies a function before a broadcast that all its operands share.
 FoldingBuilder::Folded FoldingBuilder::before_broadcast(const Elementwise& op, const Values& operands) {
   const View* common = nullptr;
@@ -136,7 +147,7 @@ FoldingBuilder::Folded FoldingBuilder::fold(const Elementwise& op, const Values&
   }
   if (constants.size() == operands.size())
     return splat(op.infer({types_of(operands)})[0], evaluate(op, operands.back().dtype(), constants));
-  const Folded simpler = by_identity(op, operands);
+  const Folded simpler = op.fn == Fn::convert ? narrowed_again(op, operands[0]) : by_identity(op, operands);
   return simpler ? simpler : before_broadcast(op, operands);
 }
 

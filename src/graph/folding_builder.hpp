@@ -50,6 +50,7 @@ private:
   Folded fold(const Gather& op, const Values& operands);
   Folded fold(const Dot& op, const Values& operands);
   Folded by_identity(const Elementwise& op, const Values& operands);
+  Folded narrowed_again(const Elementwise& conversion, const Value& x);
   Folded before_broadcast(const Elementwise& op, const Values& operands);
   Folded view_of_pieces(const View& op, const Concatenate& joint, const Values& pieces);
 

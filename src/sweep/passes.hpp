@@ -27,4 +27,8 @@ std::optional<Graph> recompute_returned_scores(const Graph& graph, const SweepCr
 /// Nothing if there are none. Requires: an expanded and simplified graph.
 std::optional<Graph> find_sweeps(const Graph& graph, const SweepCriteria& criteria);
 
+/// Has each sweep with whole rows give the result of a plain softmax itself, with no op after it. Nothing if none can.
+/// Requires: a simplified graph, whose sweeps have their plans.
+std::optional<Graph> finish_softmax_means(const Graph& graph);
+
 }  // namespace tessera::detail

@@ -1,6 +1,7 @@
 #pragma once
 
-// Runs programs on simulated GPUs, and compares them with the interpreter.
+// Runs programs on simulated GPUs, and compares them with the host. At sizes of several tiles the interpreter is too
+// slow.
 
 #include "runtime/on_simulator.hpp"
 #include "support/passes.hpp"
@@ -30,13 +31,18 @@ inline CompileOptions options_of(const std::vector<std::string>& assignments) {
   return options;
 }
 
+inline Tensors results_on_host(const Computation& program, const Tensors& arguments) {
+  return detail::mapped(run(program, arguments).results, read);
+}
+
 inline simulator::Record checked_run(const Computation& program, const Trial& trial = {}) {
   CAPTURE(trial.gpu);
   simulator::reset(
       {.gpus = static_cast<int>(program.devices()), .cuda_processor = trial.gpu.processor, .counts = true});
   Machine machine(trial.gpu.platform, {.gpu = on_simulator(trial.gpu.platform)});
-  const Setup setup{.options = options_of(trial.options), .tolerance = trial.tolerance, .machine = &machine};
-  CHECK_NO_FAULT(disagreement(program, trial.arguments.empty() ? arguments_for(program) : trial.arguments, setup));
+  const Tensors arguments = trial.arguments.empty() ? arguments_for(program) : trial.arguments;
+  const Outcome outcome = run(program, arguments, {.options = options_of(trial.options), .machine = &machine});
+  CHECK_NO_FAULT(disagreement(outcome, results_on_host(program, arguments), trial.tolerance));
   CHECK_NO_FAULT(detail::separated(simulator::record().faults, "\n"));
   return simulator::record();
 }

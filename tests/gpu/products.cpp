@@ -184,11 +184,7 @@ TEST_SUITE("simulated") {
     const TensorType type{bf16, {2, 512, 3, 352}};
     const Computation heads = program_of(
         {type, type}, [](const Values& x) { return Values{dot_general(x[0], x[1], {{3}, {3}, {0, 2}, {0, 2}}, f32)}; });
-    const Tensors arguments = arguments_for(heads);
-    simulator::reset({.gpus = 1, .counts = true});
-    Machine gpu("cuda", {.gpu = on_simulator("cuda")});
-    CHECK((read(run(heads, arguments, {.machine = &gpu}).results[0]) == read(run(heads, arguments).results[0])));
-    CHECK(launched(simulator::record()) == std::vector<std::string>(2, "cuBLASLt"));
+    CHECK(launched(checked_run(heads)) == std::vector<std::string>(2, "cuBLASLt"));
   }
 
   TEST_CASE("cuBLASLt reads the stacked weights of a counted loop in place, and an own kernel those that data picks") {

@@ -9,7 +9,7 @@ namespace {
 constexpr std::int64_t layers = 20;
 constexpr std::int64_t most_driver_calls = 10;  // For each GPU.
 
-/// Of the third call, whose results must be the interpreter's. No parameter is donated.
+/// Of a call that repeats the one before it. The results are checked for several arguments, of which none is donated.
 simulator::Record warm_call(const Computation& program, const GpuOptions& options = {}) {
   simulator::Record record;
   {
@@ -28,7 +28,7 @@ simulator::Record warm_call(const Computation& program, const GpuOptions& option
       loaded.execute(arguments, outcome.results).wait();
       record = simulator::take_record();
       CHECK_NO_FAULT(detail::separated(record.faults, "\n"));
-      CHECK_NO_FAULT(disagreement(outcome, interpret(program.program(), tensors), 0));
+      CHECK_NO_FAULT(disagreement(outcome, results_on_host(program, tensors), 0));
     }
   }
   check_clean();

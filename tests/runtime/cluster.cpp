@@ -129,7 +129,7 @@ TEST_CASE("sums by nccl") {
   {
     const Client client = over_nccl(cluster, {.library_sums = true});
     const Mesh mesh{{"x", 4}, {"y", 2}};
-    for (const DType dtype : {f32, bf16, i32}) {
+    for (const DType dtype : {f32, bf16, f64}) {
       for (const Sharding& to : {mesh.shard(), mesh.shard("y")})
         CHECK_NO_FAULT(reshard_fault(client, plan_reshard({dtype, {6, 50}}, to.with_unreduced("x"), to)));
     }

@@ -66,6 +66,20 @@ TEST_SUITE("passes") {
         attended(zeros, values, [](const Value& x, const Value& at) { return select(at < 0, x, -HUGE_VAL); })));
   }
 
+  TEST_CASE("attention with whole rows needs no pass after it, and a row that sees nothing is still NaN") {
+    const Builder builder;
+    const Head head = head_of(builder, 1024, keys, 1);
+    const Value scores = products_of(head);
+    const TensorType places(i32, scores.shape());
+    const Value shown = select(builder.iota(places, 1) < builder.iota(places, 0), scores, -HUGE_VAL);
+    const Computation program = builder.build({matmul(softmax(shown), head.v)});
+    const std::string steps = Compiler().compile(program, avx2()).to_string();
+    CHECK(mentions(steps.substr(steps.rfind("kernel")), "sweep"));
+    const Numbers means = numbers_from(program, {{1}, {0}, {3}})[0];
+    CHECK(std::isnan(means[0]));
+    CHECK(means[1] == 3);
+  }
+
   TEST_CASE("a score may outweigh its mask, or lie below it") {
     const Numbers values = ending_in(1, 7);
     const auto added = [](const Value& x, const Value& at) { return x + select(at < 10, 0, -1e9); };

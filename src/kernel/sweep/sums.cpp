@@ -204,6 +204,11 @@ Stage SweepSums::store(const Accumulator& own) const {
     Ref divisor = replace_if(total, 0, 1, total);
     if (tile_.has_matrix_unit()) divisor = replace_if(total, HUGE_VAL, 1, divisor);  // The sum is infinite already.
     value = builder.apply(Fn::divide, {value, divisor});
+    if (own.sum.needs_weights) {
+      const Ref has_maximum = is_finite(builder, builder.load_from(maxima_.value().so_far, {index[0]}, always));
+      const Ref nan = tile_.number(builder, NAN);
+      value = builder.apply(Fn::select, {has_maximum, replace_if(total, 0, NAN, value), nan});
+    }
   }
   store_result(builder, own.result, {index[0], index[1] + own.first_feature}, value);
   return builder.finish();

@@ -88,6 +88,8 @@ struct Sweep {
     DType dtype = f32;
     Kind kind = Kind::plain;
     bool is_rough = false;  ///< The program rounds its terms or its result to 16 bits, so a kernel may round the terms.
+    bool needs_weights =
+        false;  ///< Of a mean: it is NaN, as a softmax is, in a row whose weights have no proper total.
 
     bool is_mean() const { return kind == Kind::mean; }
   };

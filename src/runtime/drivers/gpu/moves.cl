@@ -105,7 +105,8 @@ static Bits combine_each(Bits a, Bits b, __local const struct Block* block) {
   const Bits mask = ~(Bits)0 >> (64 - width);
   Bits all = 0;
   for (int shift = 0; shift < 64 && shift < 8 * block->word_bytes; shift += width)
-    all |= (combine(a >> shift & mask, b >> shift & mask, block->element_bytes, block->action, block->kind) & mask) << shift;
+    all |= (combine(a >> shift & mask, b >> shift & mask, block->element_bytes, block->action, block->kind) & mask)
+           << shift;
   return all;
 }
 
@@ -117,15 +118,15 @@ static Word combine_words(Word a, Word b, __local const struct Block* block) {
     if (block->action == block_sum && block->kind == block_bfloat) {
 #pragma unroll
       for (int shift = 0; shift < 64; shift += 16) {
-        const float sum = widen((unsigned)(a[part] >> shift), 2, block_bfloat) +
-                          widen((unsigned)(b[part] >> shift), 2, block_bfloat);
+        const float sum =
+            widen((unsigned)(a[part] >> shift), 2, block_bfloat) + widen((unsigned)(b[part] >> shift), 2, block_bfloat);
         all[part] |= (Bits)narrow(sum, 2, block_bfloat) << shift;
       }
     } else if (block->action == block_sum && block->kind == block_float && block->element_bytes == 4) {
 #pragma unroll
       for (int shift = 0; shift < 64; shift += 32) {
-        const float sum = widen((unsigned)(a[part] >> shift), 4, block_float) +
-                          widen((unsigned)(b[part] >> shift), 4, block_float);
+        const float sum =
+            widen((unsigned)(a[part] >> shift), 4, block_float) + widen((unsigned)(b[part] >> shift), 4, block_float);
         all[part] |= (Bits)narrow(sum, 4, block_float) << shift;
       }
     } else {
@@ -155,7 +156,8 @@ static Word gather(__local const Buffer* buffers, __local const struct Block* bl
     Word loaded[at_once];
 #pragma unroll
     for (int n = 0; n < at_once; ++n)
-      loaded[n] = first + n < block->terms ? load(address_in(buffers, terms + first + n, index), block->word_bytes) : total;
+      loaded[n] =
+          first + n < block->terms ? load(address_in(buffers, terms + first + n, index), block->word_bytes) : total;
 #pragma nounroll
     for (int term = first; term < first + at_once && term < block->terms; ++term) {
       total = term == 0 ? loaded[0] : combine_words(total, loaded[0], block);

@@ -13,7 +13,7 @@ constexpr int64_t most_tasks = most_threads_in_row / block_threads;
 
 // A task takes a while to find its block, so in a large launch each thread moves several words.
 constexpr int64_t words_of_busy_thread = 4;
-constexpr int64_t least_busy_words = int64_t{1} << 20;
+constexpr int64_t enough_threads = 1 << 16;  ///< To fill a GPU. Beyond them, more words share a read of the table.
 
 /// A block, with its sizes still in elements.
 struct Combined {
@@ -84,8 +84,8 @@ public:
       combined.block.words = product({std::begin(combined.block.counts), std::end(combined.block.counts)});
       words += combined.block.words;
     }
-    const int64_t words_of_thread =
-        std::max(words < least_busy_words ? 1 : words_of_busy_thread, ceil_div(2 * words, most_threads_in_row));
+    const int64_t words_of_thread = std::max(std::clamp<int64_t>(words / enough_threads, 1, words_of_busy_thread),
+                                             ceil_div(2 * words, most_threads_in_row));
 
     std::vector<BlockEntry> entries{{0, static_cast<int>(blocks_.size() + 1)}};
     std::string described;
