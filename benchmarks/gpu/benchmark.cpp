@@ -148,9 +148,7 @@ int run_all(const Flags& flags) {
     if (flags.names.empty() || detail::contains(flags.names, workload.name)) print(row_of(workload));
   }
   for (const std::string& file : flags.programs)
-    print({std::filesystem::path(file).stem(),
-           import_stablehlo(detail::read_file(file), file),
-           {}, Demand::model});
+    print({std::filesystem::path(file).stem(), import_stablehlo(detail::read_file(file), file), {}, Demand::model});
   if (!flags.triton.empty()) compare_with_triton(flags.triton, misses);
 
   for (const std::string& miss : misses) fmt::print("\nMissed: {}", miss);

@@ -47,6 +47,13 @@ ProcessorTraits allowed_by(ProcessorTraits traits, const GpuTargetOptions& optio
   return traits;
 }
 
+bool has_sync(const Statements& statements) {
+  return std::ranges::any_of(statements, [](const Statement& statement) {
+    const auto* loop = std::get_if<TileLoop>(&statement);
+    return loop != nullptr ? has_sync(loop->body) : std::holds_alternative<Sync>(statement);
+  });
+}
+
 class GpuBackend final : public Backend {
 public:
   GpuBackend(const ProcessorTraits& traits, const GpuTargetOptions& options)
@@ -131,6 +138,8 @@ public:
       const bool is_alike = kernel->threads == kernels[0]->threads &&
                             (placed_shared_bytes(*kernel) > 0) == (placed_shared_bytes(*kernels[0]) > 0);
       if (!is_alike || product(kernel->grid) > most_blocks_of_shared_launch) return false;
+      // PoCL 7.1 takes exponential time over barriers in one branch after another.
+      if (traits().family == ProcessorTraits::Family::spirv && has_sync(kernel->body)) return false;
       arguments += kernel->arguments();
       for (const KernelBuffer& buffer : kernel->buffers)
         declared_bytes += buffer.space == Space::local && !buffer.offset ? buffer.bytes() : 0;

@@ -61,10 +61,10 @@ std::optional<SweepTiles> tiles_for_matrix_unit(const SweepSizes& sizes, const P
   while (!fits()) {
     // Two sweeps repeat a product, which costs less than narrow tiles do.
     if (sizes.widths.size() > 1 && tiles.columns <= longest_side) return std::nullopt;
-    if (tiles.columns > 2 * fragment_side) tiles.columns /= 2;
+    const bool has_only_columns_left = tiles.stages <= 2 && tiles.rows == fragment_side;
+    if (tiles.columns > (has_only_columns_left ? 1 : 2) * fragment_side) tiles.columns /= 2;
     else if (tiles.stages > 2) --tiles.stages;
     else if (tiles.rows > fragment_side) tiles.rows /= 2;
-    else if (tiles.columns > fragment_side) tiles.columns /= 2;
     else return std::nullopt;
   }
   return SweepTiles{.rows = tiles.rows,

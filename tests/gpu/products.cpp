@@ -61,6 +61,10 @@ TEST_SUITE("simulated") {
         CHECK(record.counts[0].bank_conflicts == 0);
       }
     }
+    const CompileOptions deep = options_of({"gpu_product_tiles=rows:128,columns:128,depth:128,stages:4"});
+    CHECK_REFUSED("bytes of shared memory, and a block has 65536",
+                  Compiler().compile(product(bf16, {128, 512, 128}), Topology::hip("gfx942"), deep));
+    CHECK_NOTHROW(Compiler().compile(product(bf16, {8, 4096, 4096}), Topology::hip("gfx942"), deep));
     CHECK_REFUSED("cannot have rows:100; it must be a power of two from 16 to 256",
                   options_of({"gpu_product_tiles=rows:100"}));
     CHECK_REFUSED("lanes", options_of({"gpu_attention_tiles=lanes:4"}));

@@ -115,6 +115,13 @@ TEST_SUITE("simulated") {
     for (const Gpu& gpu : all_gpus) CHECK(checked_run(program, {gpu}).launches == 1);
   }
 
+  TEST_CASE("for OpenCL, kernels whose threads meet keep their own launches") {
+    const Computation program = program_of({{f32, {7, 900}}, {f32, {5, 800}}},
+                                           [](const Values& x) { return Values{softmax(x[0]), softmax(x[1])}; });
+    CHECK(Compiler().compile(program, hopper()).kernels().size() == 1);
+    CHECK(Compiler().compile(program, Topology::opencl()).kernels().size() == 2);
+  }
+
   TEST_CASE("a trip ends with the start of the next where that saves a launch") {
     for (const std::int64_t rows : {1, 3}) {
       const std::vector<TensorType> types{{f32, {rows, 64}}, {f32, {layers, 64}}, {f32, {layers, 64, 64}}};

@@ -85,8 +85,9 @@ ProductTiles multiply_add_tiles(const ProductSizes& sizes, DType dtype, const Pr
 }
 
 ProductTiles matrix_tiles(const ProductSizes& sizes, DType dtype, const ProcessorTraits& traits,
-                          const GpuTiles& given) {
-  GpuTiles wanted = completed(sizes.rows <= most_thin_rows ? GpuTiles{} : given, usual_tiles(sizes, traits));
+                          const GpuTiles& option) {
+  const GpuTiles given = sizes.rows <= most_thin_rows ? GpuTiles{} : option;
+  GpuTiles wanted = completed(given, usual_tiles(sizes, traits));
   const auto fitted = [](int64_t most, int64_t extent, int64_t least) {
     return std::max(std::min(most, next_power_of_two(extent)), least);
   };

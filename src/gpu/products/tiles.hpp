@@ -25,7 +25,8 @@ ProductTiles multiply_add_tiles(const ProductSizes& sizes, DType dtype, const Pr
 
 /// Likewise with one. What the user has `given` is kept as far as the product is that large. Throws ProgramError if no
 /// block can have that.
-ProductTiles matrix_tiles(const ProductSizes& sizes, DType dtype, const ProcessorTraits& traits, const GpuTiles& given);
+ProductTiles matrix_tiles(const ProductSizes& sizes, DType dtype, const ProcessorTraits& traits,
+                          const GpuTiles& option);
 
 /// Into how many parts the sum must be cut for the tiles to occupy the GPU. Nothing if the product will be a reduction.
 std::optional<int64_t> parts_to_fill_gpu(const ProductSizes& sizes, const ProcessorTraits& traits);
