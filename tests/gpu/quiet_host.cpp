@@ -116,7 +116,7 @@ TEST_SUITE("simulated") {
   }
 
   TEST_CASE("for OpenCL, kernels whose threads meet keep their own launches") {
-    const Computation program = program_of({{f32, {7, 900}}, {f32, {5, 800}}},
+    const Computation program = program_of({{f32, {2, 900}}, {f32, {3, 800}}},
                                            [](const Values& x) { return Values{softmax(x[0]), softmax(x[1])}; });
     CHECK(Compiler().compile(program, hopper()).kernels().size() == 1);
     CHECK(Compiler().compile(program, Topology::opencl()).kernels().size() == 2);
