@@ -79,7 +79,7 @@ void check_targets(const Row& row, const Counted& counted, bool has_graphs, Miss
   const bool is_model = row.demand == Demand::model;
   expect(large.wasteful.size() <= (row.demand == Demand::lookups || is_model ? 1 : 0),
          "a large kernel uses too little of its sectors");
-  expect(counted.spill_bytes.value_or(0) == 0 || is_model, "a kernel spills");
+  expect(counted.spill_bytes.value_or(0) == 0, "a kernel spills");
   if (row.demand == Demand::tensor_cores || is_model)
     expect(tensor_share(counted.total) > least_tensor_share, "too little on tensor cores");
   if (row.demand != Demand::quiet_decoding) return;

@@ -60,6 +60,19 @@ TEST_SUITE("compiler") {
     }
   }
 
+  TEST_CASE("the loads of a large tile's epilogue do not make its sums spill") {
+    const Builder builder;
+    const Value x = builder.parameter("x", {bf16, {4096, 672}});
+    const Value w = builder.parameter("w", {bf16, {672, 4096}});
+    const Value total = builder.parameter("total", {f32, {4096, 4096}});
+    const Computation program = builder.build({total + dot_general(x, w, {{1}, {0}}, f32)});
+    const CompileOptions own = CompileOptions().set("gpu_blas=false");
+    const Executable executable = Compiler().compile(program, Topology::cuda("sm_90"), own);
+    CHECK(mentions(code_of(executable), "nounroll"));
+    const std::map<std::string, std::int64_t> table = executable.kernels().at(0).properties;
+    if (table.contains("spill_bytes")) CHECK(table.at("spill_bytes") == 0);
+  }
+
   TEST_CASE("SPIR-V does not depend on what the process compiled before") {
     const Builder builder;
     Value x = builder.parameter("x", {f32, {40, 90}});

@@ -27,6 +27,9 @@ public:
   /// The scalar `x` of the thread whose number differs in the bits of `distance`. The whole warp must reach it.
   Reg exchange_in_warp(Reg x, int64_t distance);
 
+  /// Like `for_range`, but no later compiler unrolls it.
+  void rolled_loop(Reg first, Reg end, int64_t step, const std::function<void(Reg)>& body);
+
   /// The bits of a vector as one u32 or u64.
   Reg as_word(Reg x);
   /// The u32 address of shared memory.
@@ -73,6 +76,7 @@ struct Block {
   GpuCode& code;
   Reg thread;  ///< An i32.
   int64_t threads;
+  bool uses_matrix_unit = false;
   std::map<DType, Pointer> partials;  ///< A place for each thread, for reductions across warps.
   Dims unfinished;                    ///< The registers to which a `wgmma` may still be adding.
 };

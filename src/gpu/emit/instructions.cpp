@@ -28,6 +28,16 @@ std::string constraint_of(Reg x) { return x.dtype == f32 ? "f" : bit_width(x.dty
 
 }  // namespace
 
+void GpuCode::rolled_loop(Reg first, Reg end, int64_t step, const std::function<void(Reg)>& body) {
+  State& s = state();
+  for_range(first, end, step, body);
+  const auto never =
+      llvm_dialect::LoopUnrollAttr::get(&s.context, /*disable=*/s.builder.getBoolAttr(true), {}, {}, {}, {}, {}, {});
+  mlir::Operation& loop = *std::prev(s.builder.getInsertionPoint());
+  loop.setAttr("loop_annotation", llvm_dialect::LoopAnnotationAttr::get(&s.context, {}, {}, {}, never, {}, {}, {}, {},
+                                                                        {}, {}, {}, {}, {}, {}, {}));
+}
+
 Reg GpuCode::as_word(Reg x) {
   const Reg word{this, nullptr, unsigned_of_width(static_cast<int>(x.lanes) * bit_width(x.dtype))};
   return like(word, state().make<llvm_dialect::BitcastOp>(state().type(word.dtype), unwrap(x)));

@@ -4,6 +4,8 @@ namespace tessera::detail {
 
 namespace {
 
+constexpr int64_t steps_in_flight = 4;  ///< Enough to hide memory's latency with one block on each processor.
+
 void emit_stage(const Scope& scope, Block& block) {
   const Stage& stage = scope.stage();
   if (stage.kind == Stage::Kind::sort) return emit_block_sort(scope, block);
@@ -47,7 +49,14 @@ void for_each_step(const Block& block, int64_t count, const std::function<void(R
   const Reg thread = widened(block.thread, count);
   const Reg end = block.code.constant(thread.dtype, count);
   if (count % block.threads != 0) return for_range(thread, end, block.threads, body);
-  for_range(block.code.constant(thread.dtype, 0), end, block.threads, [&](Reg first) { body(first + thread); });
+  const Reg zero = block.code.constant(thread.dtype, 0);
+  const int64_t run = steps_in_flight * block.threads;
+  if (!block.uses_matrix_unit || count % run != 0)
+    return for_range(zero, end, block.threads, [&](Reg first) { body(first + thread); });
+  // ptxas would unroll all of an epilogue, and start its loads while the sums still fill the registers.
+  block.code.rolled_loop(zero, end, run, [&](Reg first) {
+    for (int64_t offset = 0; offset < run; offset += block.threads) body(first + thread + offset);
+  });
 }
 
 /// The work of the block with the given `number`.
@@ -69,7 +78,8 @@ void GpuCode::emit_block(const Kernel& kernel, const Entry& entry, Reg number) {
     values.contested = joined(values.contested, mapped(stage.stores, &Store::buffer));
   });
 
-  Block block{*this, entry.thread, kernel.threads};
+  const auto is_on_matrix_unit = [](const Stage& any) { return any.mapping.unit != MatrixUnit::none; };
+  Block block{*this, entry.thread, kernel.threads, any_stage(kernel.body, is_on_matrix_unit)};
   const bool has_wgmma = any_stage(kernel.body, [](const Stage& any) { return any.mapping.unit == MatrixUnit::wgmma; });
   const bool has_async = any_stage(kernel.body, [](const Stage& any) { return any.mapping.is_async; });
   const auto sync = [&] {
