@@ -38,7 +38,7 @@ moves_digest = custom_target(
   capture: true,
 )
 
-runtime_transfers = files('comm/transfers.cpp')
+runtime_transfers = files('comm/gathered_sums.cpp', 'comm/transfers.cpp')
 runtime = shared_library(
   'tessera-runtime',
   files(

@@ -41,6 +41,9 @@ void check_quiet(const Computation& program) {
   CHECK(record.driver_calls <= most_driver_calls * program.devices());
 }
 
+/// Keeps whole numbers small. The remainder of floats would need the vendor's library.
+Value wrapped(const Value& x, int modulus) { return convert(convert(x, i32) % modulus, x.dtype()); }
+
 std::int64_t moves_in(const simulator::Record& record) {
   return std::ranges::count(record.counts, "move", &simulator::Counts::kernel);
 }
@@ -54,12 +57,32 @@ TEST_SUITE("simulated") {
     const Value down = builder.parameter("down", {f32, {layers, 32, 16}}, mesh.shard(whole, "x"));
     const Values last = for_loop(layers, {first}, [&](const Value& n, const Values& now) {
       const Value hidden = relu(matmul(now[0], take(up, n)));
-      return Values{constrain(matmul(hidden, take(down, n)) % 5, mesh.shard())};
+      return Values{constrain(wrapped(matmul(hidden, take(down, n)), 5), mesh.shard())};
     });
     const Computation program = builder.build({last[0]});
     check_quiet(program);
     // A small all-reduce is one kernel on each GPU.
     CHECK(moves_in(warm_call(program, {.graphs = false})) == layers * mesh.size());
+  }
+
+  TEST_CASE("an all-reduce is one launch on each GPU, and moves no more than on the host") {
+    const Mesh grid{{"x", 4}, {"y", 2}};
+    for (const Sharding& terms : {Mesh{{"x", 3}}.shard("x"), grid.shard("x"), grid.shard(Split{"x", "y"})}) {
+      for (const TensorType& type : {TensorType(f32, {24, 100, 301}), TensorType(i32, {24, 40001})}) {
+        CAPTURE(terms);
+        const Mesh& mesh = terms.mesh();
+        const Builder builder;
+        const Value x = builder.parameter("x", type, terms);
+        const Computation program = builder.build({{"sum", sum(x, {0}), mesh.shard()}});
+        CHECK(moves_in(warm_call(program)) == mesh.size());
+        simulator::reset({.gpus = static_cast<int>(mesh.size())});
+        Machine gpus("hip", {.gpu = on_simulator("hip")});
+        const Tensors arguments = arguments_for(program);
+        const Outcome outcome = run(program, arguments, {.machine = &gpus});
+        CHECK_NO_FAULT(disagreement(outcome, results_on_host(program, arguments), 0));
+        CHECK(outcome.bytes_moved == run(program, arguments).bytes_moved);
+      }
+    }
   }
 
   TEST_CASE("an all-to-all is one launch on each GPU") {
@@ -89,9 +112,10 @@ TEST_SUITE("simulated") {
     const Value stack = builder.parameter("stack", {f32, {layers, 1024}}, mesh.shard("x"));
     const Value zero = builder.full(i32, 0);
     const auto row = [&](const Value& number) { return dynamic_slice(stack, {number, zero}, {1, 1024}); };
-    const Values last = for_loop(
-        layers, {row(builder.parameter("token", i32))},
-        [&](const Value& n, const Values& now) { return Values{constrain(now[0] * row(n) % 7 + 1, mesh.shard())}; });
+    const Values last =
+        for_loop(layers, {row(builder.parameter("token", i32))}, [&](const Value& n, const Values& now) {
+          return Values{constrain(wrapped(now[0] * row(n), 7) + 1, mesh.shard())};
+        });
     check_quiet(builder.build({last[0]}));
   }
 
@@ -101,7 +125,7 @@ TEST_SUITE("simulated") {
     Value x = builder.parameter("x", {f32, {4, 512}}, mesh.shard("x"));
     for (int n = 0; n < 3; ++n) {
       const Value weights = builder.parameter(fmt::format("w{}", n), {f32, {512, 512}}, mesh.shard("x"));
-      x = matmul(x, constrain(weights, mesh.shard())) % 3;
+      x = wrapped(matmul(x, constrain(weights, mesh.shard())), 3);
     }
     const Computation program = builder.build({x});
     CHECK(mentions(Compiler().compile(program, Topology::cuda("sm_90", {1, 2})).to_string(), "on the transfer stream"));
@@ -128,7 +152,7 @@ TEST_SUITE("simulated") {
       const Computation program = program_of(types, [](const Values& x) {
         return for_loop(layers, {x[0]}, [&](const Value& n, const Values& now) {
           const Value normed = (now[0] - max(now[0], {1}, keep_dims)) * take(x[1], n);
-          return Values{now[0] + cumulative(matmul(normed, take(x[2], n)), Reduction::max, 1) % 3};
+          return Values{now[0] + wrapped(cumulative(matmul(normed, take(x[2], n)), Reduction::max, 1), 3)};
         });
       });
       for (const Gpu& gpu : all_gpus) checked_run(program, {gpu});

@@ -32,6 +32,7 @@ struct Exchange {
 struct Run {
   int64_t start = 0;
   int64_t step = 1;
+  bool operator==(const Run&) const = default;
 };
 
 /// The part of one dimension of a destination that comes from one tile of the source.

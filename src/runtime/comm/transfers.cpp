@@ -1,5 +1,6 @@
 #include "runtime/comm/transfers.hpp"
 
+#include "runtime/comm/gathered_sums.hpp"
 #include "runtime/comm/routes.hpp"
 
 namespace tessera::detail {
@@ -139,9 +140,14 @@ public:
 
   Transfers run() {
     result_.sum = client_.between ? as_shared_sum(step_, assignment_, client_) : std::nullopt;
-    if (result_.sum) count_sum();
-    else if (const std::optional<Round> direct = direct_sum()) add_round(*direct);
-    else std::ranges::for_each(step_.schedule->rounds, [&](const Round& round) { add_round(round); });
+    if (result_.sum) {
+      add_scheduled_phase();
+      result_.bytes_posted = step_.target.type.bytes();
+    } else if (const std::optional<std::vector<GatheredSum>> sums = gathered_sums()) {
+      add_gathered_sums(*sums);
+    } else {
+      for (const Round& round : step_.schedule->rounds) add_round(round);
+    }
     return std::move(result_);
   }
 
@@ -179,15 +185,19 @@ private:
                       : topology.hosts() > 1 ? topology.devices_per_host()
                                              : client_.local.size()};
     for (int64_t replica = 0; replica < assignment_.replicas; ++replica) {
-      const auto member = [&](int64_t partition) { return replica * std::ssize(members_) + members_.at(partition); };
       for_each_transfer(round, hosts, [&](const Transfer& transfer, bool relayed) {
-        std::optional<Move> move = move_of(transfer, step_);
-        if (!move) return;
-        move->receiver = member(move->receiver);
-        for (int64_t& sender : move->senders) sender = member(sender);
-        visit(*move, relayed);
+        if (std::optional<Move> move = move_of(transfer, step_))
+          visit(between_members(std::move(*move), replica), relayed);
       });
     }
+  }
+
+  Move between_members(Move move, int64_t replica) const {
+    const auto member = [&](int64_t partition) { return replica * std::ssize(members_) + members_.at(partition); };
+    move.receiver = member(move.receiver);
+    for (int64_t& sender : move.senders) sender = member(sender);
+    for (int64_t& sharer : move.sharers) sharer = member(sharer);
+    return move;
   }
 
   /// The moves are made twice and not kept, since most are those of other processes.
@@ -260,26 +270,32 @@ private:
     return starts;
   }
 
-  /// Between GPUs that read each other's memory, a second round takes longer than a small array does. So each adds all
-  /// of it up, in the same order.
-  std::optional<Round> direct_sum() const {
-    constexpr int64_t most_read_bytes = int64_t{4} << 20;  // By each GPU.
-    const std::optional<Axes> axes = on_gpu_ && !client_.network ? all_reduced_axes(step_) : std::nullopt;
-    if (!axes || step_.target.type.bytes() * parts(*axes) > most_read_bytes) return std::nullopt;
-    Round round = step_.schedule->rounds.front();
-    round.exchange.value().to = round.exchange.value().from;
-    round.to = target_slot();
-    return round;
+  /// GPUs that write each other's memory need no second launch to gather. Those of OpenCL may not share the writing
+  /// of a buffer.
+  std::optional<std::vector<GatheredSum>> gathered_sums() const {
+    const bool writes_peers = on_gpu_ && !client_.network && client_.topology.target().platform != "opencl";
+    return writes_peers ? as_gathered_sums(*step_.schedule, Move::most_members_of_shared) : std::nullopt;
   }
 
-  /// As the schedule would have moved it.
-  void count_sum() {
-    Transfers::Phase& phase = result_.phases.emplace_back();
+  void add_gathered_sums(const std::vector<GatheredSum>& sums) {
+    MoveSet& set = add_scheduled_phase().local;
+    for (int64_t replica = 0; replica < assignment_.replicas; ++replica) {
+      for (const auto& [transfer, sharers] : sums) {
+        std::optional<Move> move = move_of(transfer, step_);
+        if (!move) continue;
+        move->sharers = sharers;
+        set.moves.push_back(between_members(std::move(*move), replica));
+      }
+    }
+    make_tasks(set);
+  }
+
+  /// One with no moves yet, which counts the bytes of all rounds.
+  Transfers::Phase& add_scheduled_phase() {
     PlannedPhase planned{.phase = {.received = Dims(assignment_.devices.size())}};
     for (const Round& round : step_.schedule->rounds)
       for_each_move(round, [&](const Move& move, bool /*relayed*/) { count(planned, move); });
-    phase.received = std::move(planned.phase.received);
-    result_.bytes_posted = step_.target.type.bytes();
+    return result_.phases.emplace_back(Transfers::Phase{.received = std::move(planned.phase.received)});
   }
 
   void add_batch(Transfers::Phase& phase, const PlannedBatch& planned) {

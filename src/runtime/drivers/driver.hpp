@@ -38,6 +38,10 @@ struct Move {
   };
   Series series;
 
+  /// On CUDA and HIP: other members, whose buffers `to` the receiver also writes the block to.
+  Dims sharers{};
+  static constexpr int64_t most_members_of_shared = 8;  ///< Both of its senders, and of those who get it.
+
   /// The addresses of block `n` of the series.
   std::byte* target(const BufferTables& tables, int64_t n) const {
     return tables[receiver][to] + part.to + n * series.to;

@@ -17,7 +17,7 @@ struct Words {
 };
 
 // A strided block, which gets the combination of some others in their order, or with none the fill. In the table, each
-// is followed by the `Words` of those terms.
+// is followed by the `Words` of those terms, and then by those of its further targets: `block_terms` at most in all.
 struct Block {
   long counts[block_levels];  // Of words, the innermost first.
   long words;
@@ -28,7 +28,7 @@ struct Block {
   int terms;
   int action;
   int kind;
-  int unused;
+  int further_targets;
 };
 
 // The table starts with one for each block, and one more for the end.

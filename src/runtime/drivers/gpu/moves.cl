@@ -201,6 +201,11 @@ __kernel void move(EACH_BUFFER(PARAMETER) __global const long* table, struct Blo
       index[level] = rest - outer * block->counts[level];
       rest = outer;
     }
-    store(address_in(buffers, &block->target, index), block->word_bytes, gather(buffers, block, index));
+    const Word word = gather(buffers, block, index);
+    store(address_in(buffers, &block->target, index), block->word_bytes, word);
+    __local const struct Words* further = (__local const struct Words*)(block + 1) + block->terms;
+#pragma nounroll
+    for (int n = 0; n < block->further_targets; ++n)
+      store(address_in(buffers, further + n, index), block->word_bytes, word);
   }
 }

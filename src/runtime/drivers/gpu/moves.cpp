@@ -19,7 +19,10 @@ constexpr int64_t enough_threads = 1 << 16;  ///< To fill a GPU. Beyond them, mo
 struct Combined {
   Block block;
   std::vector<Words> terms;
+  std::vector<Words> further_targets;
 };
+
+static_assert(2 * Move::most_members_of_shared <= std::min<int64_t>(block_terms, block_buffers));
 
 bool has_same_places(const Combined& a, const Combined& b) {
   return std::ranges::equal(a.block.counts, b.block.counts) &&
@@ -31,6 +34,7 @@ void widen(Combined& combined) {
   Block& block = combined.block;
   std::vector<Words*> sides{&block.target};
   for (Words& term : combined.terms) sides.push_back(&term);
+  for (Words& target : combined.further_targets) sides.push_back(&target);
   const int64_t row = block.counts[0] * block.element_bytes;
   int64_t offsets = row | widest_word;
   for (const Words* side : sides) {
@@ -81,6 +85,7 @@ public:
     for (Combined& combined : blocks_) {
       widen(combined);
       combined.block.terms = static_cast<int>(combined.terms.size());
+      combined.block.further_targets = static_cast<int>(combined.further_targets.size());
       combined.block.words = product({std::begin(combined.block.counts), std::end(combined.block.counts)});
       words += combined.block.words;
     }
@@ -89,9 +94,10 @@ public:
 
     std::vector<BlockEntry> entries{{0, static_cast<int>(blocks_.size() + 1)}};
     std::string described;
-    for (const auto& [block, terms] : blocks_) {
+    for (const auto& [block, terms, further_targets] : blocks_) {
       append_bytes(described, std::span(&block, 1));
       append_bytes(described, std::span(terms));
+      append_bytes(described, std::span(further_targets));
       entries.push_back(
           {entries.back().first_task + static_cast<int>(ceil_div(block.words, words_of_thread * block_threads)),
            entries[0].start + static_cast<int>(described.size() / sizeof(int64_t))});
@@ -137,6 +143,8 @@ private:
       blocks_.back().block.action = empty_block(move).action;
       blocks_.back().terms.push_back(words_at(source, from, &BlockMove::Level::from));
     }
+    for (const int64_t sharer : move.sharers)
+      blocks_.back().further_targets.push_back(words_at({sharer, move.to}, to, &BlockMove::Level::to));
   }
 
   bool has_room_for(const std::vector<BufferName>& names) const {
