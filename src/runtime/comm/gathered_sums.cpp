@@ -11,12 +11,13 @@ std::vector<Transfer> transfers_of(const Round& round) {
   return all;
 }
 
-bool reduces_and_gathers(const Schedule& schedule) {
+bool reduces_and_gathers(const Schedule& schedule, int64_t most_terms) {
   const std::vector<Round>& rounds = schedule.rounds;
   if (rounds.size() != 2 || rounds[1].from != rounds[0].to) return false;
   const std::optional<Exchange>& first = rounds[0].exchange;
   const std::optional<Exchange>& second = rounds[1].exchange;
-  return first && second && !first->reduced.empty() && second->reduced.empty();
+  if (!first || !second || !second->reduced.empty()) return false;
+  return !first->reduced.empty() && parts(first->reduced) <= most_terms;
 }
 
 /// Nothing unless each of the `gathers` takes all of the sum to the same place, as one does on its own device.
@@ -36,14 +37,14 @@ std::optional<GatheredSum> gathered(const Transfer& sum, const std::vector<Trans
 }  // namespace
 
 std::optional<std::vector<GatheredSum>> as_gathered_sums(const Schedule& schedule, int64_t most_devices) {
-  if (!reduces_and_gathers(schedule)) return std::nullopt;
+  if (!reduces_and_gathers(schedule, most_devices)) return std::nullopt;
   std::map<Dims, std::vector<Transfer>> gathers;  // By their senders.
   for (const Transfer& gather : transfers_of(schedule.rounds[1])) gathers[gather.piece.senders].push_back(gather);
 
   std::vector<GatheredSum> all;
   for (const Transfer& sum : transfers_of(schedule.rounds[0])) {
     const auto own = gathers.extract({sum.receiver});
-    if (!own || std::max(std::ssize(own.mapped()), std::ssize(sum.piece.senders)) > most_devices) return std::nullopt;
+    if (!own || std::ssize(own.mapped()) > most_devices) return std::nullopt;
     std::optional<GatheredSum> next = gathered(sum, own.mapped());
     if (!next) return std::nullopt;
     all.push_back(std::move(*next));
