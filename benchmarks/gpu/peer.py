@@ -29,6 +29,9 @@ def rms_norm(x: Array) -> Array:
 
 
 def attend(q: Array, keys: Array, values: Array, start: Array | int) -> Array:
+    """With a query for each key, `start` is 0, and cuDNN's kernel can take it."""
+    if q.shape[1] == keys.shape[1] and jax.default_backend() == "gpu":
+        return jax.nn.dot_product_attention(q, keys, values, is_causal=True, implementation="cudnn")
     visible = jnp.arange(keys.shape[1]) <= start + jnp.arange(q.shape[1])[:, None]
     return jax.nn.dot_product_attention(q, keys, values, mask=visible[None, None])
 

@@ -6,40 +6,47 @@
 
 namespace tessera::detail {
 
-/// The code of a CUDA executable: a cubin, PTX, or both, for drivers and GPUs that cannot load the cubin. Both are
-/// stored as the cubin, which NVIDIA's tools then still read, each module of PTX with a zero after it, the cubin's
-/// length, and a mark.
-struct CudaCode {
+/// Some of the kernels of a CUDA executable: a cubin, PTX, or both, for drivers and GPUs that cannot load the cubin.
+/// Both are stored as the cubin, which NVIDIA's tools then still read, the PTX, their lengths, and a mark. An
+/// executable's code is one module of any kind, or several that have both, one after another.
+struct CudaModule {
   std::string cubin;
-  std::vector<std::string> ptx;  ///< Modules, each with some of the kernels.
+  std::string ptx;
 
-  static CudaCode parse(std::string_view code) {
-    if (!code.starts_with("\177ELF")) return {"", {std::string(code)}};
-    std::uint64_t length = 0;
-    if (code.size() < mark.size() + sizeof length || !code.ends_with(mark)) return {std::string(code), {}};
-    code.remove_suffix(mark.size() + sizeof length);
-    std::memcpy(&length, code.data() + code.size(), sizeof length);
-    if (length > code.size()) refuse_corrupt("length of its cubin");
-    CudaCode both{std::string(code.substr(0, length)), {}};
-    for (std::size_t end = 0; (end = code.find('\0', length)) != std::string_view::npos; length = end + 1)
-      both.ptx.emplace_back(code.substr(length, end - length));
-    return both;
+  static std::vector<CudaModule> parse_all(std::string_view code) {
+    if (!code.starts_with("\177ELF")) return {{.ptx = std::string(code)}};
+    if (!code.ends_with(mark)) return {{.cubin = std::string(code)}};
+    const auto take_end = [&](std::uint64_t length) {
+      if (length > code.size()) refuse_corrupt("length of a CUDA module");
+      const std::string_view end = code.substr(code.size() - length);
+      code.remove_suffix(length);
+      return end;
+    };
+    std::vector<CudaModule> modules;
+    while (!code.empty()) {
+      if (take_end(mark.size()) != mark) refuse_corrupt("mark of a CUDA module");
+      Lengths lengths{};
+      std::memcpy(&lengths, take_end(sizeof lengths).data(), sizeof lengths);
+      CudaModule& module = modules.emplace_back();
+      module.ptx = take_end(lengths.ptx);
+      module.cubin = take_end(lengths.cubin);
+    }
+    return modules;
   }
 
-  /// Whether a module of PTX has instructions that no later GPU has.
-  static bool is_for_hopper_alone(std::string_view module) {
-    return module.find(".target sm_90a") != std::string_view::npos;
-  }
+  /// Whether its PTX has instructions that no later GPU has.
+  bool is_for_hopper_alone() const { return ptx.find(".target sm_90a") != std::string::npos; }
 
   /// Of a cubin with PTX.
   std::string bytes() const {
-    const std::uint64_t length = cubin.size();
-    std::string code = cubin;
-    for (const std::string& module : ptx) code += module + '\0';
-    code.append(reinterpret_cast<const char*>(&length), sizeof length);
-    return code.append(mark);
+    const Lengths lengths{cubin.size(), ptx.size()};
+    return (cubin + ptx).append(reinterpret_cast<const char*>(&lengths), sizeof lengths).append(mark);
   }
 
+  struct Lengths {
+    std::uint64_t cubin;
+    std::uint64_t ptx;
+  };
   static constexpr std::string_view mark = "with PTX";
 };
 

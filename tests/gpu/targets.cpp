@@ -73,6 +73,22 @@ TEST_SUITE("compiler") {
     if (table.contains("spill_bytes")) CHECK(table.at("spill_bytes") == 0);
   }
 
+  TEST_CASE("in a cubin, the tiles of a matrix unit are aligned behind the kernel's other shared memory") {
+    const Builder builder;
+    const Value x = builder.parameter("x", {bf16, {2, 520, 1, 32}});
+    const Computation program = builder.build({attention(x, x, x, {.causal = true})});
+    for (const char* processor : {"sm_80", "sm_90"}) {
+      const Executable executable = Compiler().compile(program, Topology::cuda(processor));
+      const std::map<std::string, std::int64_t> table = executable.kernels().back().properties;
+      if (!table.contains("shared_bytes")) {
+        MESSAGE("skipped: there is no CUDA toolkit, so the code is PTX");
+        continue;
+      }
+      const std::int64_t before_tiles = table.at("shared_bytes") - table.at("dynamic_shared_bytes");
+      CHECK((before_tiles > 0 && before_tiles % 1024 == 0));
+    }
+  }
+
   TEST_CASE("SPIR-V does not depend on what the process compiled before") {
     const Builder builder;
     Value x = builder.parameter("x", {f32, {40, 90}});

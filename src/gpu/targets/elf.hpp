@@ -8,7 +8,7 @@
 
 namespace tessera::detail {
 
-/// A 64-bit object that a linker has just written.
+/// A 64-bit object that a tool has just written.
 using Elf = llvm::object::ELF64LEFile;
 
 inline void check_read(llvm::Error error) {

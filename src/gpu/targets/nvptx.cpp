@@ -36,8 +36,9 @@ Processor nearest_known(int64_t number) {
 
 /// Code for any other processor keeps to what all later ones have, so that they can run its PTX.
 ProcessorTraits traits_of(Processor processor) {
-  constexpr int64_t hopper_shared_bytes = 227 << 10;
-  constexpr int64_t least_shared_bytes = 99 << 10;
+  // Less a KiB each, for what a kernel declares itself and its padding.
+  constexpr int64_t hopper_shared_bytes = 226 << 10;
+  constexpr int64_t least_shared_bytes = 98 << 10;
   ProcessorTraits traits = gpu_traits(ProcessorTraits::Family::nvvm, 32);
   const bool is_hopper = processor.number == hopper;
   traits.matrix_unit = is_hopper ? MatrixUnit::wgmma : MatrixUnit::mma;
@@ -53,16 +54,18 @@ std::string with_needed_target(std::string ptx) {
   return ptx;
 }
 
+/// The properties of each kernel, by its name.
+using Figures = std::map<std::string, std::map<std::string, int64_t>>;
+
 /// `.nv.info` is a list of records: a format, an attribute and 16 bits, which in one format are the length of what
 /// follows. The figures of a kernel have the number of its symbol and a value there.
-std::map<std::string, std::map<std::string, int64_t>> figures_by_kernel(const Elf& cubin, const Elf::Elf_Shdr& info,
-                                                                        const Elf::Elf_Shdr& symbols) {
+Figures recorded_figures(const Elf& cubin, const Elf::Elf_Shdr& info, const Elf::Elf_Shdr& symbols) {
   constexpr std::uint8_t format_with_length = 4;
   const std::map<std::uint8_t, const char*> wanted{{0x2F, "registers"}, {0x11, "spill_bytes"}};
   const llvm::StringRef names = checked(cubin.getStringTableForSymtab(symbols));
   const llvm::DataExtractor records(checked(cubin.getSectionContents(info)), /*IsLittleEndian=*/true, sizeof(void*));
 
-  std::map<std::string, std::map<std::string, int64_t>> found;
+  Figures found;
   llvm::DataExtractor::Cursor at(0);
   while (at && !records.eof(at)) {
     const std::uint8_t format = records.getU8(at);
@@ -80,6 +83,17 @@ std::map<std::string, std::map<std::string, int64_t>> figures_by_kernel(const El
   return found;
 }
 
+Figures figures_of(std::string_view code) {
+  const Elf cubin = checked(Elf::create(code));
+  const auto sections = sections_of(cubin);
+  Figures found = recorded_figures(cubin, *sections.at(".nv.info"), *sections.at(".symtab"));
+  for (auto& [kernel, figures] : found) {
+    const auto shared = sections.find(".nv.shared." + kernel);
+    figures["shared_bytes"] = shared == sections.end() ? 0 : static_cast<int64_t>(shared->second->sh_size);
+  }
+  return found;
+}
+
 class NvptxTarget final : public LlvmTarget {
 public:
   NvptxTarget(Processor processor, const TargetDescription& description, const GpuTargetOptions& options)
@@ -91,8 +105,8 @@ public:
     const bool binary = options.code == GpuTargetOptions::Code::binary &&
                         processor.number / 10 == number_of(description.processor) / 10;
     for (const std::string& toolkit : toolkits_) {
-      const auto has = [&](const char* tool) { return ::access((toolkit + "/bin/" + tool).c_str(), X_OK) == 0; };
-      if (tools_.empty() && binary && has("ptxas") && has("nvlink")) tools_ = toolkit + "/bin/";
+      const std::string tool = toolkit + "/bin/ptxas";
+      if (ptxas_.empty() && binary && ::access(tool.c_str(), X_OK) == 0) ptxas_ = tool;
     }
   }
 
@@ -107,42 +121,32 @@ public:
 
   void optimize(llvm::Module& module) const override { run_passes(module, "default<O2>"); }
 
+  /// Each module is assembled as a whole program. In relocatable code, ptxas waits after every `wgmma` of a kernel
+  /// that divides, and nvlink drops the alignment of dynamic shared memory, on which the swizzles rest.
   std::string emit(llvm::Module& module, Output output) const override {
     const std::string ptx = with_needed_target(LlvmTarget::emit(module, Output::assembly));
-    if (output == Output::assembly || tools_.empty()) return ptx;
-    return CudaCode{run_tool({tools_ + "ptxas", "-c", architecture_}, {&ptx, 1}, ".ptx"), {ptx}}.bytes();
+    if (output == Output::assembly || ptxas_.empty()) return ptx;
+    return CudaModule{run_tool({ptxas_, architecture_}, ptx, ".ptx"), ptx}.bytes();
   }
 
-  bool can_link() const override { return !tools_.empty(); }
-  std::string link(std::span<const std::string> objects) const override {
-    std::vector<std::string> cubins;
-    std::vector<std::string> ptx;
-    for (const std::string& object : objects) {
-      CudaCode code = CudaCode::parse(object);
-      cubins.push_back(std::move(code.cubin));
-      ptx = joined(std::move(ptx), code.ptx);
-    }
-    return CudaCode{run_tool({tools_ + "nvlink", architecture_}, cubins, ".cubin"), ptx}.bytes();
-  }
+  bool can_link() const override { return !ptxas_.empty(); }
+  std::string link(std::span<const std::string> objects) const override { return separated(objects, ""); }
 
   void describe(std::string_view code, std::span<KernelInfo> kernels) const override {
-    if (tools_.empty()) return;
-    const Elf cubin = checked(Elf::create(code));
-    const auto sections = sections_of(cubin);
-    auto found = figures_by_kernel(cubin, *sections.at(".nv.info"), *sections.at(".symtab"));
+    if (ptxas_.empty()) return;
+    Figures found;
+    for (const CudaModule& module : CudaModule::parse_all(code)) found.merge(figures_of(module.cubin));
     for (KernelInfo& kernel : kernels) {
       kernel.properties.merge(found[kernel.name]);
-      const auto shared = sections.find(".nv.shared." + kernel.name);
-      int64_t bytes = shared == sections.end() ? 0 : static_cast<int64_t>(shared->second->sh_size);
-      if (kernel.properties.contains("dynamic_shared_bytes")) bytes += kernel.properties.at("dynamic_shared_bytes");
-      kernel.properties["shared_bytes"] = bytes;
+      if (kernel.properties.contains("dynamic_shared_bytes"))
+        kernel.properties["shared_bytes"] += kernel.properties.at("dynamic_shared_bytes");
     }
   }
 
 private:
   std::string architecture_;
   std::vector<std::string> toolkits_;
-  std::string tools_;  ///< The folder of ptxas and nvlink, or empty if the driver is to compile the PTX.
+  std::string ptxas_;  ///< Empty if the driver is to compile the PTX.
 };
 
 }  // namespace

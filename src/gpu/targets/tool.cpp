@@ -7,16 +7,14 @@
 
 namespace tessera::detail {
 
-std::string run_tool(std::vector<std::string> command, std::span<const std::string> inputs,
-                     std::string_view extension) {
+std::string run_tool(std::vector<std::string> command, const std::string& input, std::string_view extension) {
   const TemporaryFolder folder;
   command.insert(command.end(), {"-o", "output"});
-  for (std::size_t n = 0; n < inputs.size(); ++n)
-    write_file(folder / command.emplace_back(formatted("{}{}", n, extension)), inputs[n]);
+  write_file(folder / command.emplace_back(formatted("input{}", extension)), input);
   std::vector<char*> arguments(command.size() + 1);
   std::transform(command.begin(), command.end(), arguments.begin(), [](std::string& word) { return word.data(); });
 
-  // The names are relative, since the tools write their command lines into their output.
+  // The names are relative, since a tool may write its command line into its output.
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_addchdir_np(&actions, (folder / "").c_str());

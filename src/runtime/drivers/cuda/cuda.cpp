@@ -48,24 +48,15 @@ public:
     const auto number = [](const std::string& name) { return parse_count(name.substr(3), "the GPU's architecture"); };
     const int64_t theirs = number(wanted.processor);
     const int64_t ours = number(target.processor);
-    const std::vector<std::string> ptx = CudaCode::parse(code).ptx;
-    if (theirs < ours && std::ranges::any_of(ptx, CudaCode::is_for_hopper_alone))
+    const std::vector<CudaModule> modules = CudaModule::parse_all(code);
+    if (theirs < ours && std::ranges::any_of(modules, &CudaModule::is_for_hopper_alone))
       return {formatted("Hopper's wgmma: it is {}; compile for that, or for sm_80", target.processor)};
-    if (theirs <= ours && (theirs / 10 == ours / 10 || !ptx.empty())) return {};
+    if (theirs <= ours && (theirs / 10 == ours / 10 || !modules[0].ptx.empty())) return {};
     return {"that architecture: it is " + target.processor};
   }
 
-  std::unique_ptr<GpuModule> load(const std::string& bytes) override {
-    const CudaCode code = CudaCode::parse(bytes);
-    if (code.cubin.empty()) return load_images(code.ptx);
-    const Current current(*this);
-    void* module = nullptr;
-    const int status = common.load_module.function(&module, code.cubin.data());
-    if (contains(cuda::cubin_refusals, status) && !code.ptx.empty()) return load_images(code.ptx);
-    check(status, common.load_module.name);
-    std::vector<Handle> modules;
-    modules.push_back(own(module, common.unload_module));
-    return adopt(std::move(modules));
+  std::unique_ptr<GpuModule> load(const std::string& code) override {
+    return adopt(mapped(CudaModule::parse_all(code), [&](const CudaModule& module) { return load_either(module); }));
   }
 
   void allow_shared_memory(void* function, int64_t bytes) override {
@@ -93,6 +84,17 @@ public:
   CudaSymbols cuda;
 
 private:
+  /// The cubin, or if this driver or GPU refuses that, the PTX.
+  Handle load_either(const CudaModule& module) const {
+    if (module.cubin.empty()) return load_image(module.ptx);
+    const Current current(*this);
+    void* loaded = nullptr;
+    const int status = common.load_module.function(&loaded, module.cubin.data());
+    if (contains(cuda::cubin_refusals, status) && !module.ptx.empty()) return load_image(module.ptx);
+    check(status, common.load_module.name);
+    return own(loaded, common.unload_module);
+  }
+
   std::unique_ptr<GpuStream> wrap_stream(Handle stream) override;
   int enter() const override { return check(cuda.push_context.function(context_), cuda.push_context.name), 0; }
   void leave(int /*before*/) const noexcept override {

@@ -83,14 +83,10 @@ std::shared_ptr<std::byte> CommonGpu::allocate_staging(std::size_t bytes) {
   return std::static_pointer_cast<std::byte>(std::shared_ptr<void>(own(data, common.free_pinned)));
 }
 
-std::unique_ptr<GpuModule> CommonGpu::load_images(const std::vector<std::string>& images) const {
-  std::vector<Handle> modules;
-  for (const std::string& image : images) {
-    void* module = nullptr;
-    call(common.load_module, &module, image.c_str());
-    modules.push_back(own(module, common.unload_module));
-  }
-  return adopt(std::move(modules));
+CommonGpu::Handle CommonGpu::load_image(const std::string& image) const {
+  void* module = nullptr;
+  call(common.load_module, &module, image.c_str());
+  return own(module, common.unload_module);
 }
 
 std::unique_ptr<GpuModule> CommonGpu::adopt(std::vector<Handle> modules) const {

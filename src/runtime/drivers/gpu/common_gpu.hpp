@@ -73,9 +73,8 @@ public:
   std::unique_ptr<GpuStream> make_stream() override;
   std::unique_ptr<GpuStream> borrow_stream(void* given) override;
 
-  /// Each of the `images` has some of the kernels.
-  std::unique_ptr<GpuModule> load_images(const std::vector<std::string>& images) const;
-  /// Takes modules that are already loaded.
+  Handle load_image(const std::string& image) const;
+  /// Each of the `modules` has some of the kernels.
   std::unique_ptr<GpuModule> adopt(std::vector<Handle> modules) const;
 
   virtual void copy(void* to, const void* from, std::size_t bytes, void* stream) const = 0;

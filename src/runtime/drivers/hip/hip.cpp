@@ -21,7 +21,11 @@ public:
   }
 
   std::unique_ptr<GpuModule> load_moves() override { return load(embedded_moves(target.processor)); }
-  std::unique_ptr<GpuModule> load(const std::string& code) override { return load_images({code}); }
+  std::unique_ptr<GpuModule> load(const std::string& code) override {
+    std::vector<Handle> modules;
+    modules.push_back(load_image(code));
+    return adopt(std::move(modules));
+  }
   int64_t most_blocks_in_row(int64_t threads) const override { return UINT32_MAX / threads; }
 
   std::vector<std::string> missing(const TargetDescription& wanted, std::string_view code) const override {
