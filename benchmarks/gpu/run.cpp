@@ -26,9 +26,10 @@ struct Packed {
       ranges.emplace_back(input.at("least"), input.at("limit"));
   }
 
-  Call call(const Client& client, const std::string& name) const {
-    return {client, Executable::load(fmt::format("{}/{}.tsr", folder, name)), ranges};
+  Executable executable(const std::string& name) const {
+    return Executable::load(fmt::format("{}/{}.tsr", folder, name));
   }
+  Call call(const Client& client, const std::string& name) const { return {client, executable(name), ranges}; }
 
   std::string folder;
   double tolerance = 0;
@@ -87,14 +88,17 @@ void check(Call& call, const Packed& packed) {
 
 /// Returns the tiles of the quickest variant.
 std::string tune(const Client& client, const Packed& packed) {
-  Call usual = packed.call(client, "gpu");
-  usual();
+  Call call = packed.call(client, "gpu");
+  call();
+  const Array usual = std::exchange(call.results[0], {});
   std::map<double, std::string> by_time;
   for (std::size_t n = 0; n < packed.variants.size(); ++n) {
-    Call call = packed.call(client, fmt::format("variant{}", n));
+    call.loaded = client.load(packed.executable(fmt::format("variant{}", n)));
+    call.results[0] = client.zeros(usual.spec());
     const double seconds = median_seconds(call);
-    compare(0, call.results[0], usual.results[0], packed.tolerance);
+    compare(0, call.results[0], usual, packed.tolerance);
     fmt::print("{:9.3f} ms  {}  {}\n", 1e3 * seconds, packed.folder, packed.variants[n]);
+    std::fflush(stdout);
     by_time[seconds] = packed.variants[n];
   }
   if (by_time.empty()) throw ProgramError("{} has no variants", packed.folder);

@@ -63,9 +63,13 @@ public:
   Reg multiply_add(Reg a, Reg b, Reg c);
   /// `maximum` or `minimum` of floats, which keeps a NaN.
   virtual Reg extremum(Fn fn, Reg a, Reg b) { return primitive(fn, a, b); }
+  /// Whether that is one instruction.
+  virtual bool has_quick_extrema(DType /*dtype*/) const { return false; }
+  /// Whether arithmetic on scalar indices is quicker in i32 than in i64.
+  virtual bool has_narrow_indices() const { return false; }
   /// Of f32, with an error of a few units in the last place for each unit of `x`, and 0 for a subnormal result.
   virtual Reg rough_exp(Reg x);
-  /// Of f32, within two units in the last place.
+  /// Of f32, within three units in the last place unless `1 / b` is no normal number.
   virtual Reg rough_quotient(Reg a, Reg b) { return primitive(Fn::divide, a, b); }
   /// If not, what is done at most once is still written as a loop.
   virtual bool can_sync_in_branches() const { return true; }

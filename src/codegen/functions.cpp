@@ -101,7 +101,7 @@ Reg emit_function(Fn fn, const Regs& arguments, DType to) {
 
 Reg emit_combine(Reduction kind, Reg a, Reg b) {
   if (is_narrow_float(a.dtype)) return convert(emit_combine(kind, convert(a, f32), convert(b, f32)), a.dtype);
-  if (!is_float(a.dtype) || kind == Reduction::sum || kind == Reduction::product)
+  if (!is_float(a.dtype) || a.code->has_quick_extrema(a.dtype) || kind == Reduction::sum || kind == Reduction::product)
     return emit_function(combiner(kind), {a, b}, a.dtype);
   // The comparison keeps a NaN in `a`. One in `b` sets all bits, which is a NaN too.
   const DType word = unsigned_of_width(bit_width(a.dtype));

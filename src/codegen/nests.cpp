@@ -78,6 +78,7 @@ void emit_statements(const Statements& statements, KernelValues& values, const L
     if (const auto* stage = std::get_if<Stage>(&statement)) leaves.stage(Scope(values, *stage));
     else if (const auto* loop = std::get_if<TileLoop>(&statement)) emit_tile_loop(*loop, values, leaves);
     else if (const auto* await = std::get_if<Await>(&statement)) leaves.await(*await);
+    else if (const auto* cue = std::get_if<Cue>(&statement)) leaves.cue(*cue);
     else leaves.sync();
   }
 }
@@ -135,15 +136,18 @@ Reg across_lanes(Reduction kind, Reg x) {
   return emit_combine(kind, code.lane(x, 0), code.lane(x, 1));
 }
 
-void accumulate_and_store(Scope scope, std::span<const int64_t> loops) {
+Scope accumulated(Scope scope, std::span<const int64_t> loops) {
   const Stage& stage = scope.stage();
   const Regs initial =
       mapped(scope.values(stage.initial), [&](Reg one) { return scope.code().splat(one, stage.mapping.lanes); });
   scope.hoist(stage.next);
-  const Regs last = Accumulation(stage).nest(scope, loops, initial, advance_by_guards);
-  if (stage.kind == Stage::Kind::scan) return;
-  scope.set_state(last);
-  store_all(scope);
+  scope.set_state(Accumulation(stage).nest(scope, loops, initial, advance_by_guards));
+  return scope;
+}
+
+void accumulate_and_store(const Scope& scope, std::span<const int64_t> loops) {
+  const Scope last = accumulated(scope, loops);
+  if (scope.stage().kind != Stage::Kind::scan) store_all(last);
 }
 
 }  // namespace tessera::detail

@@ -17,6 +17,7 @@ struct LeafEmitters {
   std::function<void(const Scope&)> stage;
   std::function<void()> sync;
   std::function<void(const Await&)> await;
+  std::function<void(Cue)> cue;
 };
 void emit_statements(const Statements& statements, KernelValues& values, const LeafEmitters& leaves);
 
@@ -32,7 +33,9 @@ void store_all(Scope scope);
 /// One step of the accumulators. Masked lanes of a reduced loop keep what they had.
 Regs advance(Scope scope, const Regs& state);
 Reg across_lanes(Reduction kind, Reg x);
-/// The reduced loops of one result, or of one vector of results, step by step; and its stores.
-void accumulate_and_store(Scope scope, std::span<const int64_t> loops);
+/// The reduced loops of one result, or of one vector of results, step by step. Returns the place with their state.
+Scope accumulated(Scope scope, std::span<const int64_t> loops);
+/// And its stores.
+void accumulate_and_store(const Scope& scope, std::span<const int64_t> loops);
 
 }  // namespace tessera::detail

@@ -93,6 +93,7 @@ Scope::Linear Scope::split(const Affine& affine) {
     if (scale != 1) value = value * scale;
     sum = sum ? sum + value : value;
   };
+  const DType scalar_type = scalar_index_type(affine);
   // Outer loops first, so that their part of the sum can leave the inner ones.
   std::vector<Affine::Term> terms = affine.terms;
   const auto depth = [&](Affine::Term term) {
@@ -106,13 +107,14 @@ Scope::Linear Scope::split(const Affine& affine) {
     if (expr.kind == Kind::loop) {
       linear.constant += scale * offsets_[expr.number];
       if (expr.number == vector_) linear.step = scale;
-      if (indices_[expr.number]) add(linear.base, indices_[expr.number], scale);
+      if (indices_[expr.number]) add(linear.base, code().cast(indices_[expr.number], scalar_type), scale);
     } else if (const Reg index = value(atom); index.lanes == 1) {
-      add(linear.base, index, scale);
+      add(linear.base, code().cast(index, scalar_type), scale);
     } else {
       add(linear.spread, code().cast(index, index_type(affine)), scale);
     }
   }
+  if (linear.base) linear.base = code().cast(linear.base, i64);
   return linear;
 }
 
@@ -129,6 +131,15 @@ DType Scope::index_type(const Affine& affine) const {
     bound += std::abs(static_cast<double>(scale)) *
              static_cast<double>(std::max(-stage_->exprs[atom].least, stage_->exprs[atom].most) + lanes_);
   return bound < INT32_MAX ? i32 : i64;
+}
+
+/// Only sums of digits that differ from thread to thread gain by i32. In i64, LLVM finds the addresses that step by a
+/// constant, and ptxas the numbers that a whole warp shares.
+DType Scope::scalar_index_type(const Affine& affine) const {
+  const auto is_digit = [&](Affine::Term term) {
+    return stage_->exprs[term.atom].kind == Kind::quotient && !is_fixed(term.atom);
+  };
+  return code().has_narrow_indices() && std::ranges::any_of(affine.terms, is_digit) ? index_type(affine) : i64;
 }
 
 Reg Scope::index_value(const Affine& affine) {
@@ -163,9 +174,15 @@ Pointer Scope::swizzled_address(int64_t buffer, const Affine& index) {
 
 Pointer Scope::address(int64_t buffer, DType dtype, const Affine& index) {
   if (kernel_->kernel.buffers[buffer].line > 0) return swizzled_address(buffer, index);
-  const Linear linear = split(index);
-  const Pointer base =
-      linear.base ? code().offset(kernel_->buffers[buffer], dtype, linear.base) : kernel_->buffers[buffer];
+  Pointer base = kernel_->buffers[buffer];
+  Affine own = index;
+  if (code().has_narrow_indices()) {
+    // What the block shares comes first, and is computed once for all its accesses.
+    std::erase_if(own.terms, [&](Affine::Term term) { return is_fixed(term.atom); });
+    if (const Reg shared = split(index - own).base) base = code().offset(base, dtype, shared);
+  }
+  const Linear linear = split(own);
+  if (linear.base) base = code().offset(base, dtype, linear.base);
   return linear.constant == 0 ? base : code().offset(base, dtype, code().index(linear.constant));
 }
 
@@ -312,8 +329,9 @@ Reg Scope::compute(Ref ref) {
     case Kind::quotient: {
       if (lanes_ > 1 && changes(ref, vector_) && equal_lanes(ref) == lanes_) return at_first_lane().value(ref);
       const Reg numerator = index_value(expr.affine);
-      return code().bitcast(code().bitcast(numerator, unsigned_of_width(bit_width(numerator.dtype))) / expr.number,
-                            numerator.dtype);
+      const Reg narrow = code().has_narrow_indices() ? code().cast(numerator, index_type(expr.affine)) : numerator;
+      const Reg quotient = code().bitcast(narrow, unsigned_of_width(bit_width(narrow.dtype))) / expr.number;
+      return code().cast(code().bitcast(quotient, narrow.dtype), numerator.dtype);
     }
     case Kind::data: {
       const Reg index = value(expr.arguments[0]);

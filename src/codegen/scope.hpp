@@ -28,6 +28,7 @@ public:
   KernelValues& kernel() const { return *kernel_; }
   const Stage& stage() const { return *stage_; }
   bool changes(Ref ref, int64_t loop) const { return dependencies()[ref].has(loop); }
+  bool is_fixed(Ref ref) const { return dependencies()[ref] == LoopSet{}; }
   const std::vector<LoopSet>& dependencies() const { return *dependencies_; }
 
   /// The place where `loop` is at `index + offset`. An empty `index` is 0.
@@ -75,6 +76,7 @@ private:
   Linear split(const Affine& affine);
   Reg first_lane(const Linear& linear) const;
   DType index_type(const Affine& affine) const;
+  DType scalar_index_type(const Affine& affine) const;
   int64_t equal_lanes(Ref ref) const;
   Scope at_first_lane() const { return at(vector_, indices_[vector_], offsets_[vector_]); }
   std::vector<Affine::Term> spreading_terms(const Affine& index);

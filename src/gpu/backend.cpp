@@ -1,5 +1,6 @@
 #include "gpu/backend.hpp"
 
+#include "codegen/swizzle.hpp"
 #include "gpu/emit/gpu_code.hpp"
 #include "gpu/passes.hpp"
 #include "gpu/products/block_product.hpp"
@@ -52,6 +53,24 @@ bool has_sync(const Statements& statements) {
     const auto* loop = std::get_if<TileLoop>(&statement);
     return loop != nullptr ? has_sync(loop->body) : std::holds_alternative<Sync>(statement);
   });
+}
+
+/// Returns whether any loop had one to spare.
+bool drop_slot(Statements& statements) {
+  bool has_dropped = false;
+  for (Statement& statement : statements) {
+    auto* loop = std::get_if<TileLoop>(&statement);
+    if (loop == nullptr) continue;
+    has_dropped = drop_slot(loop->body) || has_dropped || loop->slots > 1;
+    loop->slots = std::max<int64_t>(loop->slots - 1, 1);
+  }
+  return has_dropped;
+}
+
+/// Of the shared memory in which teams combine their parts, with the padding up to the buffers that have offsets.
+int64_t bytes_for_teams(const Kernel& kernel) {
+  const bool has_teams = any_stage(kernel.body, [](const Stage& stage) { return stage.mapping.team > 1; });
+  return has_teams ? round_up(bytes_of(f32, kernel.threads), Swizzle::alignment) : 0;
 }
 
 class GpuBackend final : public Backend {
@@ -115,9 +134,9 @@ public:
     if (kernel.threads == 0) kernel.threads = block_threads;
     map_products(kernel, traits());
     map_to_threads(kernel, traits());
-    pipeline_loops(kernel, traits());
-    place_shared_memory(kernel);
-    insert_syncs(kernel);
+    pipeline_in_shared_memory(kernel);
+    insert_syncs(kernel.body, kernel);
+    start_early(kernel, traits());
 
     const KernelInfo info = describe(kernel);
     return table.add(std::move(bound), stages, info);
@@ -128,23 +147,29 @@ public:
     if (const int64_t rows = grid_rows(kernel); rows > 1) info.properties["grid_rows"] = rows;
     if (const int64_t bytes = placed_shared_bytes(kernel); bytes > 0 && is_nvidia())
       info.properties["dynamic_shared_bytes"] = bytes;
+    if (starts_early(kernel.body)) info.properties["starts_early"] = 1;
     return info;
   }
 
   bool can_share_launch(std::span<const Kernel* const> kernels) const override {
     std::size_t arguments = 0;
     int64_t declared_bytes = 0;
+    int64_t placed_bytes = 0;
+    int64_t team_bytes = 0;
     for (const Kernel* kernel : kernels) {
       const bool is_alike = kernel->threads == kernels[0]->threads &&
                             (placed_shared_bytes(*kernel) > 0) == (placed_shared_bytes(*kernels[0]) > 0);
       if (!is_alike || product(kernel->grid) > most_blocks_of_shared_launch) return false;
       // PoCL 7.1 takes exponential time over barriers in one branch after another.
       if (traits().family == ProcessorTraits::Family::spirv && has_sync(kernel->body)) return false;
+      placed_bytes = std::max(placed_bytes, placed_shared_bytes(*kernel));
+      team_bytes += bytes_for_teams(*kernel);
       arguments += kernel->arguments();
       for (const KernelBuffer& buffer : kernel->buffers)
         declared_bytes += buffer.space == Space::local && !buffer.offset ? buffer.bytes() : 0;
     }
-    return arguments <= most_kernel_buffers && declared_bytes <= traits().cache_bytes;
+    return arguments <= most_kernel_buffers && declared_bytes <= traits().cache_bytes &&
+           placed_bytes + team_bytes <= traits().shared_bytes;
   }
 
   Launch make_launch(const StagedStep& group, const BufferSet& unshared, std::vector<Buffer>& buffers,
@@ -168,6 +193,16 @@ public:
 
 private:
   bool is_nvidia() const { return traits().family == ProcessorTraits::Family::nvvm; }
+
+  /// With as many of the slots that its loops ask for as fit.
+  void pipeline_in_shared_memory(Kernel& kernel) const {
+    Kernel plain = kernel;
+    do {
+      kernel = plain;
+      pipeline_loops(kernel, traits());
+      place_shared_memory(kernel);
+    } while (placed_shared_bytes(kernel) + bytes_for_teams(kernel) > traits().shared_bytes && drop_slot(plain.body));
+  }
 
   bool walks_long_lines(const Stage& stage) const {
     const bool accumulates = stage.kind == Stage::Kind::reduce || stage.kind == Stage::Kind::scan;

@@ -25,15 +25,15 @@ struct Ends {
   BufferUses after_last_sync;
 };
 
-Ends insert_syncs(Statements& statements, const Kernel& kernel);
+Ends with_syncs(Statements& statements, const Kernel& kernel);
 
 /// A loop may run no trip at all, so its own meetings count for nothing outside it.
 Ends ends_of(Statement& statement, const Kernel& kernel) {
   const BufferUses all = shared_uses(statement, kernel);
   auto* loop = std::get_if<TileLoop>(&statement);
-  if (loop == nullptr) return {all, all};
-  Ends trip = insert_syncs(loop->body, kernel);
-  if (!conflicts(trip.after_last_sync, trip.before_first_sync).empty()) {
+  if (loop == nullptr || loop->is_staggered) return {all, all};
+  Ends trip = with_syncs(loop->body, kernel);
+  if (loop->extent > 1 && !conflicts(trip.after_last_sync, trip.before_first_sync).empty()) {
     loop->body.emplace_back(Sync{});
     trip.after_last_sync.clear();
   }
@@ -41,7 +41,7 @@ Ends ends_of(Statement& statement, const Kernel& kernel) {
   return {all, trip.after_last_sync};
 }
 
-Ends insert_syncs(Statements& statements, const Kernel& kernel) {
+Ends with_syncs(Statements& statements, const Kernel& kernel) {
   Ends ends;
   bool has_met = false;
   for (Statement& statement : std::exchange(statements, {})) {
@@ -61,6 +61,6 @@ Ends insert_syncs(Statements& statements, const Kernel& kernel) {
 
 }  // namespace
 
-void insert_syncs(Kernel& kernel) { insert_syncs(kernel.body, kernel); }
+void insert_syncs(Statements& statements, const Kernel& kernel) { with_syncs(statements, kernel); }
 
 }  // namespace tessera::detail

@@ -74,6 +74,12 @@ Mapping mapping_of(const Stage& stage, int64_t threads, const ProcessorTraits& t
     mapping.vector = mapping.order.back();
     mapping.lanes = vector_lanes(stage, mapping.vector, traits);
   }
+  // Across enough columns, each thread reduces a word of them alone.
+  if (stage.reduction && !reduces_rows(stage) && !parallel.empty()) {
+    const int64_t lanes = vector_lanes(stage, parallel.back(), traits);
+    if (stage.steps(parallel) >= threads * lanes)
+      return {.order = mapping.order, .vector = parallel.back(), .lanes = lanes};
+  }
   // Along rows a team is at least a warp's worth, so that its loads are coalesced.
   const int64_t spare_threads = threads / next_power_of_two(stage.steps(parallel));
   const int64_t least_team = reduces_rows(stage) ? traits.warp_lanes : 1;

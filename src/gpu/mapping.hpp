@@ -52,6 +52,9 @@ struct PlainCopy {
 
 std::optional<PlainCopy> as_plain_copy(const Stage& pack);
 
+/// Whether a kernel with this body awaits earlier kernels itself.
+bool starts_early(const Statements& statements);
+
 /// The size of the shared memory in which the buffers with an offset lie.
 int64_t placed_shared_bytes(const Kernel& kernel);
 

@@ -73,10 +73,13 @@ void map_to_threads(Kernel& kernel, const ProcessorTraits& traits);
 /// Has each loop with several slots fetch its tiles ahead, by asynchronous copies where the processor has them.
 void pipeline_loops(Kernel& kernel, const ProcessorTraits& traits);
 
+/// Lets a short kernel start before the one ahead of it has ended, where the processor can.
+void start_early(Kernel& kernel, const ProcessorTraits& traits);
+
 /// In a kernel with matrices for a matrix unit, lets the local buffers take turns at one block of memory.
 void place_shared_memory(Kernel& kernel);
 
 /// Has the threads meet wherever a statement and an earlier one use a buffer, and either writes it.
-void insert_syncs(Kernel& kernel);
+void insert_syncs(Statements& statements, const Kernel& kernel);
 
 }  // namespace tessera::detail

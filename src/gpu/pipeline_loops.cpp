@@ -6,8 +6,12 @@
 //     fetch for the trip that is `ahead` later, into a slot that the sync has freed
 //     the rest, on the trip's own slot
 //   await all, and sync
+//
+// With `wgmma`, overlap_products.cpp orders the trip.
 
+#include "gpu/overlap_products.hpp"
 #include "gpu/passes.hpp"
+#include "gpu/products/layout.hpp"
 #include "kernel/rewrite.hpp"
 #include "kernel/substitute.hpp"
 
@@ -17,6 +21,8 @@ namespace {
 constexpr int64_t least_async_bytes = 4;
 /// With so many slots, one can be left to a `wgmma` that runs on into the next trip.
 constexpr int64_t least_slots_for_lag = 4;
+/// Staggered trips are long enough to fetch only for the next.
+constexpr int64_t least_slots_for_stagger = 3;
 
 bool can_be_async(const Stage& pack) {
   const std::optional<PlainCopy> copy = as_plain_copy(pack);
@@ -31,6 +37,12 @@ bool can_be_async(const Stage& pack) {
          std::ranges::all_of(copy->conditions, covers_words);
 }
 
+bool has_async_copies(const ProcessorTraits& traits) {
+  return traits.matrix_unit == MatrixUnit::mma || traits.matrix_unit == MatrixUnit::wgmma;
+}
+
+bool is_async(const Stage& stage) { return stage.mapping.is_async; }
+
 class Pipeline {
 public:
   Pipeline(TileLoop loop, int64_t depth, Kernel& kernel, const ProcessorTraits& traits)
@@ -40,10 +52,9 @@ public:
         ahead_(slots_ - 1),
         fetches_(loop_.body.begin(), loop_.body.begin() + loop_.fetches),
         rest_(loop_.body.begin() + loop_.fetches, loop_.body.end()) {
-    const bool has_async_copies = traits.matrix_unit == MatrixUnit::mma || traits.matrix_unit == MatrixUnit::wgmma;
     for_each_stage(fetches_, [&](Stage& pack) {
       pack.mapping.is_ahead = true;
-      pack.mapping.is_async = has_async_copies && can_be_async(pack);
+      pack.mapping.is_async = has_async_copies(traits) && can_be_async(pack);
       const KernelBuffer& tile = kernel.buffers[pack.stores[0].buffer];
       sizes_[pack.stores[0].buffer] = round_up(tile.elements, elements_in(tile.dtype, word_bytes));
     });
@@ -51,40 +62,55 @@ public:
       kernel.buffers[buffer].elements = size * slots_;
       filled_.push_back(buffer);
     }
-    auto* product = rest_.size() == 1 ? std::get_if<Stage>(rest_.data()) : nullptr;
-    if (product != nullptr && product->mapping.unit == MatrixUnit::wgmma && slots_ >= least_slots_for_lag) {
-      product->mapping.is_async = true;
-      --ahead_;
-    }
+    if (has_wgmma(rest_) && kernel.threads == 2 * warps_in_group * traits.warp_lanes) try_to_stagger(kernel);
+    if (is_staggered_ || slots_ >= least_slots_for_lag) lagging_ = last_sums(rest_);
+    if (!lagging_.empty()) --ahead_;
   }
 
   Statements build() const {
     const auto first_trips = [&](ExprBuilder& builder) {
       return bound(loop_.first, builder) + builder.trip(depth_, ahead_);
     };
-    const TileLoop start{.extent = ahead_, .carried = filled_, .body = {Await{ahead_}, fetch(fetches_, first_trips)}};
+    const TileLoop start{
+        .extent = ahead_, .carried = filled_, .body = {Await{.pending = ahead_}, fetch(fetches_, first_trips)}};
 
-    // What the threads compute themselves comes last, when the matrix unit has work.
-    Statements copies;
-    Statements computed;
-    for (const Statement& statement : fetches_) {
-      const bool is_async =
-          any_stage(std::span(&statement, 1), [](const Stage& pack) { return pack.mapping.is_async; });
-      (is_async ? copies : computed).push_back(statement);
-    }
-    const auto present = [&](ExprBuilder& builder) { return builder.trip(depth_, loop_.extent); };
-    const auto later = [&](ExprBuilder& builder) { return present(builder) + ahead_; };
     TileLoop steady = loop_;
     steady.carried = joined(without(steady.carried, filled_), filled_);
-    steady.body = {Await{ahead_ - 1}, Sync{}};
-    if (!copies.empty()) steady.body.emplace_back(fetch(copies, later));
-    steady.body = joined(std::move(steady.body), at_trip(rest_, present));
-    if (!computed.empty()) steady.body.emplace_back(fetch(computed, later));
-    return {start, steady, Await{}, Sync{}};
+    steady.is_staggered = is_staggered_;
+    const Statements arrival{Await{.pending = ahead_ - 1}, Sync{}};
+    steady.body = is_staggered_ ? one_trip() : joined(arrival, one_trip());
+    Statements all = joined(joined({start}, is_staggered_ ? arrival : Statements{}), {steady, Await{}});
+    if (!lagging_.empty()) all.emplace_back(Await{Await::Kind::products, 0, lagging_});
+    return joined(std::move(all), {Sync{}});
   }
 
 private:
   using Trip = std::function<Affine(ExprBuilder&)>;
+
+  void try_to_stagger(const Kernel& kernel) {
+    if (slots_ < least_slots_for_stagger || any_stage(fetches_, std::not_fn(is_async))) return;
+    std::optional<Statements> trip = staggerable(rest_, kernel);
+    if (!trip) return;
+    rest_ = std::move(*trip);
+    is_staggered_ = true;
+    for_each_stage(fetches_, spread_over_first_half);
+  }
+
+  /// What the threads fetch themselves comes last, when the matrix unit has work.
+  Statements one_trip() const {
+    const auto present = [&](ExprBuilder& builder) { return builder.trip(depth_, loop_.extent); };
+    const auto later = [&](ExprBuilder& builder) { return present(builder) + ahead_; };
+    const auto fetch_those = [&](bool are_async) {
+      Statements packs = fetches_;
+      std::erase_if(packs, [&](const Statement& any) { return any_stage(std::span(&any, 1), is_async) != are_async; });
+      return packs.empty() ? Statements{} : Statements{fetch(packs, later)};
+    };
+    const Statements copies = fetch_those(true);
+    const Statements computed = fetch_those(false);
+    const Statements rest = at_trip(rest_, present);
+    if (!has_wgmma(rest)) return joined(joined(copies, rest), computed);
+    return overlap_products(rest, {joined(copies, computed), filled_, ahead_, lagging_, is_staggered_});
+  }
 
   Affine bound(const Affine& affine, ExprBuilder& builder) const {
     const Stage bounds{.exprs = loop_.exprs};
@@ -120,18 +146,34 @@ private:
   int64_t depth_;
   int64_t slots_;
   int64_t ahead_;
+  bool is_staggered_ = false;
   Statements fetches_;
   Statements rest_;
   std::map<int64_t, int64_t> sizes_;  ///< Of a slot, for each tile that is fetched.
   Dims filled_;                       ///< Those tiles.
+  Dims lagging_;                      ///< The sums of the products that run on into the next trip.
 };
+
+/// The tiles that are packed before a pipeline, for that alone, arrive with its first batch.
+void join_first_batch(Statements& before, const Kernel& kernel) {
+  for (auto at = before.begin(); at != before.end(); ++at) {
+    auto* pack = std::get_if<Stage>(&*at);
+    if (pack == nullptr || pack->kind != Stage::Kind::pack || !can_be_async(*pack)) continue;
+    if (uses_of(TileLoop{.body = {at + 1, before.end()}}, kernel).contains(pack->stores[0].buffer)) continue;
+    pack->mapping.is_ahead = pack->mapping.is_async = true;
+  }
+}
 
 void pipeline_loops(Statements& statements, int64_t depth, Kernel& kernel, const ProcessorTraits& traits) {
   for (Statement& statement : std::exchange(statements, {})) {
     auto* loop = std::get_if<TileLoop>(&statement);
     if (loop != nullptr) pipeline_loops(loop->body, depth + 1, kernel, traits);
-    if (loop == nullptr || loop->slots == 1) statements.push_back(std::move(statement));
-    else statements = joined(std::move(statements), Pipeline(std::move(*loop), depth, kernel, traits).build());
+    if (loop == nullptr || loop->slots == 1) {
+      statements.push_back(std::move(statement));
+      continue;
+    }
+    if (depth == 0 && has_async_copies(traits)) join_first_batch(statements, kernel);
+    statements = joined(std::move(statements), Pipeline(std::move(*loop), depth, kernel, traits).build());
   }
 }
 

@@ -34,12 +34,12 @@ struct Defaults {
   std::string_view gradient;
 };
 
-// The GPU bundle prints the row for the GPU that it runs on. None of these has been measured.
+// The GPU bundle prints the row for the GPU that it runs on. Only that of sm_90 has been measured, on an H100.
 constexpr std::array defaults{
     Defaults{"sm_80", "rows:128,columns:128,depth:64,stages:3,warps:8", "rows:128,columns:64,stages:2,warps:8",
              "rows:64,columns:64,stages:2,warps:4"},
-    Defaults{"sm_90", "rows:128,columns:256,depth:64,stages:4,warps:8", "rows:128,columns:128,stages:2,warps:8",
-             "rows:128,columns:64,stages:3,warps:8"},
+    Defaults{"sm_90", "rows:128,columns:256,depth:64,stages:4,warps:8", "rows:128,columns:128,stages:3,warps:8",
+             "rows:64,columns:64,stages:2,warps:4"},
     Defaults{"gfx942", "rows:128,columns:128,depth:64,stages:2,warps:4", "rows:64,columns:32,stages:2,warps:4",
              "rows:64,columns:16,stages:2,warps:4"},
 };

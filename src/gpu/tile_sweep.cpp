@@ -1,6 +1,7 @@
 // A block keeps the sums of a sweep's tile in registers. With a matrix unit the scores are there too, and otherwise in
 // shared memory.
 
+#include "codegen/swizzle.hpp"
 #include "gpu/passes.hpp"
 #include "gpu/products/tiles.hpp"
 #include "gpu/tile_options.hpp"
@@ -16,12 +17,15 @@ constexpr int64_t most_planes_share = 2;  ///< Of shared memory. The rest is for
 constexpr int64_t most_feature_bytes = 512;   ///< Of one accumulator's row.
 constexpr int64_t most_register_bytes = 256;  ///< Of a thread's sums.
 
-constexpr int64_t enough_blocks = 512;  ///< To fill a large GPU several times, so that long rows hold up no others.
+constexpr int64_t enough_blocks =
+    2 * processors_of_gpu;  ///< To fill a large GPU twice, so that long rows hold up no others.
 constexpr int64_t least_columns_of_part = 128;
 constexpr int64_t columns_for_each_row = 8;  ///< In a part, so that it reads far more than the sums that it writes.
 
-constexpr int64_t most_held_values = 168;  ///< Of a thread with a matrix unit, which has 255 registers.
-constexpr int64_t threads_of_row = 4;      ///< In a fragment.
+constexpr int64_t most_held_values = 168;      ///< Of a thread with a matrix unit, which has 255 registers.
+constexpr int64_t most_held_with_wgmma = 192;  ///< Whose operands need none.
+constexpr int64_t stages_that_must_fit = 2;    ///< The backend drops further ones if it finds no room.
+constexpr int64_t threads_of_row = 4;          ///< In a fragment.
 constexpr int64_t longest_held_vector = 256;
 constexpr int64_t rows_of_group = warps_in_group * fragment_side;
 
@@ -41,6 +45,8 @@ std::optional<SweepTiles> tiles_for_matrix_unit(const SweepSizes& sizes, const P
   };
   fit(tiles.rows, sizes.rows);
   fit(tiles.columns, sizes.columns);
+  // Few rows leave the matrix unit idle anyway, and one warp would take long to fetch a tile.
+  if (given.rows == 0) tiles.rows = std::max(tiles.rows, rows_of_group);
   if (given.rows == 0 && sizes.batch * ceil_div(sizes.rows, tiles.rows) < processors_of_gpu)
     tiles.rows = std::min(tiles.rows, rows_of_group);
   // Several small blocks must fit on a processor.
@@ -48,30 +54,36 @@ std::optional<SweepTiles> tiles_for_matrix_unit(const SweepSizes& sizes, const P
 
   const auto threads = [&] { return std::min(tiles.warps, tiles.rows / fragment_side) * traits.warp_lanes; };
   const auto fits = [&] {
+    const bool is_wgmma =
+        ThreadLayout::by_rows(traits.matrix_unit, threads() / traits.warp_lanes).unit == MatrixUnit::wgmma;
     int64_t held = tiles.rows * (padded_total(sizes.widths) + sizes.planes * tiles.columns) / threads();
     // Values of the columns only make a few registers spill, which may be worth it to one who tunes.
-    if (given.columns == 0) held += elements_in(f32, sizes.column_bytes * tiles.columns / threads_of_row);
-    const int64_t elements = tiles.rows * padded_total(sizes.row_vectors) +
-                             tiles.stages * tiles.columns * padded_total(sizes.column_vectors);
-    const int64_t vectors = tiles.rows * sizes.row_bytes + tiles.stages * tiles.columns * sizes.column_bytes;
+    if (given.columns == 0 && !is_wgmma) held += elements_in(f32, sizes.column_bytes * tiles.columns / threads_of_row);
+    const int64_t stages = std::min(tiles.stages, stages_that_must_fit);
+    const int64_t elements =
+        tiles.rows * padded_total(sizes.row_vectors) + stages * tiles.columns * padded_total(sizes.column_vectors);
+    const int64_t vectors = tiles.rows * sizes.row_bytes + stages * tiles.columns * sizes.column_bytes;
     // For the bounds of the loop, the columns that are seen, the maxima, and the threads' parts of reductions.
-    const int64_t others = bytes_of(i32, fragment_side + tiles.columns + tiles.rows + threads());
-    return held <= most_held_values && bytes_of(bf16, elements) + vectors + others <= traits.shared_bytes;
+    const int64_t others = bytes_of(i32, fragment_side + tiles.columns + tiles.rows) +
+                           round_up(bytes_of(i32, threads()), Swizzle::alignment);
+    return held <= (is_wgmma ? most_held_with_wgmma : most_held_values) &&
+           bytes_of(bf16, elements) + vectors + others <= traits.shared_bytes;
   };
   while (!fits()) {
     // Two sweeps repeat a product, which costs less than narrow tiles do.
     if (sizes.widths.size() > 1 && tiles.columns <= longest_side) return std::nullopt;
-    const bool has_only_columns_left = tiles.stages <= 2 && tiles.rows == fragment_side;
+    const bool has_only_columns_left = tiles.rows == fragment_side;
     if (tiles.columns > (has_only_columns_left ? 1 : 2) * fragment_side) tiles.columns /= 2;
-    else if (tiles.stages > 2) --tiles.stages;
     else if (tiles.rows > fragment_side) tiles.rows /= 2;
     else return std::nullopt;
   }
+  // Under a causal mask the tiles of rows differ in their work. The longest should not be the last to start.
+  const int64_t interleaved = next_power_of_two(ceil_div(enough_blocks, ceil_div(sizes.rows, tiles.rows)));
   return SweepTiles{.rows = tiles.rows,
                     .columns = tiles.columns,
                     .features = longest_held_vector,
                     .packs_matrices = true,
-                    .matrix_unit = MatrixUnitUse{sizes.matrix_type.value(), tiles.stages, threads()}};
+                    .matrix_unit = MatrixUnitUse{sizes.matrix_type.value(), tiles.stages, threads(), interleaved}};
 }
 
 std::optional<SweepTiles> tiles_for_multiply_adds(const SweepSizes& sizes, const ProcessorTraits& traits) {
@@ -110,7 +122,8 @@ std::optional<SweepTiles> tile_sweep_for_blocks(const SweepSizes& sizes, const P
   if (!tiles) return std::nullopt;
 
   const int64_t wanted = enough_blocks / (sizes.batch * ceil_div(sizes.rows, tiles->rows));
-  tiles->least_columns_of_part = std::max(least_columns_of_part, columns_for_each_row * tiles->rows);
+  tiles->least_columns_of_part =
+      std::max(least_columns_of_part, columns_for_each_row * std::min(tiles->rows, sizes.rows));
   tiles->parts = std::max<int64_t>(std::min(wanted, sizes.columns / tiles->least_columns_of_part), 1);
   return tiles;
 }

@@ -29,14 +29,27 @@ struct KernelBuffer {
 /// All threads of the task meet here, and then see each other's stores.
 struct Sync {};
 
-/// Each thread ends a batch of asynchronous stages, and waits until at most so many batches of its copies are
-/// unfinished. With 0, its products are finished too.
+/// Each thread waits until at most so many batches of its asynchronous stages of one kind are unfinished.
 struct Await {
+  enum class Kind : std::uint8_t {
+    copies,    ///< It first ends a batch of them.
+    products,  ///< Each is a batch.
+  };
+  Kind kind = Kind::copies;
   int64_t pending = 0;
+  Dims sums;  ///< The registers that are then ready.
+};
+
+/// A point at which a task's work is ordered with that of others.
+enum class Cue : std::uint8_t {
+  release_next_kernel,    ///< Once all tasks have come here, the next kernel may start.
+  await_earlier_kernels,  ///< Before it, the task may touch no global memory.
+  first_group_meets,      ///< The first half of the threads meets the second, which is at the other cue.
+  second_group_meets,
 };
 
 struct TileLoop;
-using Statement = std::variant<Stage, TileLoop, Sync, Await>;
+using Statement = std::variant<Stage, TileLoop, Sync, Await, Cue>;
 using Statements = std::vector<Statement>;
 
 /// Runs its body for each trip from `first` up to `limit`, as far as those lie from 0 up to `extent`. The bounds may
@@ -52,6 +65,7 @@ struct TileLoop {
   /// those tiles in several `slots`, and fill them that many trips ahead, less one.
   int64_t fetches = 0;
   int64_t slots = 1;
+  bool is_staggered = false;  ///< Its threads meet at cues, and it has all the syncs that it needs.
 };
 
 /// Runs its body once for each place in its grid. Those tasks are independent.

@@ -150,14 +150,26 @@ std::string loop_text(const TileLoop& loop, int64_t depth, const std::string& in
   return text + '\n' + statements_text(loop.body, depth + 1);
 }
 
+std::string await_text(const Await& await) {
+  const std::string sums = await.sums.empty() ? "" : " for " + numbered('b', await.sums);
+  return formatted("await all {} but {}{}\n", await.kind == Await::Kind::copies ? "copies" : "products", await.pending,
+                   sums);
+}
+
+std::string cue_text(Cue cue) {
+  constexpr std::array names{"release the next kernel", "await earlier kernels", "the first group meets",
+                             "the second group meets"};
+  return formatted("{}\n", names.at(static_cast<std::size_t>(cue)));
+}
+
 std::string statements_text(const Statements& statements, int64_t depth) {
   const std::string indent(2 * depth + 2, ' ');
   std::string text;
   for (const Statement& statement : statements) {
     if (const auto* stage = std::get_if<Stage>(&statement)) text += to_text(*stage, indent);
     else if (const auto* loop = std::get_if<TileLoop>(&statement)) text += loop_text(*loop, depth, indent);
-    else if (const auto* await = std::get_if<Await>(&statement))
-      text += formatted("{}await all but {}\n", indent, await->pending);
+    else if (const auto* await = std::get_if<Await>(&statement)) text += indent + await_text(*await);
+    else if (const auto* cue = std::get_if<Cue>(&statement)) text += indent + cue_text(*cue);
     else text += indent + "sync\n";
   }
   return text;

@@ -44,6 +44,8 @@ Statements substituted(const Statements& statements, const Substitution& changes
   return mapped(statements, [&](const Statement& statement) -> Statement {
     if (const auto* stage = std::get_if<Stage>(&statement)) return substituted(*stage, changes);
     if (const auto* loop = std::get_if<TileLoop>(&statement)) return substituted(*loop, changes);
+    if (const auto* await = std::get_if<Await>(&statement); await != nullptr && changes.buffer)
+      return Await{await->kind, await->pending, mapped(await->sums, changes.buffer)};
     return statement;
   });
 }

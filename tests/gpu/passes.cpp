@@ -15,7 +15,9 @@ std::string outline(const detail::Statements& statements) {
     const std::string text = stage != nullptr ? to_text(*stage, "") : "sync";
     return text.substr(0, text.find_first_of(" \n"));
   };
-  return detail::separated(detail::mapped(statements, word), " ");
+  detail::Statements shown = statements;
+  std::erase_if(shown, [](const detail::Statement& any) { return std::holds_alternative<detail::Cue>(any); });
+  return detail::separated(detail::mapped(shown, word), " ");
 }
 
 /// What `then` makes of a product of two parameters.
@@ -130,10 +132,10 @@ TEST_SUITE("passes") {
 
   TEST_CASE("threads meet only where one may need another's stores, also from trip to trip") {
     detail::Kernel softmax = detail::written::OnlineSoftmax::kernel();
-    insert_syncs(softmax);
+    insert_syncs(softmax.body, softmax);
     CHECK(outline(softmax.body) == "map sync for { reduce sync reduce sync map sync } map");
     detail::Kernel product = detail::written::PipelinedProduct::kernel();
-    insert_syncs(product);
+    insert_syncs(product.body, product);
     CHECK(outline(product.body) == "map map sync for { reduce map sync reduce map sync } map");
   }
 

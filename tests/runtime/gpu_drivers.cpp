@@ -112,7 +112,7 @@ TEST_SUITE("drivers") {
       const Executable executable = Compiler().compile(increment(), client.topology());
       const Array x = client.zeros(executable.parameter("x"));
       fail_next("launch");
-      CHECK_REFUSED("cuLaunchKernel failed on GPU 0: CUDA_ERROR_LAUNCH_FAILED",
+      CHECK_REFUSED("cuLaunchKernelEx failed on GPU 0: CUDA_ERROR_LAUNCH_FAILED",
                     client.load(executable)(x)[0].ready().wait());
       CHECK_REFUSED("out of memory: device 0", client.zeros({{u8, {6 << 20}}, {}}));
       // The pool gives back what it keeps when the GPU is full.

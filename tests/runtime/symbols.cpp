@@ -54,6 +54,15 @@ CHECK_CONSTANT(cuda::major_version, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR
 CHECK_CONSTANT(cuda::minor_version, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
 CHECK_CONSTANT(cuda::relaxed_capture, CU_STREAM_CAPTURE_MODE_RELAXED);
 CHECK_CONSTANT(cuda::most_dynamic_shared_bytes, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
+CHECK_CONSTANT(cuda::programmatic_serialization, CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION);
+#define CHECK_MEMBER(ours, member, theirs, counterpart)            \
+  static_assert(sizeof(tessera::detail::ours) == sizeof(theirs) && \
+                offsetof(tessera::detail::ours, member) == offsetof(theirs, counterpart))
+CHECK_MEMBER(cuda::LaunchAttribute, value, CUlaunchAttribute, value);
+CHECK_MEMBER(cuda::LaunchSettings, shared_bytes, CUlaunchConfig, sharedMemBytes);
+CHECK_MEMBER(cuda::LaunchSettings, stream, CUlaunchConfig, hStream);
+CHECK_MEMBER(cuda::LaunchSettings, attributes, CUlaunchConfig, attrs);
+CHECK_MEMBER(cuda::LaunchSettings, attribute_count, CUlaunchConfig, numAttrs);
 CHECK_CONSTANT(cuda::update_failure, CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE);
 CHECK_CONSTANT(cuda::capture_invalidated, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
 CHECK_CONSTANT(cuda::update_result_bytes, sizeof(CUgraphExecUpdateResultInfo));

@@ -13,6 +13,7 @@ namespace simulator {
 struct Settings {
   int gpus = 8;
   int cuda_processor = 90;
+  int cuda_version = 12030;  ///< That the driver reports.
   std::string hip_processor = "gfx942";
   std::int64_t memory = std::int64_t{80} << 30;  ///< Of each GPU.
   bool peers = true;

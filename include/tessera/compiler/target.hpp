@@ -40,6 +40,7 @@ struct ProcessorTraits {
   GpuTiles product_tiles{};                            ///< The best for large shapes on its `matrix_unit`.
   GpuTiles attention_tiles{};
   GpuTiles gradient_tiles{};
+  bool overlaps_kernels = false;  ///< A kernel can start before the one ahead of it has ended.
 };
 
 /// Turns LLVM modules into the code of an executable. Its functions are called from several threads at once.

@@ -36,10 +36,12 @@ void GpuCode::add_function(const std::string& name, const Kernel& kernel,
   std::vector<mlir::Type> parameters(buffers, s.pointer(global_memory));
   parameters.push_back(s.type(i32));
   llvm_dialect::LLVMFuncOp function = s.begin_function(name, parameters);
-  // Loads of what no thread writes may then pass barriers, and use the cache for constant data.
+  // Loads of what no thread writes may then pass barriers, and use the cache for constant data. But ptxas would move
+  // them before the wait for an earlier kernel too.
   const BufferUses uses = uses_of(TileLoop{.body = kernel.body}, kernel);
+  const bool is_early = starts_early(kernel.body);
   for (int64_t n = 0; n < buffers; ++n) {
-    if (uses.contains(n) && writes(uses.at(n))) continue;
+    if (is_early || (uses.contains(n) && writes(uses.at(n)))) continue;
     function.setArgAttr(n, llvm_dialect::LLVMDialect::getNoAliasAttrName(), s.builder.getUnitAttr());
     function.setArgAttr(n, llvm_dialect::LLVMDialect::getReadonlyAttrName(), s.builder.getUnitAttr());
   }

@@ -14,6 +14,10 @@ public:
   Reg extremum(Fn fn, Reg a, Reg b) override;
   Reg rough_exp(Reg x) override;
   Reg rough_quotient(Reg a, Reg b) override;
+  bool has_quick_extrema(DType dtype) const override {
+    return traits().family == ProcessorTraits::Family::nvvm && dtype == f32;
+  }
+  bool has_narrow_indices() const override { return true; }
   /// See `hide_trip_counts`.
   bool can_sync_in_branches() const override { return traits().family != ProcessorTraits::Family::spirv; }
   bool rounds_to_bf16() const override { return traits().family == ProcessorTraits::Family::nvvm; }
@@ -43,6 +47,12 @@ public:
   /// Starts a copy to shared memory. Unless `is_wanted` holds or is empty, it writes zeros and reads nothing.
   void copy_async(Pointer to, Pointer from, int64_t bytes, Reg is_wanted);
   void await_copies(int64_t pending);
+  /// For a block of so many `threads`.
+  void emit_cue(Cue cue, Reg thread, int64_t threads);
+  /// It reads shared memory by another way than stores take.
+  void fence_for_wgmma();
+  /// The u32 number of the first of the threads that issue `wgmma` together.
+  Reg first_of_warp_group(Reg thread, int64_t threads);
   /// `ldmatrix`: four u32, each of a matrix of 8 lines of 16 bytes. Each lane gives the address of one line.
   Regs load_matrices(Pointer line, bool transposes);
 
@@ -78,7 +88,7 @@ struct Block {
   int64_t threads;
   bool uses_matrix_unit = false;
   std::map<DType, Pointer> partials;  ///< A place for each thread, for reductions across warps.
-  Dims unfinished;                    ///< The registers to which a `wgmma` may still be adding.
+  Reg first_of_group;                 ///< Only with `wgmma`.
 };
 
 /// A place in some loops of a stage.

@@ -4,6 +4,7 @@
 
 #include "codegen/code_state.hpp"
 #include "gpu/emit/gpu_code.hpp"
+#include "gpu/products/layout.hpp"
 
 namespace tessera::detail {
 namespace {
@@ -56,13 +57,14 @@ Reg GpuCode::rough_exp(Reg x) {
   }));
 }
 
-/// NVIDIA's exact division may call a subroutine, around which registers spill.
+/// NVIDIA's exact division may call a subroutine, around which registers spill. Quotients share a divisor's inverse.
 Reg GpuCode::rough_quotient(Reg a, Reg b) {
   if (traits().family != ProcessorTraits::Family::nvvm) return Code::rough_quotient(a, b);
-  return vector_of(mapped(sequence(std::max(a.lanes, b.lanes)), [&](int64_t n) {
-    const Regs pair = mapped(Regs{a, b}, [&](Reg x) { return x.lanes == 1 ? x : lane(x, n); });
+  const auto inverse = [&](int64_t n) {
+    const Regs pair{number(f32, 1), lane(b, n)};
     return like(pair[0], call_intrinsic(state().builder, "nvvm.div.full", state().type(f32), unwrap_all(pair)));
-  }));
+  };
+  return a * vector_of(mapped(sequence(b.lanes), inverse));
 }
 
 Regs GpuCode::assembly(const std::string& text, const Regs& outputs, const Regs& inputs) {
@@ -96,6 +98,34 @@ void GpuCode::copy_async(Pointer to, Pointer from, int64_t bytes, Reg is_wanted)
 void GpuCode::await_copies(int64_t pending) {
   call_intrinsic(state().builder, "nvvm.cp.async.commit.group", {}, {});
   call_intrinsic(state().builder, "nvvm.cp.async.wait.group", {}, unwrap(constant(i32, pending)));
+}
+
+void GpuCode::emit_cue(Cue cue, Reg thread, int64_t threads) {
+  // Barrier 0 is that of the whole block.
+  const auto meet_if = [&](const char* comparison) {
+    constexpr const char* text = "{{\n.reg .pred own;\nsetp.{}.s32 own, $0, {};\n@own bar.sync 1, {};\n}}";
+    assembly(formatted(text, comparison, threads / 2, threads), {}, {thread});
+  };
+  switch (cue) {
+    case Cue::release_next_kernel: assembly("griddepcontrol.launch_dependents;"); break;
+    case Cue::await_earlier_kernels: assembly("griddepcontrol.wait;"); break;
+    case Cue::first_group_meets:
+      fence_for_wgmma();
+      meet_if("lt");
+      break;
+    case Cue::second_group_meets: meet_if("ge"); break;
+  }
+}
+
+void GpuCode::fence_for_wgmma() { assembly("fence.proxy.async.shared::cta;"); }
+
+/// After a shuffle, ptxas knows that the whole warp has the same number, and keeps descriptors where `wgmma` needs
+/// them.
+Reg GpuCode::first_of_warp_group(Reg thread, int64_t threads) {
+  const int64_t group_threads = warps_in_group * traits().warp_lanes;
+  if (threads == group_threads) return constant(u32, 0);
+  const Reg group = bitcast(thread, u32) / group_threads;
+  return assembly("shfl.sync.idx.b32 $0, $1, 0, 31, -1;", {{this, nullptr, u32}}, {group})[0] * group_threads;
 }
 
 Regs GpuCode::load_matrices(Pointer line, bool transposes) {

@@ -1,4 +1,5 @@
 #include "gpu/emit/spread.hpp"
+#include "gpu/overlap_products.hpp"
 
 namespace tessera::detail {
 
@@ -80,18 +81,20 @@ void GpuCode::emit_block(const Kernel& kernel, const Entry& entry, Reg number) {
 
   const auto is_on_matrix_unit = [](const Stage& any) { return any.mapping.unit != MatrixUnit::none; };
   Block block{*this, entry.thread, kernel.threads, any_stage(kernel.body, is_on_matrix_unit)};
-  const bool has_wgmma = any_stage(kernel.body, [](const Stage& any) { return any.mapping.unit == MatrixUnit::wgmma; });
+  const bool uses_wgmma = has_wgmma(kernel.body);
+  if (uses_wgmma) block.first_of_group = first_of_warp_group(entry.thread, kernel.threads);
   const bool has_async = any_stage(kernel.body, [](const Stage& any) { return any.mapping.is_async; });
   const auto sync = [&] {
-    if (has_wgmma)
-      assembly("fence.proxy.async.shared::cta;");  // It reads shared memory by another way than stores take.
+    if (uses_wgmma) fence_for_wgmma();
     barrier();
   };
   const auto await = [&](const Await& wait) {
-    if (has_async) await_copies(wait.pending);
-    if (wait.pending == 0) finish_products(values, block);
+    if (wait.kind == Await::Kind::products) await_products(wait, values, block);
+    else if (has_async) await_copies(wait.pending);
   };
-  emit_statements(kernel.body, values, {[&](const Scope& scope) { emit_stage(scope, block); }, sync, await});
+  const auto stage = [&](const Scope& scope) { emit_stage(scope, block); };
+  const auto cue = [&](Cue any) { emit_cue(any, block.thread, block.threads); };
+  emit_statements(kernel.body, values, {stage, sync, await, cue});
 }
 
 void GpuCode::add_kernel(const std::string& name, const Kernel& kernel) {

@@ -5,6 +5,11 @@
 namespace tessera::detail {
 namespace {
 
+// The limits of a batch, which the registers set. A kernel with a matrix unit has fewer of them to spare.
+constexpr int64_t most_results_in_batch = 8;
+constexpr int64_t most_steps_in_batch = 16;
+constexpr int64_t dearest_batch = 512;
+
 /// Teams of threads reduce a result each. Along rows a team's threads are neighbours, and across columns the teams are.
 class TeamReduction {
 public:
@@ -46,12 +51,15 @@ private:
     const int64_t lanes = stage_.mapping.lanes;
     const int64_t steps = stage_.steps({reduced_.begin(), reduced_.end()}) / lanes;
     scope.hoist(stage_.next);
-    const Reg first = widened(member_, steps);
+    const Reg member = widened(member_, steps);
+    // Where all members take as many steps, they count alike, and the loop can be unrolled.
+    const bool is_even = steps % team_ == 0;
     const auto take_step = [&](Reg step, const Regs& now) {
-      const ThreadPlace place = place_at(scope, reduced_, step, lanes);
+      const ThreadPlace place = place_at(scope, reduced_, is_even ? step + member : step, lanes);
       const auto next = [&] { return advance(place.scope, now); };
       return place.inside ? code_.branch(place.inside, now, next) : next();
     };
+    const Reg first = is_even ? code_.constant(member.dtype, 0) : member;
     const Reg sums =
         Accumulation(stage_).loop({first, code_.constant(first.dtype, steps), team_, ceil_div(steps, team_)},
                                   {code_.splat(nothing, lanes)}, take_step)[0];
@@ -96,6 +104,41 @@ private:
   Reg slot_;
 };
 
+/// How many results a thread computes before it stores any, so that their loads are on their way together.
+int64_t batch_of(const Stage& stage, const Block& block) {
+  const auto is_whole = [](const StageLoop& loop) { return loop.kind != StageLoop::Kind::serial && !loop.limit; };
+  const int64_t results = stage.steps(stage.loops_of(StageLoop::Kind::parallel));
+  const int64_t steps = results / stage.mapping.lanes;
+  if (stage.kind == Stage::Kind::scan || !std::ranges::all_of(stage.loops, is_whole) || steps % block.threads != 0)
+    return 1;
+  const int64_t terms = stage.volume() / results;
+  int64_t batch =
+      std::gcd(steps / block.threads, block.uses_matrix_unit ? most_results_in_batch / 2 : most_results_in_batch);
+  while (batch > 1 && (batch * terms > most_steps_in_batch || batch * terms * stage.cost() > dearest_batch)) batch /= 2;
+  return batch;
+}
+
+void emit_in_batches(const Scope& scope, const Block& block, std::span<const int64_t> parallel,
+                     std::span<const int64_t> reduced, int64_t batch) {
+  const Stage& stage = scope.stage();
+  const int64_t steps = stage.steps({parallel.begin(), parallel.end()}) / stage.mapping.lanes;
+  const Reg thread = widened(block.thread, steps);
+  const auto take_batch = [&](Reg first) {
+    std::vector<Scope> places;
+    for (int64_t n = 0; n < batch; ++n) {
+      const Scope place = place_at(scope, parallel, first + thread + n * block.threads, stage.mapping.lanes).scope;
+      places.push_back(stage.next.empty() ? place : accumulated(place, reduced));
+      places.back().values(mapped(stage.stores, &Store::value));
+    }
+    std::ranges::for_each(places, store_all);
+  };
+  // With no loop, LLVM finds what an earlier stage has loaded already.
+  if (steps == batch * block.threads) return take_batch(block.code.constant(thread.dtype, 0));
+  // ptxas would unroll all of an epilogue, and start its loads while the sums still fill the registers.
+  block.code.rolled_loop(block.code.constant(thread.dtype, 0), block.code.constant(thread.dtype, steps),
+                         batch * block.threads, take_batch);
+}
+
 }  // namespace
 
 void emit_thread_loops(const Scope& scope, Block& block) {
@@ -103,7 +146,10 @@ void emit_thread_loops(const Scope& scope, Block& block) {
   const Dims loops = stage.loops_of(StageLoop::Kind::parallel);
   const std::span parallel = std::span(stage.mapping.order).first(loops.size());
   const std::span others = std::span(stage.mapping.order).subspan(loops.size());
-  if (stage.reduction && !others.empty()) return TeamReduction(scope, block, parallel, others).emit();
+  const bool is_in_teams = stage.reduction && !others.empty() && !contains(loops, stage.mapping.vector);
+  if (is_in_teams) return TeamReduction(scope, block, parallel, others).emit();
+  if (const int64_t batch = batch_of(stage, block); batch > 1)
+    return emit_in_batches(scope, block, parallel, others, batch);
 
   for_each_step(block, stage.steps(loops) / stage.mapping.lanes, [&](Reg step) {
     const ThreadPlace own = place_at(scope, parallel, step, stage.mapping.lanes);

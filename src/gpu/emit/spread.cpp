@@ -6,6 +6,7 @@ namespace tessera::detail {
 namespace {
 
 constexpr std::size_t loads_in_flight = 8;  ///< Of a pack, before the first is stored.
+constexpr std::size_t chains_of_row = 2;    ///< Of a reduction, so that its steps do not all wait for each other.
 
 /// Calls `body` for each of the thread's places or vectors that is before the loops' limits.
 void for_each_own(Scope scope, const Spread& spread, std::span<const int64_t> loops,
@@ -61,20 +62,32 @@ void emit_pack(const Scope& scope, const Spread& spread) {
   flush();
 }
 
+/// Those from shared memory would otherwise be read again after each store.
+void read_fixed_indices(Scope& scope) {
+  const Exprs& exprs = scope.stage().exprs;
+  for (Ref ref = 0; ref < std::ssize(exprs); ++ref) {
+    if (exprs[ref].kind == Expr::Kind::data && scope.is_fixed(ref)) scope.value(ref);
+  }
+}
+
 /// All threads that have a part of a row get its total.
 void reduce_rows(const Scope& scope, const Spread& spread, GpuCode& code) {
   const Stage& stage = scope.stage();
   for (const int64_t offset : spread.offsets(row_loop)) {
     Scope row = spread.at(scope, row_loop, offset);
-    Reg total = row.value(stage.initial[0]);
-    for (const int64_t column : spread.offsets(column_loop)) {
-      Scope place = spread.at(row, column_loop, column);
-      place.set_state({total});
-      total = place.value(stage.next[0]);
+    const auto combine = [&](Reg a, Reg b) {
+      return emit_function(combiner(stage.reduction.value()), {a, b}, a.dtype);
+    };
+    const Dims columns = spread.offsets(column_loop);
+    Regs chains(std::min(columns.size(), chains_of_row), row.value(stage.initial[0]));
+    for (std::size_t n = 0; n < columns.size(); ++n) {
+      Scope place = spread.at(row, column_loop, columns[n]);
+      place.set_state({chains[n % chains.size()]});
+      chains[n % chains.size()] = place.value(stage.next[0]);
     }
+    Reg total = std::accumulate(chains.begin() + 1, chains.end(), chains[0], combine);
     for (const int64_t distance : spread.distances(column_loop))
-      total = emit_function(combiner(stage.reduction.value()), {total, code.exchange_in_warp(total, distance)},
-                            total.dtype);
+      total = combine(total, code.exchange_in_warp(total, distance));
     row.set_state({total});
     store_all(row);
   }
@@ -117,7 +130,10 @@ int64_t Spread::run(int64_t loop) const {
 }
 
 Reg Spread::first_among(int64_t loop, int64_t neighbours) const {
-  const Reg thread = thread_ / neighbours * neighbours;
+  return first_of(loop, thread_ / neighbours * neighbours);
+}
+
+Reg Spread::first_of(int64_t loop, Reg thread) const {
   Reg place;
   for_each_digit([&](const ThreadDigit& digit, int64_t below) {
     if (digit.loop != loop) return;
@@ -143,8 +159,9 @@ Dims Spread::distances(int64_t loop) const {
   return bits;
 }
 
-void emit_spread(const Scope& scope, const Block& block) {
+void emit_spread(Scope scope, const Block& block) {
   const Stage& stage = scope.stage();
+  if (stage.kind == Stage::Kind::pack) read_fixed_indices(scope);
   const Spread spread(scope, block);
   if (stage.kind == Stage::Kind::reduce) return reduce_rows(scope, spread, block.code);
   const bool stores_registers = scope.kernel().kernel.buffers[stage.stores[0].buffer].space == Space::registers;

@@ -21,6 +21,8 @@ public:
   Reg first(int64_t loop) const { return first_among(loop, 1); }
   /// That of the first of so many neighbouring threads, such as a warp.
   Reg first_among(int64_t loop, int64_t neighbours) const;
+  /// That of the thread with the given u32 number.
+  Reg first_of(int64_t loop, Reg thread) const;
 
   Scope at(const Scope& scope, int64_t loop, int64_t offset, int64_t lanes = 1) const {
     return lanes == 1 ? scope.at(loop, firsts_[loop], offset) : scope.vector_at(loop, firsts_[loop], offset, lanes);
@@ -41,7 +43,7 @@ private:
 };
 
 /// A map, a pack, or a reduction of the rows of a tile within warps.
-void emit_spread(const Scope& scope, const Block& block);
+void emit_spread(Scope scope, const Block& block);
 
 /// The sums of a thread's places in a product, which it keeps in registers.
 class ThreadSums {
@@ -67,10 +69,9 @@ Ref matrix_operand(const Stage& product, int64_t side);
 // Products, by the unit of their mapping.
 void emit_multiply_adds(const Scope& scope, const Block& block);
 void emit_mma(const Scope& scope, const Block& block);
-void emit_wgmma(const Scope& scope, Block& block);
+void emit_wgmma(const Scope& scope, const Block& block);
 void emit_mfma(const Scope& scope, const Block& block);
 
-/// Waits for the `unfinished` products of the block.
-void finish_products(KernelValues& values, Block& block);
+void await_products(const Await& await, KernelValues& values, const Block& block);
 
 }  // namespace tessera::detail

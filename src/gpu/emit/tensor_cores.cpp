@@ -23,6 +23,7 @@ public:
         code_(block.code),
         spread_(scope, block),
         sums_(scope, spread_),
+        group_(block.first_of_group),
         lane_(code_.cast(block.thread, i64) & (code_.traits().warp_lanes - 1)),
         dtype_(operand(row_loop).dtype),
         step_(elements_in(dtype_, fragment_depth_bytes)),
@@ -52,7 +53,7 @@ public:
     for (std::size_t m = 0; m < rows_.size(); ++m) store(rows_[m], sums[m]);
   }
 
-  /// It is all one piece of assembly, so that nothing comes between the fence and the wait.
+  /// It is all one piece of assembly, so that nothing comes between the fence and the commit.
   void by_warp_groups() const {
     Regs sums;
     for (const int64_t row : rows_) sums = joined(std::move(sums), start(row, /*may_be_empty=*/true));
@@ -75,8 +76,8 @@ public:
                           input(first), second, stage_.resumes || step > 0 ? 1 : 0, group_flags());
       }
     }
-    text += formatted("wgmma.commit_group.sync.aligned;\nwgmma.wait_group.sync.aligned {};",
-                      stage_.mapping.is_async ? 1 : 0);
+    text += "wgmma.commit_group.sync.aligned;";
+    if (!stage_.mapping.is_async) text += "\nwgmma.wait_group.sync.aligned 0;";
     sums = code_.assembly(text, sums, inputs);
     for (int64_t m = 0; m < std::ssize(rows_); ++m)
       store(rows_[m], std::span(sums).subspan(m * sums_of_row, sums_of_row));
@@ -158,10 +159,14 @@ private:
     const std::uint64_t shape = (runs_across(side) ? words(swizzle.panel) : 1) << panel_shift |
                                 words(Swizzle::period * swizzle.span) << period_shift | mode << swizzle_shift;
 
-    const Reg groups_first = spread_.first_among(side, warps_in_group * code_.traits().warp_lanes);
+    const Reg groups_first = spread_.first_of(side, group_);
     const Pointer start = scope_.at(side, groups_first).at(depth_loop, {}).address(load.number, dtype_, load.affine);
     const int64_t distance = offset * stage_.stride(load.affine, side) + step * stage_.stride(load.affine, depth_loop);
-    return code_.cast(code_.shared_address(start) / word_bytes, u64) + (shape + words(swizzle.in_panels(distance)));
+    const std::uint64_t rest = shape + words(swizzle.in_panels(distance));
+    // Nothing carries into the high half.
+    const Reg low = code_.shared_address(start) / word_bytes + (rest & UINT32_MAX);
+    return code_.assembly(formatted("mov.b64 $0, {{$1, {}}};", rest >> bit_width(u32)), {{&code_, nullptr, u64}},
+                          {low})[0];
   }
 
   const Scope& scope_;
@@ -169,6 +174,7 @@ private:
   GpuCode& code_;
   Spread spread_;
   ThreadSums sums_;
+  Reg group_;
   Reg lane_;
   DType dtype_;
   int64_t step_;  ///< The depth of a fragment.
@@ -180,20 +186,17 @@ private:
 
 void emit_mma(const Scope& scope, const Block& block) { TensorProduct(scope, block).by_warps(); }
 
-void emit_wgmma(const Scope& scope, Block& block) {
-  TensorProduct(scope, block).by_warp_groups();
-  if (scope.stage().mapping.is_async) block.unfinished.push_back(scope.stage().stores[0].buffer);
-}
+void emit_wgmma(const Scope& scope, const Block& block) { TensorProduct(scope, block).by_warp_groups(); }
 
 /// The sums pass through the wait, so that no use of them can come before it.
-void finish_products(KernelValues& values, Block& block) {
-  for (const int64_t buffer : std::exchange(block.unfinished, {})) {
-    std::map<int64_t, Reg>& held = values.registers.at(buffer);
-    const Regs before = mapped(held, [](const auto& entry) { return entry.second; });
-    const Regs after = block.code.assembly("wgmma.wait_group.sync.aligned 0;", before);
-    auto next = after.begin();
-    for (auto& [number, sum] : held) sum = *next++;
+void await_products(const Await& await, KernelValues& values, const Block& block) {
+  std::vector<Reg*> sums;
+  for (const int64_t buffer : await.sums) {
+    for (auto& [number, sum] : values.registers.at(buffer)) sums.push_back(&sum);
   }
+  const Regs after = block.code.assembly(formatted("wgmma.wait_group.sync.aligned {};", await.pending),
+                                         mapped(sums, [](const Reg* sum) { return *sum; }));
+  for (std::size_t n = 0; n < sums.size(); ++n) *sums[n] = after[n];
 }
 
 }  // namespace tessera::detail

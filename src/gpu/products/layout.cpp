@@ -80,4 +80,11 @@ void spread_over_words(Stage& pack, int64_t threads) {
   if (threads > 1) mapping.spread.push_back({threads});
 }
 
+void spread_over_first_half(Stage& pack) {
+  std::vector<ThreadDigit>& digits = pack.mapping.spread;
+  digits.back().extent /= 2;
+  if (digits.back().extent == 1) digits.pop_back();
+  digits.push_back({.extent = 2});
+}
+
 }  // namespace tessera::detail

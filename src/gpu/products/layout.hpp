@@ -39,5 +39,7 @@ void spread_over_tile(Stage& stage, const ThreadLayout& layout);
 
 /// Maps a pack of one or two loops, such that neighbouring threads read neighbouring words.
 void spread_over_words(Stage& pack, int64_t threads);
+/// Leaves a pack that has been mapped so to the first half of the threads.
+void spread_over_first_half(Stage& pack);
 
 }  // namespace tessera::detail

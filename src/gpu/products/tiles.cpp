@@ -18,11 +18,16 @@ constexpr int64_t thin_slice_bytes = 256;
 
 constexpr int64_t results_of_busy_warp = 2048;
 constexpr int64_t most_sums_of_thread = 128;
-/// Two such blocks fit on a processor, with 96 KiB on their way.
-constexpr GpuTiles thin_tiles{most_thin_rows, smallest_tile_side, 128, 4, 4};
+/// Three such blocks fit on a processor, each with 32 KiB on their way.
+constexpr GpuTiles thin_tiles{most_thin_rows, smallest_tile_side, 128, 3, 4};
+/// Several blocks with so small a tile and so few stages share a processor, and fill each other's gaps.
+constexpr int64_t most_results_of_narrow_tile = 8192;
+constexpr int64_t stages_of_narrow_tile = 3;
+constexpr int64_t narrow_blocks_of_gpu = 3 * processors_of_gpu;
 
 constexpr int64_t least_split_work = 256;  ///< In blocks' worth. A smaller product ends before a second kernel starts.
 constexpr int64_t shortest_part = 256;
+constexpr int64_t long_part = 4096;  ///< Beside which the sums of one more part cost little.
 constexpr int64_t side_of_split_tile = 128;
 
 int64_t count_blocks(const ProductSizes& sizes, int64_t rows, int64_t columns) {
@@ -61,6 +66,9 @@ GpuTiles usual_tiles(const ProductSizes& sizes, const ProcessorTraits& traits) {
          std::max(tiles.rows, tiles.columns) > smallest_tile_side)
     (tiles.rows > tiles.columns ? tiles.rows : tiles.columns) /= 2;
   tiles.warps = std::min(tiles.warps, std::max(tiles.rows * tiles.columns / results_of_busy_warp, warps_in_group));
+  if (tiles.rows * tiles.columns <= most_results_of_narrow_tile &&
+      count_blocks(sizes, tiles.rows, tiles.columns) >= 2 * processors_of_gpu)
+    tiles.stages = std::min(tiles.stages, stages_of_narrow_tile);
   return tiles;
 }
 
@@ -126,8 +134,10 @@ std::optional<int64_t> parts_to_fill_gpu(const ProductSizes& sizes, const Proces
     return 1;
   const bool is_thin = rows <= most_thin_rows;
   const int64_t side = is_thin ? smallest_tile_side : side_of_split_tile;
-  return std::min(ceil_div(processors_of_gpu, count_blocks(sizes, side, side)),
-                  sizes.depth / (is_thin ? thin_tiles.depth : shortest_part));
+  const int64_t blocks = count_blocks(sizes, side, side);
+  const int64_t enough =
+      std::min(ceil_div(processors_of_gpu, blocks), sizes.depth / (is_thin ? thin_tiles.depth : shortest_part));
+  return is_thin ? enough : std::max(enough, std::min(narrow_blocks_of_gpu / blocks, sizes.depth / long_part));
 }
 
 }  // namespace tessera::detail

@@ -36,13 +36,13 @@ Processor nearest_known(int64_t number) {
 
 /// Code for any other processor keeps to what all later ones have, so that they can run its PTX.
 ProcessorTraits traits_of(Processor processor) {
-  // Less a KiB each, for what a kernel declares itself and its padding.
-  constexpr int64_t hopper_shared_bytes = 226 << 10;
-  constexpr int64_t least_shared_bytes = 98 << 10;
+  constexpr int64_t hopper_shared_bytes = 227 << 10;
+  constexpr int64_t least_shared_bytes = 99 << 10;
   ProcessorTraits traits = gpu_traits(ProcessorTraits::Family::nvvm, 32);
   const bool is_hopper = processor.number == hopper;
   traits.matrix_unit = is_hopper ? MatrixUnit::wgmma : MatrixUnit::mma;
   traits.shared_bytes = is_hopper ? hopper_shared_bytes : least_shared_bytes;
+  traits.overlaps_kernels = processor.number >= hopper;
   set_default_tiles(traits, is_hopper ? "sm_90" : "sm_80");
   return traits;
 }

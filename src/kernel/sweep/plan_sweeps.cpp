@@ -30,12 +30,14 @@ private:
     return planned(*op, operands);
   }
 
-  Values planned(Sweep op, const Values& all) {
+  /// Later rows usually see more columns, unless the sweep `is_transposed`.
+  Values planned(Sweep op, const Values& all, bool is_transposed = false) {
     const Values operands = pick(all, prune(op));
     const std::optional<SweepTiles> tiles = backend_.tile_sweep(sizes_of(op, types_of(operands)));
-    if (!tiles) return in_two(op, operands);
+    if (!tiles) return in_two(op, operands, is_transposed);
 
     SweepPlan plan{*tiles, find_masks(op)};
+    plan.starts_at_end = tiles->matrix_unit && !plan.masks.empty() && !is_transposed;
     plan.checks_hidden = !can_always_skip(op, plan.masks);
     Sweep kernel = op;
     kernel.plan = plan;
@@ -49,11 +51,11 @@ private:
 
   /// One sweep for the sums over the columns and one for those over the rows; or else one for each half of the sums.
   /// Each step leaves fewer sums, or none over the rows, so this ends.
-  Values in_two(const Sweep& op, const Values& operands) {
+  Values in_two(const Sweep& op, const Values& operands, bool is_transposed) {
     Dims first = sequence(std::ssize(op.sums));
     std::erase_if(first, [&](int64_t n) { return op.is_crosswise(op.sums[n]); });
     const bool is_all_crosswise = first.empty() && !op.sums.empty();
-    if (is_all_crosswise && !op.is_running && !op.rows.empty()) return planned(transposed(op), operands);
+    if (is_all_crosswise && !op.is_running && !op.rows.empty()) return planned(transposed(op), operands, true);
     if (first.empty() || op.sums.size() == 1) return sweep_in_chunks(op, operands);
     if (first.size() == op.sums.size()) first.resize(first.size() / 2);
 
@@ -61,7 +63,7 @@ private:
     for (const Dims& half : {first, other_dims(std::ssize(op.sums), first)}) {
       Sweep part = op;
       part.sums = pick(op.sums, half);
-      const Values found = planned(part, operands);
+      const Values found = planned(part, operands, is_transposed);
       std::copy_n(found.begin(), op.first_sum(), results.begin());
       for (std::size_t n = 0; n < half.size(); ++n) results[op.first_sum() + half[n]] = found[op.first_sum() + n];
     }

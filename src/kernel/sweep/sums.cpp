@@ -201,13 +201,19 @@ Stage SweepSums::store(const Accumulator& own) const {
     value = replace_if(maximum, HUGE_VAL, HUGE_VAL, value);
   } else if (own.sum.is_mean()) {
     const Ref total = whole(builder, of_rows_[0], {index[0], {}});
-    Ref divisor = replace_if(total, 0, 1, total);
-    if (tile_.has_matrix_unit()) divisor = replace_if(total, HUGE_VAL, 1, divisor);  // The sum is infinite already.
-    value = builder.apply(Fn::divide, {value, divisor});
-    if (own.sum.needs_weights) {
+    const auto unless_undefined = [&](Ref x) {
+      if (!own.sum.needs_weights) return x;
       const Ref has_maximum = is_finite(builder, builder.load_from(maxima_.value().so_far, {index[0]}, always));
-      const Ref nan = tile_.number(builder, NAN);
-      value = builder.apply(Fn::select, {has_maximum, replace_if(total, 0, NAN, value), nan});
+      return builder.apply(Fn::select, {has_maximum, replace_if(total, 0, NAN, x), tile_.number(builder, NAN)});
+    };
+    const Ref divisor = replace_if(total, 0, 1, total);
+    if (tile_.has_matrix_unit()) {
+      // One factor serves the whole row. With an infinite total, the sum is infinite already.
+      const Ref inverse =
+          builder.apply(Fn::divide, {tile_.number(builder, 1), replace_if(total, HUGE_VAL, 1, divisor)});
+      value = builder.apply(Fn::multiply, {value, unless_undefined(inverse)});
+    } else {
+      value = unless_undefined(builder.apply(Fn::divide, {value, divisor}));
     }
   }
   store_result(builder, own.result, {index[0], index[1] + own.first_feature}, value);

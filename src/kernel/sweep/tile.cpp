@@ -15,8 +15,19 @@ SweepTile::SweepTile(const RootOp& root, const Sweep& op, const MakeBuffer& temp
       columns(product(pick(extents, op.columns))),
       row_tiles(ceil_div(rows, tiles.rows)),
       column_tiles(ceil_div(columns, tiles.columns)),
-      grid(joined(pick(extents, op.batch()), {ceil_div(row_tiles, tiles.band), tiles.parts})),
+      interleaved(op.batch().empty() || !tiles.matrix_unit
+                      ? 1
+                      : std::gcd(extents[op.batch().back()], tiles.matrix_unit->interleaved)),
+      grid(make_grid()),
       temporary_(temporary) {}
+
+Dims SweepTile::make_grid() const {
+  Dims batch = pick(extents, op.batch());
+  const Dims rest{ceil_div(row_tiles, tiles.band), tiles.parts};
+  if (interleaved == 1) return joined(batch, rest);
+  batch.back() /= interleaved;
+  return joined(joined(batch, rest), {interleaved});
+}
 
 StoredArray SweepTile::add_local(DType dtype, const Dims& shape, const Dims& order) {
   StoredArray array = temporary_({dtype, shape});
@@ -33,12 +44,15 @@ StoredArray SweepTile::add_per_row(DType dtype, const Dims& shape) {
 }
 
 Index SweepTile::batch_index(ExprBuilder& builder) const {
-  return mapped(sequence(std::ssize(op.batch())), [&](int64_t dim) { return builder.tile(dim, grid[dim]); });
+  Index index = mapped(sequence(std::ssize(op.batch())), [&](int64_t dim) { return builder.tile(dim, grid[dim]); });
+  if (interleaved > 1) index.back() = index.back() * interleaved + grid_place(builder, interleaved_dim);
+  return index;
 }
 
 Affine SweepTile::grid_place(ExprBuilder& builder, GridDim dim) const {
   const int64_t number = std::ssize(op.batch()) + dim;
-  return builder.tile(number, grid[number]);
+  const Affine place = builder.tile(number, grid[number]);
+  return dim == band_dim && plan.starts_at_end ? Affine{grid[number] - 1} - place : place;
 }
 
 Affine SweepTile::row_tile(ExprBuilder& builder) const {

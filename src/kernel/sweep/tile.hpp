@@ -22,7 +22,7 @@ inline Ref is_finite(ExprBuilder& builder, Ref value) {
 class SweepTile {
 public:
   /// The dimensions of the grid, after those of the batch.
-  enum GridDim : std::uint8_t { band_dim, part_dim };
+  enum GridDim : std::uint8_t { band_dim, part_dim, interleaved_dim };
 
   SweepTile(const RootOp& root, const Sweep& op, const MakeBuffer& temporary);
 
@@ -87,10 +87,13 @@ public:
   const int64_t columns;
   const int64_t row_tiles;
   const int64_t column_tiles;
+  const int64_t interleaved;  ///< Of the last dimension of the batch.
   const Dims grid;
   std::map<int64_t, KernelBuffer> locals;  ///< With their spaces and lines.
 
 private:
+  Dims make_grid() const;
+
   const MakeBuffer& temporary_;
 };
 

@@ -3,6 +3,7 @@
 // Modules and kernels behind their handles.
 
 #include "simulator/gpu/machine.hpp"
+#include "simulator/ptx/block.hpp"
 #include "simulator/ptx/module.hpp"
 
 namespace simulator {
@@ -42,6 +43,8 @@ extern const Personality personality;
 /// Each GPU of a client loads the same code, so the last few results of `parse` are kept.
 std::shared_ptr<const ptx::Module> remembered(std::string_view image, const std::function<ptx::Module()>& parse);
 
+/// `launch` lacks its kernel and its parameters.
+int queue_launch(void* function, ptx::Launch launch, void* stream, void** arguments, void** extra);
 /// What `cuMemcpyAsync` and `hipMemcpyAsync` do, on the stream with the given handle.
 int queue_copy(void* to, const void* from, std::size_t bytes, void* handle);
 int enable_peer(int peer);

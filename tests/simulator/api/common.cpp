@@ -96,6 +96,21 @@ std::shared_ptr<const ptx::Module> remembered(std::string_view image, const std:
   return kept->front().second;
 }
 
+int queue_launch(void* function, ptx::Launch launch, void* stream, void** arguments, void** extra) {
+  return machine().serve("launch", [&] {
+    const auto& loaded = find<LoadedKernel>(function);
+    launch.kernel = loaded.kernel;
+    require(extra == nullptr, "arguments in one buffer are not simulated");
+    require_fit(launch, loaded);
+    for (const ptx::Variable& parameter : loaded.kernel->parameters) {
+      launch.parameters.resize(parameter.bytes.end);
+      std::memcpy(&launch.parameters[parameter.bytes.begin], *arguments++, parameter.bytes.size());
+    }
+    stream_of(stream).queue(loaded.kernel->name,
+                            [launch](const Task& task) { machine().count_launch(run_or_recall(launch, task)); });
+  });
+}
+
 /// As the manual says, pageable memory is read before the call returns, and is written only by waiting for the stream.
 int queue_copy(void* to, const void* from, std::size_t bytes, void* handle) {
   Machine& all = machine();
@@ -217,18 +232,11 @@ int common_get_function(void** function, void* handle, const char* name) {
 
 int common_launch(void* function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, unsigned block_y,
                   unsigned block_z, unsigned shared_bytes, void* stream, void** arguments, void** extra) {
-  return machine().serve("launch", [&] {
-    const auto& loaded = find<LoadedKernel>(function);
-    ptx::Launch launch{loaded.kernel, {{grid_x, grid_y, grid_z}}, {{block_x, block_y, block_z}}, shared_bytes};
-    require(extra == nullptr, "arguments in one buffer are not simulated");
-    require_fit(launch, loaded);
-    for (const ptx::Variable& parameter : loaded.kernel->parameters) {
-      launch.parameters.resize(parameter.bytes.end);
-      std::memcpy(&launch.parameters[parameter.bytes.begin], *arguments++, parameter.bytes.size());
-    }
-    stream_of(stream).queue(loaded.kernel->name,
-                            [launch](const Task& task) { machine().count_launch(run_or_recall(launch, task)); });
-  });
+  return queue_launch(function,
+                      {.grid = {{grid_x, grid_y, grid_z}},
+                       .block = {{block_x, block_y, block_z}},
+                       .dynamic_shared_bytes = shared_bytes},
+                      stream, arguments, extra);
 }
 
 int common_create_stream(void** stream, unsigned flags) {

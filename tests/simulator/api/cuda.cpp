@@ -24,7 +24,7 @@ int gpu_of(void* context) {
   return static_cast<int>(number);
 }
 
-/// The driver is the oldest that Tessera supports on the processor: CUDA 12.0, or for later ones 12.9.
+/// That of the oldest driver that Tessera supports on the processor: CUDA 12.0, or for later ones 12.9.
 int newest_ptx() { return machine().settings.cuda_processor <= 90 ? 80 : 88; }
 
 /// No cubin is for this GPU.
@@ -63,6 +63,10 @@ int cuda_error_name(int code, const char** name) {
   if (!names.contains(code)) return status::invalid_value;
   *name = names.at(code);
   return status::success;
+}
+
+int cuda_driver_version(int* version) {
+  return machine().serve("driver_version", [&] { *version = machine().settings.cuda_version; });
 }
 
 int cuda_get_attribute(int* value, int which, int /*device*/) {
@@ -121,6 +125,24 @@ int cuda_set_kernel_attribute(void* function, int which, int value) {
             "a block has at most {} KiB of shared memory", kibibytes);
     loaded.most_dynamic_shared_bytes = value;
   });
+}
+
+int cuda_launch_with(const void* settings, void* function, void** arguments, void** extra) {
+  namespace cuda = tessera::detail::cuda;
+  const auto& [grid, block, shared_bytes, stream, attributes, count] =
+      *static_cast<const cuda::LaunchSettings*>(settings);
+  ptx::Launch launch{.grid = {{grid[0], grid[1], grid[2]}},
+                     .block = {{block[0], block[1], block[2]}},
+                     .dynamic_shared_bytes = shared_bytes};
+  const std::span given(attributes, count);
+  const int refused = machine().serve_unseen([&] {
+    for (const cuda::LaunchAttribute& attribute : given) {
+      require(attribute.which == cuda::programmatic_serialization, "attribute {} is not simulated", attribute.which);
+      require(machine().settings.cuda_version >= cuda::first_with_overlaps_in_graphs, "no kernel can start early");
+      launch.starts_early = attribute.value[0] != 0;
+    }
+  });
+  return refused != status::success ? refused : queue_launch(function, launch, stream, arguments, extra);
 }
 
 int cuda_begin_capture(void* handle, int /*mode*/) {

@@ -62,6 +62,7 @@ void Block::run(int64_t number) {
   order.start_block();
   spaces.start_block();
   barriers_ = {};
+  is_early_.assign(warps_.size(), launch_.starts_early);
   for (Warp& warp : warps_) {
     warp.start();
     for (int axis = 0; axis < 3; ++axis)
@@ -75,6 +76,9 @@ void Block::run(int64_t number) {
       throw Fault(status::launch_failed,
                   "block {}: divergence: warp {} and the first of its group issue different wgmma", number,
                   warp.number);
+    if (is_early_[warp.number])
+      throw Fault(status::launch_failed, "block {}: warp {} ends, and never awaits earlier kernels", number,
+                  warp.number);
     if (warp.is_at_barrier)
       throw Fault(status::launch_failed,
                   "line {}, block {}: divergence: warp {} waits at a barrier that others never reach",
@@ -82,7 +86,15 @@ void Block::run(int64_t number) {
   }
 }
 
-void Block::run_warp(Warp& warp, int64_t number) const {
+void Block::refuse_global(const Addresses& addresses, Mask lanes) const {
+  if (lanes == 0) return;
+  const Address address = addresses[std::countr_zero(lanes)];
+  if (window::of(address) == 0)
+    spaces.refuse(status::launch_failed, "a race with earlier kernels, which the warp has not awaited", address);
+}
+
+void Block::run_warp(Warp& warp, int64_t number) {
+  running_ = warp.number;
   try {
     warp.run();
   } catch (const Fault& fault) {

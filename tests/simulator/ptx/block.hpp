@@ -21,6 +21,7 @@ struct Launch {
   Extent block;
   int64_t dynamic_shared_bytes = 0;
   std::vector<std::byte> parameters;
+  bool starts_early = false;  ///< Earlier kernels may still be running.
 };
 
 /// Runs all blocks of a launch, or the sample that `settings` asks for.
@@ -43,7 +44,11 @@ public:
   };
   void arrive(Warp& warp, const Arrival& arrival);
 
+  void await_earlier_kernels(const Warp& warp) { is_early_[warp.number] = false; }
+
+  /// Of each access, as the running warp issues it.
   void count(const Addresses& addresses, Mask lanes, int bytes, Use use) {
+    if (is_early_[running_]) refuse_global(addresses, lanes);
     if (counts_traffic_) count_traffic(addresses, lanes, bytes, use, counts);
   }
 
@@ -60,11 +65,14 @@ private:
     int64_t votes = 0;
   };
 
-  void run_warp(Warp& warp, int64_t number) const;
+  void run_warp(Warp& warp, int64_t number);
+  void refuse_global(const Addresses& addresses, Mask lanes) const;
 
   const Launch& launch_;
   bool counts_traffic_;
   std::deque<Warp> warps_;
+  int running_ = 0;
+  std::vector<bool> is_early_;  ///< For each warp: it has yet to await earlier kernels.
   std::array<Barrier, 16> barriers_;
 };
 

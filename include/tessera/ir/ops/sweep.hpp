@@ -37,6 +37,7 @@ struct MatrixUnitUse {
   DType dtype = bf16;
   int64_t stages = 1;  ///< How many tiles of columns are being copied or used at once.
   int64_t threads = 1;
+  int64_t interleaved = 1;  ///< Up to so many members of the batch start a tile of rows before any starts the next.
 };
 
 /// How one kernel runs a sweep.
@@ -59,6 +60,7 @@ struct SweepPlan {
   SweepTiles tiles{};
   std::vector<Mask> masks{};
   bool checks_hidden = false;
+  bool starts_at_end = false;  ///< The tasks take the tiles of rows from the last to the first.
 
   Dims conditions() const { return mapped(masks, &Mask::condition); }
 };

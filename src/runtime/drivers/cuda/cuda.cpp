@@ -31,6 +31,9 @@ public:
     };
     target = {"cuda", formatted("sm_{}{}", attribute(cuda::major_version), attribute(cuda::minor_version)), {}};
     find_address();
+    int version = 0;
+    check(cuda.driver_version.function(&version), cuda.driver_version.name);
+    overlaps_kernels = version >= cuda::first_with_overlaps_in_graphs;
     if (context_ == nullptr) check(cuda.retain_context.function(&context_, device), cuda.retain_context.name);
   }
 
@@ -82,6 +85,7 @@ public:
   }
 
   CudaSymbols cuda;
+  bool overlaps_kernels = false;  ///< In graphs too.
 
 private:
   /// The cubin, or if this driver or GPU refuses that, the PTX.
@@ -123,6 +127,19 @@ public:
   }
 
 private:
+  void queue_kernel(const GpuLaunch& launch, void** arguments) override {
+    if (!launch.starts_early || !gpu_.overlaps_kernels) return CommonStream::queue_kernel(launch, arguments);
+    const auto count = [](int64_t number) { return static_cast<unsigned>(number); };
+    const cuda::LaunchAttribute early{.which = cuda::programmatic_serialization, .value = {1}};
+    const cuda::LaunchSettings settings{.grid = {count(launch.blocks), count(launch.rows), 1},
+                                        .block = {count(launch.threads), 1, 1},
+                                        .shared_bytes = count(launch.shared_bytes),
+                                        .stream = handle(),
+                                        .attributes = &early,
+                                        .attribute_count = 1};
+    gpu_.call(gpu_.cuda.launch_with, &settings, launch.function, arguments, nullptr);
+  }
+
   CudaGpu& gpu_;
   std::optional<Blas> blas_;
 };

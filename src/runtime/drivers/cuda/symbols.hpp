@@ -7,6 +7,7 @@
 // clang-format off
 #define TESSERA_CUDA_SYMBOLS(X)                                                                        \
   X(error_name,        cuGetErrorName,               int(int, const char**))                           \
+  X(driver_version,    cuDriverGetVersion,           int(int*))                                        \
   X(get_attribute,     cuDeviceGetAttribute,         int(int*, int, int))                              \
   X(retain_context,    cuDevicePrimaryCtxRetain,     int(void**, int))                                 \
   X(release_context,   cuDevicePrimaryCtxRelease_v2, int(int))                                         \
@@ -16,6 +17,7 @@
   X(enable_peer,       cuCtxEnablePeerAccess,        int(void*, unsigned))                             \
   X(copy,              cuMemcpyAsync,                int(void*, const void*, std::size_t, void*))      \
   X(set_kernel_attribute, cuFuncSetAttribute,        int(void*, int, int))                             \
+  X(launch_with,       cuLaunchKernelEx,             int(const void*, void*, void**, void**))          \
   X(begin_capture,     cuStreamBeginCapture_v2,      int(void*, int))                                  \
   X(end_capture,       cuStreamEndCapture,           int(void*, void**))                               \
   X(destroy_graph,     cuGraphDestroy,               int(void*))                                       \
@@ -59,6 +61,24 @@ inline constexpr int capture_invalidated = 901;
 inline constexpr std::size_t update_result_bytes = 24;
 /// What a driver says of a cubin: that it is of a later toolkit, in any of three ways, or for another GPU.
 inline constexpr std::array cubin_refusals{200, 300, 222, 209};
+
+/// CUDA 12.3, whose graphs have edges along which a kernel may start early.
+inline constexpr int first_with_overlaps_in_graphs = 12030;
+inline constexpr int programmatic_serialization = 6;
+
+struct LaunchAttribute {
+  int which;
+  alignas(void*) std::array<int, 16> value;
+};
+
+struct LaunchSettings {
+  std::array<unsigned, 3> grid;
+  std::array<unsigned, 3> block;
+  unsigned shared_bytes;
+  void* stream;
+  const LaunchAttribute* attributes;
+  unsigned attribute_count;
+};
 
 }  // namespace cuda
 

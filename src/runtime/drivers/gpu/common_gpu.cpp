@@ -139,8 +139,12 @@ void CommonStream::launch(const GpuLaunch& launch) {
   if (launch.blocks > gpu_.most_blocks_in_row(launch.threads))
     throw Unsupported("a kernel has {} blocks in a row, over this GPU's limit; compile the program again",
                       launch.blocks);
+  queue_kernel(launch, arguments_.data());
+}
+
+void CommonStream::queue_kernel(const GpuLaunch& launch, void** arguments) {
   gpu_.call(gpu_.common.launch, launch.function, launch.blocks, launch.rows, 1, launch.threads, 1, 1,
-            launch.shared_bytes, handle(), arguments_.data(), nullptr);
+            launch.shared_bytes, handle(), arguments, nullptr);
 }
 
 void CommonStream::record(GpuEvent& event) {

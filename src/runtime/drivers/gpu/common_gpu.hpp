@@ -121,6 +121,7 @@ public:
 
 protected:
   void* handle() const { return stream_.get(); }
+  virtual void queue_kernel(const GpuLaunch& launch, void** arguments);
 
 private:
   const CommonGpu& gpu_;

@@ -24,7 +24,8 @@ struct GpuLaunch {
   int64_t threads = 1;
   std::span<void* const> addresses;
   std::span<const std::byte> value;
-  int64_t shared_bytes = 0;  ///< Beside what the kernel declares.
+  int64_t shared_bytes = 0;   ///< Beside what the kernel declares.
+  bool starts_early = false;  ///< It awaits the kernels ahead of it itself, so it may start before they end.
 };
 
 /// A place in a stream. Several threads may wait for it at once.

@@ -11,7 +11,8 @@ GpuKernels::GpuKernels(const Cards& owner, const Script& loaded) : cards(owner),
     };
     Loaded kernel{.rows = property("grid_rows", 1),
                   .threads = info.properties.at("threads"),
-                  .shared_bytes = property("dynamic_shared_bytes", 0)};
+                  .shared_bytes = property("dynamic_shared_bytes", 0),
+                  .starts_early = property("starts_early", 0) != 0};
     kernel.blocks = ceil_div(info.tasks, kernel.rows);
     for (std::size_t card = 0; card < modules_.size(); ++card) {
       void* function = kernel.functions.emplace_back(modules_[card]->function(info.name));

@@ -20,6 +20,7 @@ public:
     int64_t rows = 1;
     int64_t threads = 1;
     int64_t shared_bytes = 0;
+    bool starts_early = false;
   };
 
   struct Moves {

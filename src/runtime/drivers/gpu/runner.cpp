@@ -183,7 +183,7 @@ private:
     const auto partition =
         static_cast<std::int32_t>(assignment_.partitions[member % std::ssize(assignment_.partitions)]);
     stream_of(member).launch({kernel.functions[card_of(member)], kernel.blocks, kernel.rows, kernel.threads, arguments_,
-                              std::as_bytes(std::span(&partition, 1)), kernel.shared_bytes});
+                              std::as_bytes(std::span(&partition, 1)), kernel.shared_bytes, kernel.starts_early});
   }
 
   /// Returns false if the library is missing or declines.

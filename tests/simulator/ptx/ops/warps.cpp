@@ -141,6 +141,14 @@ Instruction sleep(Line& line) {
   return {[](Warp& /*warp*/, Mask /*lanes*/) {}};
 }
 
+Instruction grid_dependency(Line& line) {
+  const bool waits = line.take("wait");
+  line.need(waits || line.take("launch_dependents"));
+  return {[waits](Warp& warp, Mask /*lanes*/) {
+    if (waits) warp.block.await_earlier_kernels(warp);
+  }};
+}
+
 Instruction trap(Line& /*line*/) {
   return {[](Warp& /*warp*/, Mask /*lanes*/) { throw Fault(status::launch_failed, "a trap"); }};
 }
@@ -148,8 +156,17 @@ Instruction trap(Line& /*line*/) {
 }  // namespace
 
 Decoders warp_ops() {
-  return {{"activemask", active_mask}, {"bar", barrier},  {"barrier", barrier}, {"match", match}, {"nanosleep", sleep},
-          {"redux", reduce},           {"shfl", shuffle}, {"trap", trap},       {"vote", vote}};
+  return {{"activemask", active_mask},
+          {"bar", barrier},
+          {"barrier", barrier},
+          {"griddepcontrol", grid_dependency},
+          {"match", match},
+          {"nanosleep", sleep},
+
+          {"redux", reduce},
+          {"shfl", shuffle},
+          {"trap", trap},
+          {"vote", vote}};
 }
 
 }  // namespace simulator::ptx
