@@ -319,6 +319,18 @@ Reg Scope::guards_are_usual() {
   return all;
 }
 
+/// Whether it comes of an exponential, or of the sums of a matrix unit.
+bool Scope::is_inexact(Ref ref) const {
+  std::vector<bool> found;
+  for (const Expr& expr : std::span(stage_->exprs).first(ref + 1)) {
+    const bool is_sum = expr.kind == Kind::load && kernel_->kernel.buffers[expr.number].space == Space::registers;
+    const auto is_found = [&](Ref argument) { return found[argument]; };
+    found.push_back(is_sum || is_exp(expr) ||
+                    (expr.kind == Kind::apply && std::ranges::any_of(expr.arguments, is_found)));
+  }
+  return found.back();
+}
+
 Reg Scope::compute(Ref ref) {
   const Expr& expr = stage_->exprs[ref];
   const std::optional<bool> settled = expr.dtype == i1 ? known(ref) : std::nullopt;
@@ -354,7 +366,7 @@ Reg Scope::compute(Ref ref) {
       if (side) return value(expr.arguments[*side ? 1 : 2]);
       if (stage_->is_rough && is_exp(expr)) return code().rough_exp(value(expr.arguments[0]));
       // Other quotients may be exact, and a mask may rely on that.
-      if (stage_->is_rough && expr.fn() == Fn::divide && is_exp(stage_->exprs[expr.arguments[0]]))
+      if (stage_->is_rough && expr.fn() == Fn::divide && expr.dtype == f32 && is_inexact(expr.arguments[0]))
         return code().rough_quotient(value(expr.arguments[0]), value(expr.arguments[1]));
       if (const std::optional<Ref> exponent = capped_exponent(*stage_, expr))
         return emit_exp_up_to_one(value(*exponent));

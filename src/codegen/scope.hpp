@@ -80,6 +80,7 @@ private:
   int64_t equal_lanes(Ref ref) const;
   Scope at_first_lane() const { return at(vector_, indices_[vector_], offsets_[vector_]); }
   std::vector<Affine::Term> spreading_terms(const Affine& index);
+  bool is_inexact(Ref ref) const;
   Reg compute(Ref ref);
   Reg load_one(int64_t buffer, DType dtype, const Affine& index, Reg guard);
   int64_t register_of(const Affine& index, int64_t lane) const;

@@ -7,6 +7,8 @@
 namespace tessera::detail {
 namespace {
 
+constexpr int64_t columns_of_chunk = 1024;
+
 class CpuBackend final : public Backend {
 public:
   using Backend::Backend;
@@ -34,6 +36,8 @@ public:
   std::optional<SweepTiles> tile_sweep(const SweepSizes& sizes) const override {
     return tile_sweep_for_cache(sizes, traits());
   }
+
+  int64_t least_columns_of_chunk() const override { return columns_of_chunk; }
 
   std::unique_ptr<TileModel> tile_model(const StagedStep& group, const std::vector<Buffer>& buffers) const override {
     return make_cache_model(group, buffers, traits());

@@ -15,6 +15,9 @@ constexpr int64_t most_buffers_of_expression = 24;
 /// A kernel with more has the GPU to itself for far longer than a launch takes.
 constexpr int64_t most_blocks_of_shared_launch = 512;
 
+/// With a quarter of them, adding to the sums in memory takes a matrix unit as long as its product.
+constexpr int64_t columns_of_chunk = 4096;
+
 /// In blocks' worth of multiply-adds. Below it, a library's call takes longer than our kernel.
 constexpr int64_t least_library_work = 1024;
 
@@ -123,6 +126,8 @@ public:
   std::optional<SweepTiles> tile_sweep(const SweepSizes& sizes) const override {
     return tile_sweep_for_blocks(sizes, traits(), options_);
   }
+
+  int64_t least_columns_of_chunk() const override { return columns_of_chunk; }
 
   std::unique_ptr<TileModel> tile_model(const StagedStep& group,
                                         const std::vector<Buffer>& /*buffers*/) const override {

@@ -51,6 +51,7 @@ std::optional<SweepTiles> tiles_for_matrix_unit(const SweepSizes& sizes, const P
     tiles.rows = std::min(tiles.rows, rows_of_group);
   // Several small blocks must fit on a processor.
   if (given.columns == 0 && tiles.rows <= rows_of_group) tiles.columns = std::min(tiles.columns, longest_side);
+  if (given.stages == 0 && tiles.rows <= rows_of_group) tiles.stages = std::min(tiles.stages, stages_that_must_fit);
 
   const auto threads = [&] { return std::min(tiles.warps, tiles.rows / fragment_side) * traits.warp_lanes; };
   const auto fits = [&] {

@@ -105,6 +105,11 @@ private:
     std::erase_if(summed, [&](int64_t label) { return extents[label] == 1; });
     if (wanted < 2 || summed.empty()) return short_products(op, operands);
     const int64_t extent = extents[summed[0]];
+    if (summed.size() > 1 && slack_of_even_parts * extent <= wanted) {
+      Dot batched = op;
+      batched.result.insert(batched.result.begin(), summed[0]);
+      return reduce_in_type(in_aligned_parts(batched, operands, wanted / extent), Reduction::sum, {0});
+    }
     const int64_t granule = summed.size() == 1 && extent % aligned_terms == 0 ? aligned_terms : 1;
     int64_t parts = divisor_up_to(extent / granule, slack_of_even_parts * wanted - 1);
     for (int64_t fewer = parts - 1; fewer >= wanted; --fewer) {

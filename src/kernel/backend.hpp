@@ -103,6 +103,8 @@ public:
 
   /// Nothing if its sums should be shared among several kernels.
   virtual std::optional<SweepTiles> tile_sweep(const SweepSizes& sizes) const = 0;
+  /// Of a sweep that is done in chunks: enough to repay adding each chunk's results to the others.
+  virtual int64_t least_columns_of_chunk() const = 0;
 
   virtual std::unique_ptr<TileModel> tile_model(const StagedStep& group, const std::vector<Buffer>& buffers) const = 0;
   /// Maps the stages of a kernel that have no mapping yet, and puts it in `table`. It does the work of the whole-array

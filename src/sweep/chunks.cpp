@@ -5,9 +5,8 @@
 namespace tessera::detail {
 namespace {
 
-/// A chunk has about so many scores, but columns enough to repay adding its results to the others.
+/// A chunk has about so many scores, unless that leaves it too few columns.
 constexpr int64_t scores_of_chunk = int64_t{4} << 20;
-constexpr int64_t least_columns = 1024;
 
 /// A sweep as plain ops, which store its scores. `simplify` merges those that several sums repeat.
 class StoredSweep {
@@ -109,7 +108,7 @@ Values column_window(const Sweep& op, const Values& operands, int64_t label, con
   });
 }
 
-Values sweep_in_chunks(const Sweep& op, const Values& operands) {
+Values sweep_in_chunks(const Sweep& op, const Values& operands, int64_t least_columns) {
   const Sweep wide = with_wide_sums(op);
   const Dims extents = op.extents(types_of(operands));
   const int64_t label = op.columns[0];

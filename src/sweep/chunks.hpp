@@ -10,6 +10,6 @@ Values column_window(const Sweep& op, const Values& operands, int64_t label, con
 
 /// The results of a sweep, by a loop of ordinary products and reductions over chunks of its columns. Those do better
 /// than one kernel where the vectors are long, as in the logits of a vocabulary.
-Values sweep_in_chunks(const Sweep& op, const Values& operands);
+Values sweep_in_chunks(const Sweep& op, const Values& operands, int64_t least_columns);
 
 }  // namespace tessera::detail

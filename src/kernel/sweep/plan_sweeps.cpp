@@ -26,7 +26,8 @@ private:
   Values rewrite(const Node& node, const Values& operands) override {
     const auto* op = node.as<Sweep>();
     if (op == nullptr) return copy(node, operands);
-    if (longest_vector(*op, types_of(operands)) > longest_swept_vector) return sweep_in_chunks(*op, operands);
+    if (longest_vector(*op, types_of(operands)) > longest_swept_vector)
+      return sweep_in_chunks(*op, operands, backend_.least_columns_of_chunk());
     return planned(*op, operands);
   }
 
@@ -56,7 +57,7 @@ private:
     std::erase_if(first, [&](int64_t n) { return op.is_crosswise(op.sums[n]); });
     const bool is_all_crosswise = first.empty() && !op.sums.empty();
     if (is_all_crosswise && !op.is_running && !op.rows.empty()) return planned(transposed(op), operands, true);
-    if (first.empty() || op.sums.size() == 1) return sweep_in_chunks(op, operands);
+    if (first.empty() || op.sums.size() == 1) return sweep_in_chunks(op, operands, backend_.least_columns_of_chunk());
     if (first.size() == op.sums.size()) first.resize(first.size() / 2);
 
     Values results(op.first_sum() + op.sums.size());
