@@ -161,6 +161,29 @@ TEST_SUITE("simulated") {
     }
   }
 
+  TEST_CASE("staggered groups of warps also meet in the trips whose tiles are hidden") {
+    const TensorType type{bf16, {384, 32}};
+    const Computation program = program_of({type, type, type}, [](const Values& x) {
+      const Value scores = dot_general(x[0], x[1], {{1}, {1}}, f32) / 256;
+      const Value key = scores.builder().iota({i32, scores.shape()}, 1);
+      const Value weights = softmax(select((key < 40) | (key >= 200), scores, -HUGE_VAL));
+      return Values{matmul(convert(weights, bf16), x[2])};
+    });
+    for (const char* stages : {"3", "4"}) {
+      const std::string tiles = fmt::format("gpu_attention_tiles=rows:128,columns:32,stages:{}", stages);
+      const Executable executable = Compiler().compile(program, Topology::cuda("sm_90"), options_of({tiles}));
+      CHECK(mentions(executable.serialize(), "bar.sync 1, 256"));
+      checked_run(program, {{}, {tiles}, 0.03});
+    }
+  }
+
+  TEST_CASE("a sum over a small batch of large images is shared among many blocks") {
+    const TensorType images{f32, {2, 64, 64, 16}};
+    const Computation program = program_of(
+        {images, images}, [](const Values& x) { return Values{dot_general(x[0], x[1], {{0, 2, 1}, {0, 1, 2}})}; });
+    CHECK(most_blocks(checked_run(program)) >= 16);
+  }
+
   TEST_CASE("weights of attention that the program keeps in f32 are not rounded to 16 bits") {
     const Builder builder;
     const Head head = narrow_head(builder, bf16, 512, 16);

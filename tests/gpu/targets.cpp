@@ -89,6 +89,22 @@ TEST_SUITE("compiler") {
     }
   }
 
+  TEST_CASE("from Hopper on, a short kernel starts early, and so takes no load for one of constant data") {
+    const CompileOptions text = CompileOptions().set("gpu_code=assembly");
+    const Builder builder;
+    const Computation long_kernel = builder.build({softmax(builder.parameter("x", {f32, {1 << 16, 1024}}))});
+    const auto check = [&](const Computation& program, const char* processor, bool is_early) {
+      const Executable executable = Compiler().compile(program, Topology::cuda(processor), text);
+      CHECK(executable.kernels().at(0).properties.contains("starts_early") == is_early);
+      CHECK(mentions(code_of(executable), "griddepcontrol.wait") == is_early);
+      CHECK(mentions(code_of(executable), "ld.global.nc") != is_early);
+    };
+    check(softmax_rows(), "sm_90", true);
+    check(softmax_rows(), "sm_100", true);
+    check(softmax_rows(), "sm_80", false);
+    check(long_kernel, "sm_90", false);
+  }
+
   TEST_CASE("SPIR-V does not depend on what the process compiled before") {
     const Builder builder;
     Value x = builder.parameter("x", {f32, {40, 90}});

@@ -106,6 +106,13 @@ TEST_SUITE("drivers") {
     }
   }
 
+  TEST_CASE("a driver whose graphs cannot start a kernel early gets ordinary launches") {
+    const Client client = open("cuda", {.gpus = 1, .cuda_version = 12020});
+    const LoadedExecutable step = client.load(Compiler().compile(increment(), client.topology()));
+    CHECK(step.executable().kernels().at(0).properties.contains("starts_early"));
+    CHECK(step(client.zeros(step.executable().parameter("x")))[0].to_vector<float>() == std::vector(24, 1.0F));
+  }
+
   TEST_CASE("after a failed call or a full GPU, the client still works") {
     {
       const Client client = open("cuda", {.gpus = 1, .memory = 5 << 20});

@@ -291,6 +291,13 @@ DType widest_type_of(const Topology& topology) {
   }
 }
 
+/// Every other seed has the two groups of warps that a GPU takes only for large programs, and several trips.
+CompileOptions tiles_for(std::uint64_t seed) {
+  if (seed % 2 == 0) return {};
+  const std::string tiles = fmt::format("rows:128,warps:8,columns:32,stages:{}", 2 + seed / 2 % 3);
+  return CompileOptions().set("gpu_attention_tiles=" + tiles).set("gpu_gradient_tiles=" + tiles);
+}
+
 }  // namespace
 
 std::string check_attention(std::uint64_t seed, Machine& machine) {
@@ -300,7 +307,8 @@ std::string check_attention(std::uint64_t seed, Machine& machine) {
     const Computation computation = generator.generate();
     const Tensors expected = interpret(computation.program(), generator.arguments);
     const auto check = [&](const Computation& program) {
-      fault += disagreement(run(program, generator.arguments, {.machine = &machine}), expected, generator.tolerance());
+      fault += disagreement(run(program, generator.arguments, {.options = tiles_for(seed), .machine = &machine}),
+                            expected, generator.tolerance());
     };
     check(computation);
     // So few scores of long vectors are stored, unless the program is partitioned under a limit.

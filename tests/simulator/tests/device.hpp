@@ -35,6 +35,7 @@ inline std::string kernel_with(std::string_view body) {
 struct Grid {
   unsigned blocks = 1;
   unsigned threads = 64;
+  bool starts_early = false;
 };
 
 /// GPU 0 with two streams and two arrays: `a`, whose words hold their numbers, and `b`, which has not been written.
@@ -90,6 +91,12 @@ public:
     void* kernel = nullptr;
     call(common.get_function, &kernel, modules_.back(), "k");
     std::array<void*, 2> arguments{static_cast<void*>(&a), static_cast<void*>(&b)};
+    if (grid.starts_early) {
+      const detail::cuda::LaunchAttribute early{detail::cuda::programmatic_serialization, {1}};
+      const detail::cuda::LaunchSettings settings{
+          {grid.blocks, 1, 1}, {grid.threads, 1, 1}, shared_bytes, streams.at(stream), &early, 1};
+      return cuda.launch_with.function(&settings, kernel, arguments.data(), nullptr);
+    }
     return common.launch.function(kernel, grid.blocks, 1, 1, grid.threads, 1, 1, shared_bytes, streams.at(stream),
                                   arguments.data(), nullptr);
   }

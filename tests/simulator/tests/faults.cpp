@@ -30,6 +30,13 @@ TEST_SUITE("simulator") {
     CHECK_FAULT("misaligned cp.async", run("cp.async.ca.shared.global [%st], [%at + 2], 4, 2;"));
   }
 
+  TEST_CASE("a kernel that starts early, and does not first await those before it") {
+    const Grid early{.starts_early = true};
+    CHECK_NO_FAULT(run("st.shared.b32 [%st], %t; griddepcontrol.wait; ld.global.b32 %r0, [%at];", early));
+    CHECK_FAULT("a race with earlier kernels", run("ld.global.b32 %r0, [%at]; griddepcontrol.wait;", early));
+    CHECK_FAULT("never awaits earlier kernels", run("griddepcontrol.launch_dependents;", early));
+  }
+
   TEST_CASE("an access outside a buffer") {
     CHECK_NO_FAULT(run("st.global.b32 [%bt + 3840], %t;"));
     CHECK_FAULT("outside a buffer", run("st.global.b32 [%bt + 3844], %t;"));
