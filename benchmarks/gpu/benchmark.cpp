@@ -23,6 +23,8 @@ constexpr std::int64_t most_launches_of_layer = 10;
 constexpr std::int64_t most_launches_of_split_layer = 14;
 constexpr std::int64_t most_driver_calls = 10;
 constexpr std::int64_t most_decoding_bytes = 64 << 20;
+/// On an H100, one kernel for the gradients of keys and values that spills 40 bytes beats two that spill none.
+constexpr std::int64_t most_spill_bytes_of_model = 64;
 
 struct Flags {
   std::vector<std::string> names;
@@ -79,7 +81,7 @@ void check_targets(const Row& row, const Counted& counted, bool has_graphs, Miss
   const bool is_model = row.demand == Demand::model;
   expect(large.wasteful.size() <= (row.demand == Demand::lookups || is_model ? 1 : 0),
          "a large kernel uses too little of its sectors");
-  expect(counted.spill_bytes.value_or(0) == 0, "a kernel spills");
+  expect(counted.spill_bytes.value_or(0) <= (is_model ? most_spill_bytes_of_model : 0), "a kernel spills");
   if (row.demand == Demand::tensor_cores || is_model)
     expect(tensor_share(counted.total) > least_tensor_share, "too little on tensor cores");
   if (row.demand != Demand::quiet_decoding) return;

@@ -105,6 +105,7 @@ def add_to_rows(a: Arrays) -> list[Array]:
 
 
 WORKLOADS: dict[str, Callable[[Arrays], list[Array]]] = {
+    "call": lambda a: [-a["x"]],
     "softmax": lambda a: [jax.nn.softmax(a["x"])],
     "layer_norm": lambda a: [jax.nn.standardize(a["x"], epsilon=1e-5)],
     "add": lambda a: [a["x"] + a["y"]],

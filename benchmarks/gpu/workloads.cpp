@@ -150,6 +150,8 @@ std::vector<Workload> workloads() {
     return [=](Draft& draft) { return causal_attention(draft, batch, length); };
   };
   return {
+      {"call", "Next to nothing: the cost of a call", exact,
+       [](Draft& draft) { return Values{-draft.input("x", {f32, {8}})}; }},
       {"softmax", "Softmax of f32[8192,8192]", in_f32,
        [](Draft& draft) { return Values{softmax(square_input(draft, "x"))}; }},
       {"layer_norm", "Layer norm of f32[8192,8192]", in_f32,

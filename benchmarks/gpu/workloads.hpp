@@ -48,7 +48,7 @@ enum class Demand : std::uint8_t {
   none,
   tensor_cores,
   quiet_decoding,
-  model,    ///< A program from a file: it must use tensor cores, and may look things up and spill.
+  model,    ///< A program from a file: it must use tensor cores, and may look things up and spill a little.
   lookups,  ///< Less than all must: one kernel reads at random places, and may use little of its sectors.
 };
 

@@ -79,7 +79,8 @@ std::optional<SweepTiles> tiles_for_matrix_unit(const SweepSizes& sizes, const P
     else return std::nullopt;
   }
   // Under a causal mask the tiles of rows differ in their work. The longest should not be the last to start.
-  const int64_t interleaved = next_power_of_two(ceil_div(enough_blocks, ceil_div(sizes.rows, tiles.rows)));
+  const int64_t row_tiles = ceil_div(sizes.rows, tiles.rows);
+  const int64_t interleaved = row_tiles == 1 ? 1 : next_power_of_two(ceil_div(enough_blocks, row_tiles));
   return SweepTiles{.rows = tiles.rows,
                     .columns = tiles.columns,
                     .features = longest_held_vector,
