@@ -34,6 +34,17 @@ struct CudaModule {
     return modules;
   }
 
+  /// The names of those in its PTX.
+  std::vector<std::string> kernels() const {
+    constexpr std::string_view keyword = ".entry ";
+    std::vector<std::string> names;
+    for (std::size_t at = ptx.find(keyword); at != std::string::npos; at = ptx.find(keyword, at)) {
+      at += keyword.size();
+      names.push_back(ptx.substr(at, ptx.find('(', at) - at));
+    }
+    return names;
+  }
+
   /// Whether its PTX has instructions that no later GPU has.
   bool is_for_hopper_alone() const { return ptx.find(".target sm_90a") != std::string::npos; }
 

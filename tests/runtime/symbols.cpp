@@ -41,7 +41,6 @@ TESSERA_CUDA_SYMBOLS(CHECK_SYMBOL)
 TESSERA_BLAS_SYMBOLS(CHECK_SYMBOL)
 CHECK_CONSTANT(CommonSymbols::out_of_memory, CUDA_ERROR_OUT_OF_MEMORY);
 CHECK_CONSTANT(CommonSymbols::not_ready, CUDA_ERROR_NOT_READY);
-CHECK_CONSTANT(CommonSymbols::not_found, CUDA_ERROR_NOT_FOUND);
 static_assert(tessera::detail::cuda::cubin_refusals ==
               std::array<int, 4>{CUDA_ERROR_INVALID_IMAGE, CUDA_ERROR_INVALID_SOURCE,
                                  CUDA_ERROR_UNSUPPORTED_PTX_VERSION, CUDA_ERROR_NO_BINARY_FOR_GPU});
@@ -116,7 +115,6 @@ TESSERA_COMMON_SYMBOLS(CHECK_SYMBOL, TESSERA_HIP_NAME)
 TESSERA_HIP_SYMBOLS(CHECK_SYMBOL)
 CHECK_CONSTANT(CommonSymbols::out_of_memory, hipErrorOutOfMemory);
 CHECK_CONSTANT(CommonSymbols::not_ready, hipErrorNotReady);
-CHECK_CONSTANT(CommonSymbols::not_found, hipErrorNotFound);
 CHECK_CONSTANT(CommonSymbols::peer_already_enabled, hipErrorPeerAccessAlreadyEnabled);
 CHECK_CONSTANT(CommonSymbols::portable_and_mapped, hipHostMallocPortable | hipHostMallocMapped);
 CHECK_CONSTANT(CommonSymbols::attach_global, hipMemAttachGlobal);

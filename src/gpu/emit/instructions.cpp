@@ -69,7 +69,8 @@ Reg GpuCode::rough_quotient(Reg a, Reg b) {
 
 Regs GpuCode::assembly(const std::string& text, const Regs& outputs, const Regs& inputs) {
   State& s = state();
-  std::vector<std::string> constraints = mapped(outputs, [](Reg x) { return (x ? "=" : "=&") + constraint_of(x); });
+  // The text may write an output before it reads an input, so even one that starts equal to it needs its own register.
+  std::vector<std::string> constraints = mapped(outputs, [](Reg x) { return "=&" + constraint_of(x); });
   constraints = joined(std::move(constraints), mapped(inputs, constraint_of));
   std::vector<mlir::Value> operands = unwrap_all(inputs);
   for (std::size_t n = 0; n < outputs.size(); ++n) {

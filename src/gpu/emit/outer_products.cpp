@@ -9,7 +9,7 @@ namespace {
 class SumVectors {
 public:
   SumVectors(const Scope& scope, const Spread& spread)
-      : lanes(spread.run(column_loop)),
+      : lanes(std::gcd(spread.run(column_loop), longest_thread_run)),
         rows(spread.offsets(row_loop)),
         columns(spread.offsets(column_loop, lanes)),
         sums_(scope, spread) {}
@@ -42,7 +42,7 @@ void emit_multiply_adds(const Scope& scope, const Block& block) {
   const Stage& stage = scope.stage();
   const Spread spread(scope, block);
   const SumVectors vectors(scope, spread);
-  const int64_t height = spread.run(row_loop);
+  const int64_t height = std::gcd(spread.run(row_loop), longest_thread_run);
   const auto add_step = [&](const Scope& step, Regs sums) {
     const Regs across = mapped(vectors.columns, [&](int64_t column) {
       return spread.at(step, column_loop, column, vectors.lanes).value(stage.next[1]);

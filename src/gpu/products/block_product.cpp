@@ -11,7 +11,7 @@ enum GridDim : std::uint8_t { batch_dim, band_dim, column_dim, row_dim };
 constexpr int64_t most_tiles_in_band = 8;
 
 // Padding against bank conflicts, in elements.
-constexpr int64_t slice_padding = 4;
+constexpr int64_t slice_padding = longest_thread_run;
 constexpr int64_t result_padding = 8;
 
 }  // namespace

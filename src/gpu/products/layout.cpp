@@ -3,15 +3,14 @@
 namespace tessera::detail {
 namespace {
 
-constexpr int64_t longest_run = 4;          ///< Of a thread's neighbouring sums, for multiply-adds: a word of f32.
 constexpr int64_t most_written_out = 2048;  ///< The cost of a thread's part of a pack. A dearer one is a loop.
 constexpr int64_t words_in_sector = 2;
 
 /// The manuals' layouts of the sums. An MFMA is given its operands changed round, so that its rows are our columns.
 std::vector<ThreadDigit> digits_of(const ThreadLayout& layout, int64_t rows, int64_t columns) {
   if (layout.unit == MatrixUnit::none) {
-    return {{layout.across, column_loop, std::clamp<int64_t>(columns / layout.across, 1, longest_run)},
-            {layout.down, row_loop, std::min(rows / layout.down, longest_run)}};
+    return {{layout.across, column_loop, std::clamp<int64_t>(columns / layout.across, 1, longest_thread_run)},
+            {layout.down, row_loop, std::min(rows / layout.down, longest_thread_run)}};
   }
   const std::vector<ThreadDigit> nvidia{{4, column_loop, 2}, {8, row_loop, 1}};
   const std::vector<ThreadDigit> amd{{16, row_loop, 1}, {4, column_loop, 4}};

@@ -16,6 +16,8 @@ inline constexpr int64_t warps_in_group = 4;  ///< That issue one `wgmma` togeth
 
 /// For multiply-adds, the threads of a usual block form a square with this side.
 inline constexpr int64_t block_side = 16;
+/// The neighbouring elements that a thread loads at once for multiply-adds: a word of f32. Slices are aligned to it.
+inline constexpr int64_t longest_thread_run = 4;
 static_assert(block_side * block_side == block_threads);
 
 struct ThreadLayout {

@@ -83,7 +83,7 @@ void Warp::follow(std::vector<Path>::iterator chosen) {
       return add({path.next, path.lanes & ~active});
     }
     if (instruction.flops > 0) counts.other_flops += int64_t{instruction.flops} * std::popcount(active);
-    if (!products.is_empty()) refuse_unfinished_sums(instruction);
+    if (!products.is_empty()) refuse_unfinished_sums(instruction.operands);
     instruction.run(*this, active);
     if (is_at_barrier) break;
   }
@@ -115,8 +115,8 @@ Mask Warp::awaited_by(const Instruction& instruction, Mask active) {
   return members & alive_;
 }
 
-void Warp::refuse_unfinished_sums(const Instruction& instruction) const {
-  for (const Reg reg : instruction.operands) {
+void Warp::refuse_unfinished_sums(std::span<const Reg> used) const {
+  for (const Reg reg : used) {
     if (products_into[static_cast<std::size_t>(reg)] > 0)
       throw Fault(status::launch_failed, "a use of the sums of a wgmma that nobody has waited for");
   }

@@ -60,6 +60,7 @@ public:
   void run();
   /// The instruction that it is at, or was at last.
   const Instruction& instruction() const { return *instruction_; }
+  void refuse_unfinished_sums(std::span<const Reg> used) const;
 
   Block& block;
   const int number;
@@ -87,7 +88,6 @@ private:
   void add(Path path);
   Mask passing_guard(const Instruction& instruction, Mask mask);
   Mask awaited_by(const Instruction& instruction, Mask active);
-  void refuse_unfinished_sums(const Instruction& instruction) const;
 
   const Kernel& kernel_;
   std::vector<Bits> registers_;

@@ -59,7 +59,13 @@ public:
   }
 
   std::unique_ptr<GpuModule> load(const std::string& code) override {
-    return adopt(mapped(CudaModule::parse_all(code), [&](const CudaModule& module) { return load_either(module); }));
+    std::vector<Handle> modules;
+    Homes homes;
+    for (const CudaModule& module : CudaModule::parse_all(code)) {
+      for (const std::string& kernel : module.kernels()) homes[kernel] = modules.size();
+      modules.push_back(load_either(module));
+    }
+    return adopt(std::move(modules), std::move(homes));
   }
 
   void allow_shared_memory(void* function, int64_t bytes) override {

@@ -5,21 +5,20 @@ namespace {
 
 class CommonModule final : public GpuModule {
 public:
-  CommonModule(const CommonGpu& gpu, std::vector<CommonGpu::Handle> modules)
-      : gpu_(gpu), modules_(std::move(modules)) {}
+  CommonModule(const CommonGpu& gpu, std::vector<CommonGpu::Handle> modules, CommonGpu::Homes homes)
+      : gpu_(gpu), modules_(std::move(modules)), homes_(std::move(homes)) {}
 
   void* function(const std::string& name) override {
     void* function = nullptr;
-    for (const CommonGpu::Handle& module : modules_) {
-      const int tolerated = &module == &modules_.back() ? 0 : CommonSymbols::not_found;
-      if (gpu_.attempt(tolerated, gpu_.common.get_function, &function, module.get(), name.c_str()) == 0) break;
-    }
+    const std::size_t home = homes_.contains(name) ? homes_.at(name) : 0;
+    gpu_.call(gpu_.common.get_function, &function, modules_[home].get(), name.c_str());
     return function;
   }
 
 private:
   const CommonGpu& gpu_;
   std::vector<CommonGpu::Handle> modules_;
+  CommonGpu::Homes homes_;
 };
 
 class CommonEvent final : public GpuEvent {
@@ -89,8 +88,8 @@ CommonGpu::Handle CommonGpu::load_image(const std::string& image) const {
   return own(module, common.unload_module);
 }
 
-std::unique_ptr<GpuModule> CommonGpu::adopt(std::vector<Handle> modules) const {
-  return std::make_unique<CommonModule>(*this, std::move(modules));
+std::unique_ptr<GpuModule> CommonGpu::adopt(std::vector<Handle> modules, Homes homes) const {
+  return std::make_unique<CommonModule>(*this, std::move(modules), std::move(homes));
 }
 
 std::unique_ptr<GpuEvent> CommonGpu::make_event() { return std::make_unique<CommonEvent>(*this); }

@@ -74,8 +74,9 @@ public:
   std::unique_ptr<GpuStream> borrow_stream(void* given) override;
 
   Handle load_image(const std::string& image) const;
-  /// Each of the `modules` has some of the kernels.
-  std::unique_ptr<GpuModule> adopt(std::vector<Handle> modules) const;
+  /// The number of each kernel's module, unless there is only one.
+  using Homes = std::map<std::string, std::size_t>;
+  std::unique_ptr<GpuModule> adopt(std::vector<Handle> modules, Homes homes = {}) const;
 
   virtual void copy(void* to, const void* from, std::size_t bytes, void* stream) const = 0;
   virtual void enable_peer(const CommonGpu& peer) const = 0;

@@ -58,7 +58,6 @@ struct CommonSymbols {
   // Constants that have the same values in both.
   static constexpr int out_of_memory = 2;
   static constexpr int not_ready = 600;
-  static constexpr int not_found = 500;
   static constexpr int peer_already_enabled = 704;
   static constexpr unsigned portable_and_mapped = 3;
   static constexpr unsigned attach_global = 1;

@@ -126,6 +126,7 @@ struct Product {
     if (a) a->check_ready(warp);
     b.check_ready(warp);
 
+    if (a_in_registers) warp.refuse_unfinished_sums(a_in_registers->regs);
     // PTX's registers are virtual: `ptxas` keeps the operand in place if the code goes on to reuse their names.
     const std::optional<Matrix> given = a_in_registers ? std::optional(a_in_registers->read(warp)) : std::nullopt;
     const bool keeps = (warp[keeps_sums][0] & 1) != 0;
