@@ -20,7 +20,7 @@ struct Measurement {
 
   std::int64_t bytes() const { return samples.plan.problem().type().bytes(); }
   double seconds() const;
-  /// Its speed over that of `memcpy` writing as many bytes.
+  /// The rate at which it reads and writes, over that of `memcpy`. A partial sum counts as reading each of its parts.
   double of_memcpy() const;
 };
 using Measurements = std::vector<Measurement>;

@@ -1,3 +1,5 @@
+#include <tessera/core/axis_algebra.hpp>
+
 #include "reshard/measurement.hpp"
 #include "samples.hpp"
 
@@ -6,7 +8,12 @@ namespace benchmark {
 using namespace tessera;
 
 double Measurement::seconds() const { return median(samples.seconds); }
-double Measurement::of_memcpy() const { return median(samples.memcpy_seconds) / seconds(); }
+double Measurement::of_memcpy() const {
+  const ReshardProblem& problem = samples.plan.problem();
+  const auto reads = static_cast<double>(
+      detail::parts(detail::without(problem.from().sharding().unreduced(), problem.to().sharding().unreduced())));
+  return (reads + 1) / 2 * median(samples.memcpy_seconds) / seconds();
+}
 
 std::vector<Scenario> scenarios() {
   const Mesh line{{"x", 8}};

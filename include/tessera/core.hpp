@@ -10,3 +10,4 @@
 #include <tessera/core/definitions/sharding_text.hpp>
 #include <tessera/core/definitions/tensor_type.hpp>
 #include <tessera/core/definitions/topology.hpp>
+#include <tessera/core/narrow_floats.hpp>

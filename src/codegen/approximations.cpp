@@ -4,30 +4,13 @@
 #include <numbers>
 
 #include "codegen/functions.hpp"
+#include "codegen/polynomials.hpp"
 
 namespace tessera::detail {
 namespace {
 
 constexpr double ln2_high = 0.693359375;  // Few enough bits that its multiples are exact.
 constexpr double ln2_low = std::numbers::ln2 - ln2_high;
-constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
-
-Reg mad(Reg a, RegOrNumber b, RegOrNumber c) { return a.code->multiply_add(a, b.beside(a), c.beside(a)); }
-Reg magnitude(Reg x) { return x.code->primitive(Fn::abs, x); }
-
-/// `coefficients` go from the highest power down.
-Reg polynomial(Reg x, std::initializer_list<double> coefficients) {
-  Reg total = x.code->number(x.dtype, *coefficients.begin(), x.lanes);
-  std::for_each(coefficients.begin() + 1, coefficients.end(),
-                [&](double coefficient) { total = mad(total, x, coefficient); });
-  return total;
-}
-
-/// Keeps NaN.
-Reg clamped(Reg x, double bound) {
-  const Reg below = choose(x > bound, bound, x);
-  return choose(below < -bound, -bound, below);
-}
 
 /// `exp(r) - 1` for `|r|` up to half of ln 2.
 Reg small_expm1(Reg r) {
@@ -72,7 +55,7 @@ Reg log1p(Reg x) {
 }
 
 /// An odd function that rises to 1, which it reaches in f32 by `bound`.
-Reg saturating(Reg x, double bound, std::initializer_list<double> above, std::initializer_list<double> below) {
+Reg saturating(Reg x, double bound, const std::vector<double>& above, const std::vector<double>& below) {
   const Reg inside = clamped(x, bound);
   const Reg square = inside * inside;
   return clamped(x * polynomial(square, above) / polynomial(square, below), 1);
@@ -101,19 +84,6 @@ Reg erfc(Reg x) {
   const Reg positive =
       exp(high * code.primitive(Fn::negate, high)) * mad(small_expm1((high - z) * (high + z)), scaled, scaled);
   return choose(x < 0, code.number(f32, 2) - positive, positive);
-}
-
-/// `fast` in the lanes that are `inside` its domain. The C library is called only if some are not.
-Reg or_library(Fn fn, const Regs& arguments, Reg inside, Reg fast) {
-  Code& code = *fast.code;
-  Reg domain = inside;
-  while (domain.lanes > 1)
-    domain = domain.lanes == 2 ? code.lane(domain, 0) & code.lane(domain, 1)
-                               : code.shuffle(domain, domain, sequence(domain.lanes / 2)) &
-                                     code.shuffle(domain, domain, sequence(domain.lanes / 2, domain.lanes / 2));
-  return code.branch(domain ^ 1, {fast}, [&] {
-    return Regs{choose(inside, fast, code.call(std::string(info(fn).libm) + 'f', arguments))};
-  })[0];
 }
 
 /// Takes whole quarter turns off in f64, and uses the series for the rest.

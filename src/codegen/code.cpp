@@ -201,7 +201,9 @@ Reg Code::load(Pointer from, DType dtype, int64_t lanes, Reg mask) {
 void Code::store(Pointer to, Reg value, Reg mask) {
   if (value.dtype == i1) value = choose(value, 1, constant(u8, 0, value.lanes));
   const auto alignment = static_cast<std::uint32_t>(alignment_of(value.dtype, value.lanes));
-  if (!mask) state_->make<llvm_dialect::StoreOp>(unwrap(value), unwrap(to), alignment);
+  const bool is_volatile =
+      !has_quick_masked_stores() && value.lanes > 1 && unwrap(value).getDefiningOp<arith::SelectOp>();
+  if (!mask) state_->make<llvm_dialect::StoreOp>(unwrap(value), unwrap(to), alignment, is_volatile);
   else if (mask.lanes == 1) only_if(mask, [&] { store(to, value); });
   else state_->make<llvm_dialect::MaskedStoreOp>(unwrap(value), unwrap(to), unwrap(mask), alignment);
 }

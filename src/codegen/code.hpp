@@ -38,7 +38,7 @@ public:
   virtual ~Code();
 
   const ProcessorTraits& traits() const { return traits_; }
-  /// Whether a function of f32 may be computed in f64.
+  /// Whether functions are worth computing in f64, those of f32 too.
   virtual bool has_quick_f64() const { return false; }
 
   /// Requires: the kernel has been mapped by the same backend.
@@ -73,6 +73,12 @@ public:
   virtual Reg rough_quotient(Reg a, Reg b) { return primitive(Fn::divide, a, b); }
   /// If not, what is done at most once is still written as a loop.
   virtual bool can_sync_in_branches() const { return true; }
+  /// Whether a branch that goes either way at random is dear.
+  virtual bool guesses_branches() const { return false; }
+  /// If not, each lane is loaded or stored by itself, unless there is a mask.
+  virtual bool has_quick_gathers() const { return true; }
+  /// If not, LLVM is kept from making them of a choice between a new value and what is there.
+  virtual bool has_quick_masked_stores() const { return true; }
   /// Whether `cast` can make bf16 of f32.
   virtual bool rounds_to_bf16() const { return false; }
   /// Between numbers other than bf16. A float must fit the integer type that it becomes.

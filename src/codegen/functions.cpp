@@ -80,7 +80,9 @@ Reg on_floats(Fn fn, const Regs& arguments) {
   if (fn == Fn::sign) return choose(x > 0, 1, choose(x < 0, -1, x));
   if (fn == Fn::rsqrt) return one() / code.primitive(Fn::sqrt, x);
   if (fn == Fn::logistic) return one() / (on_floats(Fn::exp, {code.primitive(Fn::negate, x)}) + 1);
-  const Reg fast = x.dtype == f32 ? emit_approximation(fn, arguments) : Reg{};
+  const Reg fast = x.dtype == f32         ? emit_approximation(fn, arguments)
+                   : code.has_quick_f64() ? emit_double_approximation(fn, x)
+                                          : Reg{};
   if (fast) return fast;
   if (fn == Fn::maximum || fn == Fn::minimum) return code.extremum(fn, x, arguments[1]);
   if (info(fn).libm.empty()) return code.primitive(fn, x, arguments[1]);

@@ -13,6 +13,9 @@ Reg emit_combine(Reduction kind, Reg a, Reg b);
 /// A function of f32 in vector instructions, if there is such code for it.
 Reg emit_approximation(Fn fn, const Regs& arguments);
 
+/// Likewise of f64.
+Reg emit_double_approximation(Fn fn, Reg x);
+
 /// `exp(minimum(x, 0))` of f32, in fewer instructions than an exponential that may overflow.
 Reg emit_exp_up_to_one(Reg x);
 

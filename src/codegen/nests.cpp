@@ -49,7 +49,13 @@ void emit_tile_loop(const TileLoop& loop, KernelValues& values, const LeafEmitte
     return state();
   };
   const Regs before = state();
-  if (loop.extent == 1 && values.code.can_sync_in_branches())
+  if (loop.condition != always) {
+    const auto goes_on = [&](const Regs& now) { return (now[0] < end) & Scope(values, bounds).value(loop.condition); };
+    values.code.loop_while({first}, goes_on, [&](const Regs& now) {
+      emit_trip(now[0], before);
+      return Regs{now[0] + 1};
+    });
+  } else if (loop.extent == 1 && values.code.can_sync_in_branches())
     restore(values.code.branch(first < end, before, [&] { return emit_trip(first, before); }));
   else restore(values.code.loop(first, end, 1, before, emit_trip));
 }
@@ -64,13 +70,6 @@ Regs place_in_grid(Reg task, const Dims& grid) {
     if (dim > 0) rest = rest / grid[dim];
   }
   return digits;
-}
-
-void share_aliases(KernelValues& values) {
-  for (std::size_t n = 0; n < values.buffers.size(); ++n) {
-    if (const std::optional<int64_t> behind = values.kernel.buffers[n].alias)
-      values.buffers[n] = values.buffers[*behind];
-  }
 }
 
 void emit_statements(const Statements& statements, KernelValues& values, const LeafEmitters& leaves) {

@@ -9,9 +9,6 @@ namespace tessera::detail {
 /// The i64 digits of a task's number.
 Regs place_in_grid(Reg task, const Dims& grid);
 
-/// Gives each alias among a kernel's buffers the address of the buffer behind it.
-void share_aliases(KernelValues& values);
-
 /// How a backend writes the statements that are not loops.
 struct LeafEmitters {
   std::function<void(const Scope&)> stage;

@@ -20,6 +20,13 @@ std::optional<Ref> capped_exponent(const Stage& stage, const Expr& expr) {
   return cap.kind == Kind::constant && cap.bits == 0 ? std::optional(exponent.arguments[0]) : std::nullopt;
 }
 
+/// The product that `expr` adds to a product's sum after a group, if it does.
+const Expr* scaled_group(const Stage& stage, const Expr& expr, LoopSet dependencies) {
+  if (!stage.has_groups() || expr.fn() != Fn::add || !dependencies.has(LoopSet::accumulation)) return nullptr;
+  const Expr& term = stage.exprs[expr.arguments[1]];
+  return term.kind == Kind::apply && term.fn() == Fn::multiply ? &term : nullptr;
+}
+
 }  // namespace
 
 Scope::Scope(KernelValues& kernel, const Stage& stage)
@@ -205,7 +212,8 @@ std::vector<Affine::Term> Scope::spreading_terms(const Affine& index) {
 Reg Scope::load_one(int64_t buffer, DType dtype, const Affine& index, Reg guard) {
   if (!guard) return code().load(address(buffer, dtype, index), dtype);
   const Reg at = index_value(index);
-  const Reg wanted = guard.lanes == 1 ? guard : code().bitcast(at, u64) < kernel_->kernel.buffers[buffer].elements;
+  const int64_t elements = elements_in(dtype, kernel_->kernel.buffers[buffer].bytes());
+  const Reg wanted = guard.lanes == 1 ? guard : code().bitcast(at, u64) < elements;
   const auto fetch = [&](Reg place) {
     return code().load(code().offset(kernel_->buffers[buffer], dtype, place), dtype);
   };
@@ -223,6 +231,39 @@ int64_t Scope::register_of(const Affine& index, int64_t lane) const {
   return number;
 }
 
+std::vector<Pointer> Scope::addresses_of_lanes(int64_t buffer, DType dtype, const Affine& index) {
+  const Linear linear = split(index);
+  const Pointer first = code().offset(kernel_->buffers[buffer], dtype, first_lane(linear));
+  return mapped(sequence(lanes_), [&](int64_t lane) {
+    const Pointer stepped = code().offset(first, dtype, code().index(lane * linear.step));
+    return linear.spread ? code().offset(stepped, dtype, code().cast(code().lane(linear.spread, lane), i64)) : stepped;
+  });
+}
+
+/// From whole vectors, of which the last ends at the last element that is wanted.
+Reg Scope::load_every(int64_t step, int64_t buffer, DType dtype, const Affine& index) {
+  Reg all;
+  for (int64_t part = 0; part < step; ++part) {
+    const int64_t first = std::min(part * lanes_, (lanes_ - 1) * (step - 1));
+    const Reg loaded = code().load(address(buffer, dtype, index + first), dtype, lanes_);
+    const auto source = [&](int64_t lane) {
+      const int64_t place = lane * step - first;
+      const bool is_here = place >= 0 && place < lanes_;
+      return is_here ? lanes_ + place : lane;
+    };
+    all = code().shuffle(all ? all : loaded, loaded, mapped(sequence(lanes_), source));
+  }
+  return all;
+}
+
+/// Whether data decides a guard for all lanes. To load from some other place then costs less than a wrong guess.
+bool Scope::is_unforeseeable(Reg guard, const Affine& index) const {
+  const auto is_data = [&](Affine::Term term) {
+    return stage_->exprs[term.atom].kind == Kind::data && !is_fixed(term.atom);
+  };
+  return code().guesses_branches() && guard && guard.lanes == 1 && std::ranges::any_of(index.terms, is_data);
+}
+
 Reg Scope::load(int64_t buffer, DType dtype, const Affine& index, Reg guard) {
   if (kernel_->kernel.buffers[buffer].space == Space::registers) {
     const auto held = [&](int64_t lane) { return kernel_->registers.at(buffer).at(register_of(index, lane)); };
@@ -233,19 +274,19 @@ Reg Scope::load(int64_t buffer, DType dtype, const Affine& index, Reg guard) {
   const int64_t step = stage_->stride(index, vector_);
   if (step == 0 && !spreads) return load_one(buffer, dtype, index, guard);
   const Reg mask = both(mask_, guard);
+  if (!spreads && step == 1 && is_unforeseeable(guard, index) && !mask_ &&
+      elements_in(dtype, kernel_->kernel.buffers[buffer].bytes()) >= lanes_) {
+    const Reg first = choose(guard, first_lane(split(index)), code().index(0));
+    return code().load(code().offset(kernel_->buffers[buffer], dtype, first), dtype, lanes_);
+  }
   if (!spreads && step == 1) return code().load(address(buffer, dtype, index), dtype, lanes_, mask);
   if (!spreads && step == -1 && !mask) {
     const Reg backwards = code().load(address(buffer, dtype, index + (1 - lanes_)), dtype, lanes_);
     return code().shuffle(backwards, backwards,
                           mapped(sequence(lanes_), [&](int64_t lane) { return lanes_ - 1 - lane; }));
   }
-  if (!spreads && step == 2 && !mask) {
-    // The second load ends at the last element that is wanted.
-    const Reg low = code().load(address(buffer, dtype, index), dtype, lanes_);
-    const Reg high = code().load(address(buffer, dtype, index + (lanes_ - 1)), dtype, lanes_);
-    return code().shuffle(
-        low, high, mapped(sequence(lanes_), [&](int64_t lane) { return 2 * lane + (2 * lane < lanes_ ? 0 : 1); }));
-  }
+  if (!spreads && step > 1 && step <= longest_shuffled_step && step <= lanes_ && !mask)
+    return load_every(step, buffer, dtype, index);
   const Expr& divided = stage_->exprs[spreads ? spreading[0].atom : 0];
   const bool counts_up = spreading.size() == 1 && spreading[0].scale == 1 &&
                          linear_stride(*stage_, dependencies(), divided.affine, vector_) == 1;
@@ -254,6 +295,9 @@ Reg Scope::load(int64_t buffer, DType dtype, const Affine& index, Reg guard) {
     const Reg few = code().load(at_first_lane().address(buffer, dtype, index), dtype, lanes_ / run, mask);
     return code().shuffle(few, few, mapped(sequence(lanes_), [&](int64_t lane) { return lane / run; }));
   }
+  if (!mask && !code().has_quick_gathers())
+    return code().vector_of(
+        mapped(addresses_of_lanes(buffer, dtype, index), [&](Pointer at) { return code().load(at, dtype); }));
   return code().gather(code().offset(kernel_->buffers[buffer], dtype, index_value(index)), dtype, lanes_, mask);
 }
 
@@ -269,7 +313,10 @@ void Scope::store(const Store& store, Reg value) {
     only_if(mask, [&] { code().combine_atomically(address(store.buffer, value.dtype, index), *store.atomic, value); });
   } else if (lanes_ == 1 || (spreading_terms(index).empty() && stage_->stride(index, vector_) == 1))
     code().store(address(store.buffer, value.dtype, index), value, mask);
-  else
+  else if (!mask && !code().has_quick_gathers()) {
+    for (int64_t lane = 0; const Pointer at : addresses_of_lanes(store.buffer, value.dtype, index))
+      code().store(at, code().lane(value, lane++));
+  } else
     code().scatter(code().offset(kernel_->buffers[store.buffer], value.dtype, code().splat(index_value(index), lanes_)),
                    value, mask);
 }
@@ -368,6 +415,8 @@ Reg Scope::compute(Ref ref) {
       // Other quotients may be exact, and a mask may rely on that.
       if (stage_->is_rough && expr.fn() == Fn::divide && expr.dtype == f32 && is_inexact(expr.arguments[0]))
         return code().rough_quotient(value(expr.arguments[0]), value(expr.arguments[1]));
+      if (const Expr* term = scaled_group(*stage_, expr, dependencies()[ref]))
+        return code().multiply_add(value(term->arguments[0]), value(term->arguments[1]), value(expr.arguments[0]));
       if (const std::optional<Ref> exponent = capped_exponent(*stage_, expr))
         return emit_exp_up_to_one(value(*exponent));
       return emit_function(expr.fn(), values(expr.arguments), expr.dtype);

@@ -5,6 +5,9 @@
 
 namespace tessera::detail {
 
+/// Up to this stride, a vector is loaded as whole ones and shuffled.
+inline constexpr int64_t longest_shuffled_step = 4;
+
 /// What all stages of a kernel see.
 struct KernelValues {
   Code& code;
@@ -83,6 +86,9 @@ private:
   bool is_inexact(Ref ref) const;
   Reg compute(Ref ref);
   Reg load_one(int64_t buffer, DType dtype, const Affine& index, Reg guard);
+  std::vector<Pointer> addresses_of_lanes(int64_t buffer, DType dtype, const Affine& index);
+  Reg load_every(int64_t step, int64_t buffer, DType dtype, const Affine& index);
+  bool is_unforeseeable(Reg guard, const Affine& index) const;
   int64_t register_of(const Affine& index, int64_t lane) const;
   Pointer swizzled_address(int64_t buffer, const Affine& index);
   std::optional<bool> usual_value(Ref ref) const;

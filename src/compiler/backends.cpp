@@ -20,8 +20,9 @@ std::unique_ptr<Target> make_target(const TargetDescription& description, const 
       description.platform);
 }
 
-std::unique_ptr<detail::Backend> detail::make_backend(const ProcessorTraits& traits, const GpuTargetOptions& options) {
-  return traits.family == ProcessorTraits::Family::cpu ? make_cpu_backend(traits) : make_gpu_backend(traits, options);
+std::unique_ptr<detail::Backend> detail::make_backend(const ProcessorTraits& traits, const CompileOptions& options) {
+  if (traits.family == ProcessorTraits::Family::cpu) return make_cpu_backend(traits, options.activations);
+  return make_gpu_backend(traits, options.gpu);
 }
 
 bool detail::has_dear_branches(const TargetDescription& description) {

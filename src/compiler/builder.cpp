@@ -60,6 +60,9 @@ template Value gather(const Value&, Value, const IndexingDims&, const Dims&, Cal
 template Values scatter(const Values&, Value, const Values&, const IndexingDims&, const Body&, Caller);
 template Value scatter(const Value&, const Value&, const Value&, const IndexingDims&, std::optional<Reduction>, Caller);
 template Value take(const Value&, const Value&, Caller);
+template Value take_along_axis(const Value&, const Value&, std::int64_t, Caller);
+template Value put_along_axis(const Value&, const Value&, const Operand&, std::int64_t, std::optional<Reduction>,
+                              Caller);
 template Value dynamic_slice(const Value&, const Values&, const Dims&, Caller);
 template Value dynamic_update_slice(const Value&, const Value&, const Values&, Caller);
 
@@ -72,6 +75,7 @@ template Value bitcast(const Value&, DType, Caller);
 template Value dot_general(const Value&, const Value&, const DotDims&, std::optional<DType>, Caller);
 template Value matmul(const Value&, const Value&, std::optional<DType>, Caller);
 template Value einsum(std::string, const Values&, Caller);
+template Value einsum(std::string, const Values&, DType, Caller);
 template Value convolution(const Value&, const Value&, ConvolutionOptions, Caller);
 
 template Values reduce_with(const Values&, const Values&, const Dims&, const Body&, Caller);
@@ -105,5 +109,14 @@ template Value attention(const Value&, const Value&, const Value&, const Attenti
 template Value rms_norm(const Value&, const Value&, double, Caller);
 template Value rms_norm(const Value&, double, Caller);
 template Value rope(const Value&, const Value&, const RopeOptions&, Caller);
+template Value write_cache(const Value&, const Value&, const Value&, const std::optional<Value>&, Caller);
+
+template Quantized quantize(const Value&, const Quantization&, Caller);
+template Value dequantize(const Value&, const Value&, const Quantization&, Caller);
+template Value quantized_matmul(const Value&, const Value&, const Value&, const Quantization&, Caller);
+
+template RandomValue random_uniform(const Value&, const TensorType&, double, double, Caller);
+template RandomValue random_normal(const Value&, const TensorType&, Caller);
+template RandomValue random_categorical(const Value&, const Value&, std::int64_t, Caller);
 
 }  // namespace tessera

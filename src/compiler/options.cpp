@@ -49,6 +49,7 @@ std::string show_costs(const CompileOptions& options) {
 }
 
 constexpr std::array<std::string_view, 2> partial_sums_names{"f32", "input"};
+constexpr std::array<std::string_view, 2> activations_names{"exact", "int8"};
 constexpr std::array<std::string_view, 2> replicated_names{"report", "error"};
 constexpr std::array<std::string_view, 2> stop_after_names{"code", "layouts"};
 constexpr std::array<std::string_view, 2> code_names{"binary", "assembly"};
@@ -82,6 +83,7 @@ constexpr std::array keys{
         [](const Options& o) { return o.memory_limit ? fmt::to_string(*o.memory_limit) : ""; }},
     choice<&Options::partial_sums, partial_sums_names>("partial_sums"),
     choice<&Options::replicated, replicated_names>("replicated"),
+    choice<&Options::activations, activations_names>("activations"),
     Key{"layout.PORT",
         [](Options& o, Text port, Text value) {
           o.layouts[std::string(port)] = value == "auto" ? std::nullopt : std::optional(Layout::parse(value));

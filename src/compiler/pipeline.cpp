@@ -122,7 +122,7 @@ Image run_pipeline(const Program& program, const Topology& topology, const Compi
   assign_devices(image, local, options);
 
   if (options.stop_after == CompileOptions::StopAfter::code) {
-    const std::unique_ptr<Backend> backend = make_backend(target().traits(), options.gpu);
+    const std::unique_ptr<Backend> backend = make_backend(target().traits(), options);
     ScriptWithKernels lowered = attempt.back_end(local, *backend);
     const int64_t limit = options.memory_limit.value_or(INT64_MAX);
     if (temp_bytes(lowered.script) > limit) {

@@ -9,7 +9,7 @@
 namespace tessera::detail {
 
 class Backend;
-std::unique_ptr<Backend> make_backend(const ProcessorTraits& traits, const GpuTargetOptions& options);
+std::unique_ptr<Backend> make_backend(const ProcessorTraits& traits, const CompileOptions& options);
 /// Whether the host must wait for such devices to decide a branch. The partitioner runs without a backend.
 bool has_dear_branches(const TargetDescription& description);
 

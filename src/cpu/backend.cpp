@@ -2,6 +2,8 @@
 
 #include "cpu/emit/cpu_code.hpp"
 #include "cpu/passes.hpp"
+#include "cpu/weights/weights.hpp"
+#include "kernel/lower/op_stages.hpp"
 #include "kernel/tiler.hpp"
 
 namespace tessera::detail {
@@ -11,11 +13,29 @@ constexpr int64_t columns_of_chunk = 1024;
 
 class CpuBackend final : public Backend {
 public:
-  using Backend::Backend;
+  CpuBackend(const ProcessorTraits& traits, CompileOptions::Activations activations)
+      : Backend(traits),
+        rounds_activations_(activations == CompileOptions::Activations::int8 && traits.byte_dot != ByteDot::none) {}
 
   std::vector<Pass<Graph>> graph_passes() const override {
-    return {{"orient-products", [this](Graph& graph) { graph = orient_products(graph, traits()); }},
+    return {{"narrow-sorts", [](Graph& graph) { narrow_sorts(graph); }},
+            {"orient-products", [this](Graph& graph) { graph = orient_products(graph, traits()); }},
             {"isolate-operands", [this](Graph& graph) { graph = isolate_broadcast_operands(graph, traits()); }}};
+  }
+
+  std::vector<Pass<StagedScript>> script_passes() const override {
+    return {{"absorb-loops", [this](StagedScript& script) { absorb_loops(script, traits()); }}};
+  }
+
+  bool decodes_in_products() const override { return true; }
+
+  std::vector<Stage> product_stages(const Stage& product, const Sources& sources,
+                                    const MakeBuffer& temporary) const override {
+    return weight_stages(product, {traits(), sources.constants, temporary, rounds_activations_});
+  }
+
+  std::vector<OwnLaunch> sort_launches(const RootOp& root, const MakeBuffer& temporary) const override {
+    return mapped(radix_sort(root, temporary), [](const Stage& stage) { return OwnLaunch(stage); });
   }
 
   /// A plain reduction has its vectors along the sum, which is better for a single row and for very short ones.
@@ -62,12 +82,15 @@ public:
   }
 
   std::unique_ptr<Code> make_code() const override { return std::make_unique<CpuCode>(traits()); }
+
+private:
+  bool rounds_activations_;
 };
 
 }  // namespace
 
-std::unique_ptr<Backend> make_cpu_backend(const ProcessorTraits& traits) {
-  return std::make_unique<CpuBackend>(traits);
+std::unique_ptr<Backend> make_cpu_backend(const ProcessorTraits& traits, CompileOptions::Activations activations) {
+  return std::make_unique<CpuBackend>(traits, activations);
 }
 
 }  // namespace tessera::detail

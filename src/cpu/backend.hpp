@@ -6,7 +6,7 @@
 
 namespace tessera::detail {
 
-std::unique_ptr<Backend> make_cpu_backend(const ProcessorTraits& traits);
+std::unique_ptr<Backend> make_cpu_backend(const ProcessorTraits& traits, CompileOptions::Activations activations);
 std::unique_ptr<Target> make_host_target(const TargetDescription& description);
 
 }  // namespace tessera::detail

@@ -14,6 +14,7 @@ constexpr int64_t work_of_wanted_task = 3;  ///< A join may not leave fewer task
 constexpr int64_t work_of_map_task = 2;         ///< Small tiles stay in the nearest cache.
 constexpr int64_t work_of_product_task = 20;    ///< It has a pack to repay.
 constexpr int64_t work_of_thin_task = 50;       ///< It needs long rows to stream its second operand.
+constexpr int64_t work_of_streaming_task = 10;  ///< Along the sum, the rows are whole anyway.
 constexpr int64_t least_work_of_thin_task = 5;  ///< To get more tasks, it may shrink so far.
 constexpr int64_t thin_slowdown = 4;            ///< A thin product waits for memory at each multiply-add.
 
@@ -39,6 +40,12 @@ int64_t balanced(int64_t extent, int64_t unit, int64_t wanted) {
   }
   const int64_t tiles = ceil_div(extent, std::max(largest, unit));
   return std::min(extent, round_up(ceil_div(extent, tiles), unit));
+}
+
+/// Whether a loop is short and walks neighbours, so that tasks which divided it would share their cache lines.
+bool is_interleaved(const Stage& stage, int64_t loop) {
+  const auto walks_neighbours = [&](const MemoryAccess& access) { return stage.stride(*access.address, loop) == 1; };
+  return stage.loops[loop].extent <= longest_short_loop && std::ranges::any_of(accesses(stage), walks_neighbours);
 }
 
 class CacheModel final : public TileModel {
@@ -109,6 +116,9 @@ private:
   void add_loops(const Stage& stage, const Dims& grid_loops, int64_t first_volume) {
     const int64_t lanes = register_lanes(stage, traits_);
     work_ += stage.work() * stage.cost() / (stage.kind == Stage::Kind::sort ? 1 : lanes);
+    for (const int64_t loop : sequence(std::ssize(stage.loops))) {
+      if (is_interleaved(stage, loop)) want_multiple(grid_loops, loop, stage.loops[loop].extent);
+    }
     const Mapping mapping = map_loops(stage, traits_);
     const bool is_all_parallel = stage.loops_of(StageLoop::Kind::parallel).size() == stage.loops.size();
     if (!is_all_parallel || mapping.across != no_loop)
@@ -120,12 +130,18 @@ private:
 
   void add_product(const Stage& stage, const Dims& grid_loops) {
     const ProductShape shape = shape_product(stage, traits_);
-    work_ += stage.volume() / register_lanes(stage, traits_) * (shape.thin ? thin_slowdown : 1);
+    const int64_t slowdown = shape.thin || stage.has_groups() ? thin_slowdown : 1;
+    work_ += stage.volume() / register_lanes(stage, traits_) * slowdown;
     thin_ = thin_ || shape.thin;
     want_multiple(grid_loops, shape.columns, shape.width);
     want_multiple(grid_loops, shape.rows, shape.height);
-    for (std::size_t dim = 0; dim < grid_loops.size(); ++dim)
-      repacks_[dim] = repacks_[dim] || shape.second.has(grid_loops[dim]);
+    want_multiple(grid_loops, shape.beside, shape.sides);
+    is_along_sum_ = is_along_sum_ || shape.is_along_sum();
+    for (std::size_t dim = 0; dim < grid_loops.size(); ++dim) {
+      const bool changes_second = shape.second.has(grid_loops[dim]);
+      repacks_[dim] = repacks_[dim] || changes_second;
+      if (shape.thin && !changes_second) least_[dim] = extents_[dim];  // So that it is read once.
+    }
     if (shape.thin) return;
 
     Product product{.column_dim = index_of(grid_loops, shape.columns),
@@ -152,7 +168,7 @@ private:
 
   int64_t task_work() const {
     if (chunked_) return work_;
-    if (thin_) return work_of_thin_task * traits_.task_instructions;
+    if (thin_) return (is_along_sum_ ? work_of_streaming_task : work_of_thin_task) * traits_.task_instructions;
     return (products_.empty() ? work_of_map_task : work_of_product_task) * traits_.task_instructions;
   }
 
@@ -211,6 +227,7 @@ private:
   int64_t work_ = 0;
   bool chunked_ = false;
   bool thin_ = false;
+  bool is_along_sum_ = false;
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "kernel/lower/isolate_operands.hpp"
 
 #include "cpu/passes.hpp"
+#include "kernel/lower/decoding.hpp"
 
 namespace tessera::detail {
 namespace {
@@ -18,11 +19,21 @@ private:
     const auto along_rows = std::find_if(op.result.rbegin(), op.result.rend(), is_long);
     const bool is_packed = along_rows != op.result.rend() && contains(operand.labels, *along_rows);
     if (is_packed || !operand.is_reused) return slides(x) ? addressable(x) : x;
+    if (is_decoded_in_place(operand)) return x;
 
     const Value window = addressable(x);
     const std::optional<DType> pair = pair_type(operand.both[0].dtype(), operand.both[1].dtype(), op.dtype, traits_);
     const DType dtype = pair && sums_along_rows(window, operand) ? *pair : op.dtype;
     return window.dtype() == dtype ? window : converted(window, dtype);
+  }
+
+  /// Small weights are converted once, unless they are the larger operand.
+  bool is_decoded_in_place(const Operand& operand) const {
+    const int64_t elements = operand.value.type().elements();
+    const bool is_larger = 2 * elements > operand.both[0].type().elements() + operand.both[1].type().elements();
+    const bool is_large = bytes_of(operand.op.dtype, elements) > traits_.cache_bytes;
+    return (is_large || is_larger) && !slides(operand.value) &&
+           decoding_of(operand.source, operand.op.dtype, source(), use_index()).has_value();
   }
 
   /// Whether the sum runs along rows of `x` that can be read in pairs.

@@ -25,6 +25,7 @@ struct KernelMapper {
     const Expr& second = stage.exprs[stage.next[1]];
     const bool is_own = second.kind == Expr::Kind::load && kernel.buffers[second.number].space == Space::local;
     if (is_own && stage.stride(second.affine, shape.columns) == 1) shape.packs = shape.thin = false;
+    shape.packs_first = false;
     return shape;
   }
 
@@ -34,8 +35,25 @@ struct KernelMapper {
       return map_product(std::move(stage), shape, depth, kernel, traits);
     }
     stage = join_short_rows(stage, register_lanes(stage, traits));
+    stage = write_out(stage, short_loops(stage));
     stage.mapping = map_loops(stage, traits);
+    prefetch_looked_up_rows(stage);
     return {std::move(stage)};
+  }
+
+  /// A short sum of rows from a large table asks for all of them first, so that it waits for them together.
+  void prefetch_looked_up_rows(Stage& stage) const {
+    constexpr int64_t most_rows = 256;
+    const int64_t vector = stage.mapping.vector;
+    if (stage.kind != Stage::Kind::reduce || vector == no_loop || stage.loops[vector].kind != StageLoop::Kind::parallel)
+      return;
+    if (stage.steps(stage.loops_of(StageLoop::Kind::reduced)) > most_rows) return;
+    const std::vector<LoopSet> dependencies = stage.dependencies();
+    for (const Expr& load : stage.exprs) {
+      const bool is_row = load.kind == Expr::Kind::load && linear_stride(stage, dependencies, load.affine, vector) == 1;
+      if (is_row && looks_up(stage, load.affine) && is_far(kernel.buffers[load.number], traits))
+        stage.mapping.prefetches.push_back({load.number, load.dtype, load.affine, stage.mapping.lanes});
+    }
   }
 };
 
@@ -98,7 +116,7 @@ ScratchLayout lay_out_scratch(const Kernel& kernel) {
   ScratchLayout layout;
   for (const KernelBuffer& buffer : kernel.buffers) {
     layout.offsets.push_back(layout.workspace);
-    if (buffer.space == Space::local && !buffer.alias) layout.workspace += round_up(buffer.bytes(), buffer_alignment);
+    if (buffer.space == Space::local) layout.workspace += round_up(buffer.bytes(), buffer_alignment);
   }
   layout.bytes = layout.workspace;
   for_each_stage(kernel.body, [&](const Stage& stage) {

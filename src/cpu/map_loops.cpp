@@ -1,3 +1,4 @@
+#include "codegen/scope.hpp"
 #include "cpu/mapping.hpp"
 #include "kernel/rewrite.hpp"
 
@@ -75,9 +76,25 @@ private:
     return no_loop;
   }
 
+  /// Whether each step of a parallel loop scatters by indices of its own, and so is best done whole before the next.
+  bool has_own_indices(int64_t loop) const {
+    const auto looks_up = [&](Affine::Term term) {
+      const Expr& atom = stage_.exprs[term.atom];
+      return atom.kind == Expr::Kind::data && dependencies_[term.atom].has(loop);
+    };
+    const auto scatters = [&](const Store& store) { return std::ranges::any_of(store.address.terms, looks_up); };
+    return stage_.loops[loop].kind == Kind::parallel && !stage_.loops_of(Kind::serial).empty() &&
+           std::ranges::any_of(stage_.stores, scatters);
+  }
+
   void add_load_cost(const Expr& load, Candidate& candidate) const {
     const std::optional<int64_t> stride = stride_of(load.affine, candidate.vector);
     if ((stride && std::abs(*stride) <= 1) || repeats(load.affine, candidate.vector)) return;
+    if (stride > 1 && stride <= std::min(longest_shuffled_step, lanes_) && candidate.across == no_loop) {
+      candidate.cost += static_cast<double>(*stride);
+      candidate.gathers = true;
+      return;
+    }
     const bool transposed = is_transposed_load(stage_, dependencies_, load, candidate.vector, candidate.across);
     candidate.cost += transposed ? transposed_load_cost : scattered_lane_cost * static_cast<double>(lanes_);
     candidate.gathers = candidate.gathers || !transposed;
@@ -114,7 +131,7 @@ private:
     const auto fills_vector = [&](int64_t loop) { return stage_.loops[loop].extent >= lanes_; };
 
     Dims parallel = stage_.loops_of(Kind::parallel);
-    std::erase_if(parallel, [&](int64_t loop) { return limited_by(loop) != no_loop; });
+    std::erase_if(parallel, [&](int64_t loop) { return limited_by(loop) != no_loop || has_own_indices(loop); });
     const bool is_map = stage_.kind == Stage::Kind::map || stage_.kind == Stage::Kind::pack;
     const bool can_split_sum = stage_.reduction || stage_.has_two_parts;
     const Dims candidates = can_split_sum ? joined(parallel, stage_.loops_of(Kind::reduced)) : parallel;
@@ -134,6 +151,11 @@ private:
     const bool is_brief = stage_.volume() * cost < traits_.task_instructions / brief_stages_in_task;
     if (best.gathers || best.across != no_loop || stage_.kind == Stage::Kind::pack) return 1;
     if (runs_along_lanes || is_brief || cost > dearest_unrolled_step) return 1;
+    // A row that is looked up is best read in one go.
+    const bool has_lookups = contains(mapped(stage_.exprs, &Expr::kind), Expr::Kind::data);
+    if (stage_.kind == Stage::Kind::reduce && has_lookups && stage_.loops[best.vector].kind == Kind::parallel &&
+        cost <= cheap_map)
+      return traits_.vector_registers / 2;
     if (stage_.kind == Stage::Kind::reduce)
       return cost <= cheap_reduction ? registers_of_cheap_reduction : usual_registers;
     return cost <= cheap_map ? usual_registers : 1;
@@ -163,8 +185,8 @@ private:
       const int64_t reach = std::max(reach_of(loop), inner == no_loop ? 0 : reach_of(inner) + 1);
       const bool keeps_place = kind == Kind::serial || (kind == Kind::reduced && !stage_.reduction);
       const bool is_innermost = kind == Kind::reduced || (kind == Kind::serial && stage_.kind == Stage::Kind::sort);
-      return std::tuple(is_innermost, kind == Kind::parallel, loop == mapping.vector, loop == mapping.across,
-                        keeps_place ? 0 : -reach, loop);
+      return std::tuple(is_innermost, !has_own_indices(loop), kind == Kind::parallel, loop == mapping.vector,
+                        loop == mapping.across, keeps_place ? 0 : -reach, loop);
     };
     Dims order = sequence(std::ssize(stage_.loops));
     std::sort(order.begin(), order.end(), [&](int64_t a, int64_t b) { return rank_of(a) < rank_of(b); });
@@ -181,8 +203,14 @@ private:
 
 int64_t register_lanes(const Stage& stage, const ProcessorTraits& traits) {
   int64_t lanes = traits.vector_bytes / least_lane_bytes;
+  std::set<const Affine*> of_indices;
+  for (Ref ref = 0; ref < std::ssize(stage.exprs); ++ref) {
+    if (stage.exprs[ref].kind != Expr::Kind::data) continue;
+    for (const Ref part : parts_of(stage, ref)) of_indices.insert(&stage.exprs[part].affine);
+  }
   for (const MemoryAccess& access : accesses(stage)) {
-    if (!access.address->terms.empty()) lanes = std::min(lanes, lanes_of(access.dtype, traits));
+    if (!access.address->terms.empty() && !of_indices.contains(access.address))
+      lanes = std::min(lanes, lanes_of(access.dtype, traits));
   }
   return lanes;
 }

@@ -1,6 +1,5 @@
 // A product's vectors run along the last dimension of its result. If that one is short, as the colours of an image or
-// the phases of a transposed convolution are, it is cheaper to put another there and read the result transposed,
-// or to run along the sum.
+// the phases of a transposed convolution are, it is cheaper to put another there and read the result transposed.
 
 #include "cpu/passes.hpp"
 #include "graph/rewriter.hpp"
@@ -14,8 +13,7 @@ constexpr double scattered_packing_cost = 1;
 constexpr double packing_multiply_adds = 4;  ///< Copying a vector to a pack takes as long as so many.
 /// With one vector to a row, the broadcasts of the other operand take more time than the arithmetic.
 constexpr double single_vector_slowdown = 1.5;
-constexpr double margin = 0.8;       ///< The costs are rough, so another order must promise that share or less.
-constexpr int64_t narrow_share = 4;  ///< A result is very narrow if it fills at most one such part of a vector.
+constexpr double margin = 0.9;  ///< The costs are rough, so another order must promise that share or less.
 
 class Orienter final : public Rewriter {
 public:
@@ -39,31 +37,9 @@ private:
       best = turned;
       least = price;
     }
-    if (best.result == op->result) return {along_sum(*op, node.operands, operands, extents)};
+    if (best.result == op->result) return copy(node, operands);
     const Dims back = mapped(op->result, [&](int64_t label) { return index_of(best.result, label); });
     return {transpose(emit(best, operands), back)};
-  }
-
-  /// The product, with a very narrow operand stored transposed if the vectors can then run along the sum.
-  Value along_sum(Dot op, const Ids& ids, Values operands, const Dims& extents) const {
-    const std::size_t narrow = !op.result.empty() && contains(op.lhs, op.result.back()) ? 0 : 1;
-    Dims& labels = narrow == 0 ? op.lhs : op.rhs;
-    const Dims& others = narrow == 0 ? op.rhs : op.lhs;
-    const int64_t most = std::min(narrow_width, traits_.vector_bytes / element_bytes(op.dtype) / narrow_share);
-    const int64_t rows = product(pick(extents, other_dims(op.labels(), labels)));
-    if (op.result.empty() || extents[op.result.back()] > most || contains(others, op.result.back()) || rows < long_sum)
-      return emit(op, operands);
-    Dims summed = without(others, op.result);
-    const auto unbroken = std::ranges::find_if(summed, [&](int64_t label) {
-      return extents[label] >= long_sum && is_contiguous(ids[1 - narrow], others, label, extents);
-    });
-    if (unbroken == summed.end()) return emit(op, operands);
-    std::rotate(unbroken, unbroken + 1, summed.end());
-    const Dims order = joined(without(labels, summed), summed);
-    const Dims dims = mapped(order, [&](int64_t label) { return index_of(labels, label); });
-    operands[narrow] = optimization_barrier({transpose(operands[narrow], dims)})[0];
-    labels = order;
-    return emit(op, operands);
   }
 
   /// For one element of the result, in vector multiply-adds.

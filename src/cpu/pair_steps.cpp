@@ -25,26 +25,16 @@ bool reads_words(const Stage& stage, const Expr& load, int64_t loop) {
          std::ranges::all_of(load.affine.terms, is_even);
 }
 
-/// The buffer that reads the memory of another as `dtype`.
-int64_t alias_of(int64_t buffer, DType dtype, Kernel& kernel) {
-  const KernelBuffer behind = kernel.buffers[buffer];
-  if (behind.dtype == dtype) return buffer;
-  return kernel.add_buffer({dtype, elements_in(dtype, behind.bytes()), behind.space, buffer});
-}
-
-Ref pair_of(const Stage& stage, Ref operand, int64_t loop, StageRewriter& rewriter, Kernel& kernel) {
+Ref pair_of(const Stage& stage, Ref operand, int64_t loop, StageRewriter& rewriter) {
   ExprBuilder& builder = rewriter.builder;
   const Expr& load = *plain_load(stage, operand);
   const DType word = stage.exprs[operand].dtype;
   const Affine address = rewriter.copy(load.affine);
-  if (reads_words(stage, load, loop))
-    return builder.load(alias_of(load.number, word, kernel), word, builder.quotient(address, 2), always);
+  if (reads_words(stage, load, loop)) return builder.load(load.number, word, builder.quotient(address, 2), always);
 
-  const DType integer = is_float(load.dtype) ? u16 : load.dtype;
-  const int64_t buffer = alias_of(load.number, integer, kernel);
   const auto bits = [&](int64_t step) {
-    const Ref element = builder.load(buffer, integer, address + step * stage.stride(load.affine, loop), always);
-    return builder.convert(builder.convert(element, u16), u32);
+    const Ref element = builder.load(load.number, load.dtype, address + step * stage.stride(load.affine, loop), always);
+    return builder.convert(builder.apply(is_float(load.dtype) ? Fn::bitcast : Fn::convert, {element}, u16), u32);
   };
   const Ref high = builder.apply(Fn::shift_left, {bits(1), builder.constant(u32, 16)});
   return builder.apply(Fn::bitcast, {builder.apply(Fn::bit_or, {bits(0), high})}, word);
@@ -60,27 +50,28 @@ std::optional<DType> pair_type(DType a, DType b, DType sum, const ProcessorTrait
 }
 
 int64_t paired_loop(const Stage& stage, const ProcessorTraits& traits) {
+  if (!stage.loops_of(StageLoop::Form::written_out).empty()) return no_loop;
   for (const int64_t loop : stage.loops_of(StageLoop::Kind::reduced)) {
     const Expr* first = narrow_load(stage, stage.next[0], loop);
     const Expr* second = narrow_load(stage, stage.next[1], loop);
     if (first != nullptr && second != nullptr && stage.loops[loop].extent % 2 == 0 && !stage.loops[loop].limit &&
         pair_type(first->dtype, second->dtype, stage.exprs[stage.next[0]].dtype, traits) &&
-        reads_words(stage, *first, loop))
+        (reads_words(stage, *first, loop) || element_bytes(first->dtype) == 1))
       return loop;
   }
   return no_loop;
 }
 
-Stage pair_steps(const Stage& stage, int64_t loop, Kernel& kernel) {
+Stage pair_steps(const Stage& stage, int64_t loop) {
   StageRewriter rewriter(stage);
   for (int64_t n = 0; n < std::ssize(stage.loops); ++n) {
     if (n == loop)
       rewriter.indices[n] = rewriter.builder.add_loop({stage.loops[n].extent / 2, StageLoop::Kind::reduced}) * 2;
     else rewriter.keep_loop(n);
   }
-  for (const Ref operand : stage.next) rewriter.replace(operand, pair_of(stage, operand, loop, rewriter, kernel));
+  for (const Ref operand : stage.next) rewriter.replace(operand, pair_of(stage, operand, loop, rewriter));
   Stage paired = rewriter.finish();
-  paired.pairs = true;
+  paired.packing = Packing::pairs;
   return paired;
 }
 

@@ -5,7 +5,16 @@
 
 namespace tessera::detail {
 
-/// Transposes a product's result or its narrow operand, where that fills the vectors better.
+/// Has a sort keep only the part of its order that dynamic slices take, as each device does of a line that it gathered.
+void narrow_sorts(Graph& graph);
+
+/// The stages of a sort by the digits of a key, or none unless its comparator has one and its lines are long.
+std::vector<Stage> radix_sort(const RootOp& root, const MakeBuffer& temporary);
+
+/// Makes one kernel of each loop whose steps are too short for several threads.
+void absorb_loops(StagedScript& script, const ProcessorTraits& traits);
+
+/// Transposes a product's result, where that fills the vectors better.
 Graph orient_products(const Graph& graph, const ProcessorTraits& traits);
 
 /// Stores the operand that a product broadcasts, in the type that it is multiplied in, unless it is a plain window.

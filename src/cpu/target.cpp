@@ -26,6 +26,13 @@ constexpr std::array processors{
               {.vector_registers = 32, .cache_bytes = 1 << 20, .fused_multiply_add = true}},
 };
 
+ByteDot byte_dot_of(std::string_view processor, const std::vector<std::string>& features) {
+  if (processor == "aarch64") return contains(features, "dotprod") ? ByteDot::sdot : ByteDot::none;
+  if (processor == "x86-64-v4") return contains(features, "avx512vnni") ? ByteDot::vnni : ByteDot::in_pairs;
+  if (processor == "x86-64-v3") return contains(features, "avxvnni") ? ByteDot::vnni : ByteDot::in_pairs;
+  return ByteDot::none;
+}
+
 class HostTarget final : public LlvmTarget {
 public:
   HostTarget(const Processor& processor, const std::vector<std::string>& features)
@@ -56,6 +63,7 @@ std::unique_ptr<Target> make_host_target(const TargetDescription& description) {
   Processor processor = processors.at(number);
   processor.traits.bf16_dot = processor.name == "x86-64-v4" && contains(description.features, "avx512bf16");
   processor.traits.i16_dot = processor.triple == x86;
+  processor.traits.byte_dot = byte_dot_of(processor.name, description.features);
   return std::make_unique<HostTarget>(processor, description.features);
 }
 

@@ -7,10 +7,10 @@ namespace {
 BufferUses shared_uses(const Statement& statement, const Kernel& kernel) {
   BufferUses uses;
   if (const auto* loop = std::get_if<TileLoop>(&statement)) {
-    uses = uses_of(TileLoop{.exprs = loop->exprs}, kernel);
+    uses = uses_of(TileLoop{.exprs = loop->exprs});
     for (const Statement& inner : loop->body) uses |= shared_uses(inner, kernel);
   } else {
-    uses = uses_of(statement, kernel);
+    uses = uses_of(statement);
   }
   // The pipeline has its own meetings for the slots.
   if (const auto* stage = std::get_if<Stage>(&statement); stage != nullptr && stage->mapping.is_ahead)

@@ -155,11 +155,11 @@ private:
 };
 
 /// The tiles that are packed before a pipeline, for that alone, arrive with its first batch.
-void join_first_batch(Statements& before, const Kernel& kernel) {
+void join_first_batch(Statements& before) {
   for (auto at = before.begin(); at != before.end(); ++at) {
     auto* pack = std::get_if<Stage>(&*at);
     if (pack == nullptr || pack->kind != Stage::Kind::pack || !can_be_async(*pack)) continue;
-    if (uses_of(TileLoop{.body = {at + 1, before.end()}}, kernel).contains(pack->stores[0].buffer)) continue;
+    if (uses_of(TileLoop{.body = {at + 1, before.end()}}).contains(pack->stores[0].buffer)) continue;
     pack->mapping.is_ahead = pack->mapping.is_async = true;
   }
 }
@@ -172,7 +172,7 @@ void pipeline_loops(Statements& statements, int64_t depth, Kernel& kernel, const
       statements.push_back(std::move(statement));
       continue;
     }
-    if (depth == 0 && has_async_copies(traits)) join_first_batch(statements, kernel);
+    if (depth == 0 && has_async_copies(traits)) join_first_batch(statements);
     statements = joined(std::move(statements), Pipeline(std::move(*loop), depth, kernel, traits).build());
   }
 }

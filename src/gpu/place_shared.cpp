@@ -14,7 +14,7 @@ Interval place_of(const KernelBuffer& buffer, int64_t offset) {
 std::map<int64_t, Interval> lifetimes_of(const Kernel& kernel) {
   std::map<int64_t, Interval> lives;
   for (int64_t at = 0; at < std::ssize(kernel.body); ++at) {
-    for (const auto& [buffer, access] : uses_of(kernel.body[at], kernel)) {
+    for (const auto& [buffer, access] : uses_of(kernel.body[at])) {
       if (kernel.buffers[buffer].space == Space::local) lives.try_emplace(buffer, at, at).first->second.end = at + 1;
     }
   }

@@ -20,12 +20,17 @@ constexpr int64_t least_product_parts = 4;     ///< Fewer do not repay storing t
 constexpr int64_t most_product_parts = 32;     ///< Each is a whole result in memory.
 constexpr int64_t slack_of_even_parts = 2;     ///< The factor by which their number may miss the one that is wanted.
 
+// A part should not cut the usual groups of quantised weights.
+constexpr int64_t short_group = 32;
+constexpr int64_t long_group = 128;
+
 constexpr int64_t aligned_terms = 16;  ///< A part with a multiple of them keeps the alignment of the whole.
 // A kernel sums a product in two levels, and would lose digits beyond these lengths. One with few rows may have short
 // runs, if it walks across the rows of its large operand.
 constexpr int64_t longest_product_sum = int64_t{512} * 256;
 constexpr int64_t longest_thin_sum = int64_t{512} * 16;
-constexpr int64_t most_thin_rows = 8;
+constexpr int64_t most_thin_rows = 16;
+constexpr int64_t enough_rows = 64;
 
 /// The largest divisor of `extent` up to `most`.
 int64_t divisor_up_to(int64_t extent, int64_t most) {
@@ -90,12 +95,31 @@ private:
     const int64_t most = std::min(most_product_parts, product_parts_in_task * depth / grain_);
     if (results > most_split_results || most < least_product_parts || results * depth < least_split_tasks * grain_)
       return short_products(op, operands);
+    if (streams_rows(op, operands, extents)) return short_products(op, operands);
+    const auto parts_along = [&](int64_t label) {
+      const auto in_units_of = [&](int64_t group) {
+        return divisor_up_to(extents[label] / (summed.size() == 1 ? std::gcd(extents[label], group) : 1), most);
+      };
+      return slack_of_even_parts * in_units_of(long_group) > most ? in_units_of(long_group) : in_units_of(short_group);
+    };
     Dims order = op.lhs;
     std::erase_if(order, [&](int64_t label) {
-      return !contains(summed, label) || slack_of_even_parts * divisor_up_to(extents[label], most) <= most;
+      return !contains(summed, label) || slack_of_even_parts * parts_along(label) <= most;
     });
     if (order.empty()) return short_products(op, operands);
-    return in_batches(op, operands, order[0], divisor_up_to(extents[order[0]], most));
+    return in_batches(op, operands, order[0], parts_along(order[0]));
+  }
+
+  static const Dims& larger_operand(const Dot& op, const Values& operands) {
+    return operands[0].type().elements() > operands[1].type().elements() ? op.lhs : op.rhs;
+  }
+
+  /// Whether the sum runs along the rows of the larger operand, of which there are enough to share out.
+  static bool streams_rows(const Dot& op, const Values& operands, const Dims& extents) {
+    const Dims& large = larger_operand(op, operands);
+    return !large.empty() && !contains(op.result, large.back()) &&
+           product(pick(extents, without(large, other_dims(op.labels(), op.result)))) >= enough_rows &&
+           product(pick(extents, other_dims(op.labels(), large))) <= most_thin_rows;
   }
 
   /// About `wanted` equal parts, if there are any that start at whole words.
@@ -132,7 +156,7 @@ private:
   }
 
   static int64_t longest_sum(const Dot& op, const Values& operands, const Dims& extents) {
-    const Dims& large = operands[0].type().elements() > operands[1].type().elements() ? op.lhs : op.rhs;
+    const Dims& large = larger_operand(op, operands);
     const bool thin = product(pick(extents, other_dims(op.labels(), large))) <= most_thin_rows;
     const bool across_rows = !large.empty() && contains(op.result, large.back());
     return thin && across_rows ? longest_thin_sum : longest_product_sum;

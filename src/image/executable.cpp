@@ -6,10 +6,12 @@ namespace {
 
 const ArraySpec& find_spec(const std::vector<NamedSpec>& specs, std::string_view name, std::string_view what) {
   const auto found = std::find_if(specs.begin(), specs.end(), [&](const NamedSpec& spec) { return spec.name == name; });
-  if (found == specs.end())
-    throw ProgramError("the executable has no {} '{}'; it has: {}", what, name,
-                       fmt::join(detail::mapped(specs, &NamedSpec::name), ", "));
-  return found->spec;
+  if (found != specs.end()) return found->spec;
+  for (std::size_t n = 0; n < specs.size(); ++n) {
+    if (name == fmt::format("{}{}", what, n)) return specs[n].spec;
+  }
+  throw ProgramError("the executable has no {} '{}'; it has: {}", what, name,
+                     fmt::join(detail::mapped(specs, &NamedSpec::name), ", "));
 }
 
 std::string donation_text(const NamedSpec& port) {

@@ -13,12 +13,33 @@ Placement placement_of(const Attributes& given) {
   return placement;
 }
 
+using Names = std::map<std::size_t, std::string>;
+
+/// What JAX calls the arguments, such as `weights['up']`. A name that several have is left out.
+Names exported_names(mlir::func::FuncOp main) {
+  std::map<std::string, std::vector<std::size_t>> holders;
+  for (const mlir::BlockArgument argument : main.getArguments()) {
+    const auto named = mlir::dyn_cast<mlir::NameLoc>(argument.getLoc());
+    const Attributes given = attributes_at(main.getArgAttrsAttr(), argument.getArgNumber());
+    const std::string name = given.string("jax.arg_info").value_or(named ? named.getName().str() : "");
+    const bool is_like_default = name.starts_with("parameter") &&
+                                 name.find_first_not_of("0123456789", std::strlen("parameter")) == std::string::npos;
+    if (!name.empty() && !is_like_default && flat_types(argument.getType()).size() == 1)
+      holders[name].push_back(argument.getArgNumber());
+  }
+  Names names;
+  for (const auto& [name, numbers] : holders) {
+    if (numbers.size() == 1) names[numbers[0]] = name;
+  }
+  return names;
+}
+
 class PortReader {
 public:
   PortReader(mlir::func::FuncOp main, const Annotations& annotations)
       : main_(main),
         annotations_(annotations),
-        ports_{side(main.getArgumentTypes(), main.getArgAttrsAttr(), "parameter"),
+        ports_{side(main.getArgumentTypes(), main.getArgAttrsAttr(), "parameter", exported_names(main)),
                side(main.getResultTypes(), main.getResAttrsAttr(), "result")} {}
 
   Ports run(const Attributes& module) {
@@ -39,7 +60,8 @@ private:
     return annotations_.shardings(given, leaves_of(types));
   }
 
-  std::vector<Port> side(mlir::TypeRange types, mlir::ArrayAttr attributes, std::string_view stem) const {
+  std::vector<Port> side(mlir::TypeRange types, mlir::ArrayAttr attributes, std::string_view stem,
+                         const Names& names = {}) const {
     std::vector<Port> found;
     for (std::size_t n = 0; n < types.size(); ++n) {
       const Attributes given = attributes_at(attributes, n);
@@ -47,8 +69,9 @@ private:
       const std::vector<std::optional<ShardingConstraint>> asked = shardings(given, types[n]);
       const std::optional<std::string> whole = given.string("tessera.whole");
       for (std::size_t k = 0; k < flat.size(); ++k) {
-        Port port{given.string("tessera.name").value_or(formatted("{}{}", stem, found.size())),
-                  whole ? TensorType::parse(*whole) : flat[k], placement_of(given)};
+        const std::string name = names.contains(n) ? names.at(n) : formatted("{}{}", stem, found.size());
+        Port port{given.string("tessera.name").value_or(name), whole ? TensorType::parse(*whole) : flat[k],
+                  placement_of(given)};
         port.placement.sharding = asked[k];
         found.push_back(std::move(port));
       }

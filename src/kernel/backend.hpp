@@ -12,6 +12,7 @@ namespace tessera::detail {
 
 class Code;
 struct RootOp;
+struct Sources;
 
 using MakeBuffer = std::function<StoredArray(const TensorType&)>;
 
@@ -85,6 +86,9 @@ public:
   /// How many results of a product share one evaluation of an element of an operand.
   virtual int64_t results_sharing_element() const { return 2; }
 
+  /// Whether its products decode weights for themselves, however often they use them.
+  virtual bool decodes_in_products() const { return false; }
+
   /// Into how many parts to cut the sum of a product, if it has a rule of its own for that.
   virtual std::optional<int64_t> product_parts(const ProductSizes& /*sizes*/) const { return std::nullopt; }
 
@@ -93,6 +97,11 @@ public:
 
   /// Whether a product does better with blocks of results in registers than as a plain reduction.
   virtual bool suits_registers(const Stage& product) const = 0;
+  /// The stages that do the work of a product, unless the usual one suits it.
+  virtual std::vector<Stage> product_stages(const Stage& /*product*/, const Sources& /*sources*/,
+                                            const MakeBuffer& /*temporary*/) const {
+    return {};
+  }
   /// The launches of a sort, unless the usual two stages suit it.
   virtual std::vector<OwnLaunch> sort_launches(const RootOp& /*root*/, const MakeBuffer& /*temporary*/) const {
     return {};

@@ -15,11 +15,9 @@ void add_uses(const Statement& statement, BufferUses& uses) {
 
 }  // namespace
 
-BufferUses uses_of(const Statement& statement, const Kernel& kernel) {
-  BufferUses named;
-  add_uses(statement, named);
+BufferUses uses_of(const Statement& statement) {
   BufferUses uses;
-  for (const auto& [buffer, access] : named) uses[kernel.buffers[buffer].alias.value_or(buffer)] |= access;
+  add_uses(statement, uses);
   return uses;
 }
 

@@ -12,18 +12,18 @@ enum class Space : std::uint8_t {
   registers,  ///< Each element is in a thread that has its place, so only stages with a `spread` may use it.
 };
 
+/// An access may have another width than the elements, and then counts in units of its own.
 struct KernelBuffer {
   DType dtype = f32;
   int64_t elements = 0;
   Space space = Space::global;
-  std::optional<int64_t> alias;  ///< The earlier buffer whose memory it reads as another type.
   /// Of a matrix for a matrix unit: the elements in each of its lines. In shared memory it is then swizzled. In
   /// registers it has no line any more once its stages are mapped.
   int64_t line = 0;
   std::optional<int64_t> offset;  ///< In bytes, if it is in the memory that the task's buffers take turns at.
 
   int64_t bytes() const { return bytes_of(dtype, elements); }
-  bool is_argument() const { return space == Space::global && !alias; }
+  bool is_argument() const { return space == Space::global; }
 };
 
 /// All threads of the task meet here, and then see each other's stores.
@@ -59,6 +59,7 @@ struct TileLoop {
   Exprs exprs;  ///< Of the bounds.
   Affine first;
   std::optional<Affine> limit;
+  Ref condition = always;  ///< It also stops before a trip at which this does not hold. Only CPUs have that.
   Dims carried;  ///< The buffers, other than global ones, that it leaves to the next trip and to what comes after it.
   Statements body;
   /// So many statements at the start of the body only fill tiles, from what the loop does not write. A backend may keep
@@ -99,8 +100,8 @@ bool any_stage(const AnyStatements& statements, const Test& test) {
   return found;
 }
 
-/// What a statement and all inside it do with buffers. The use of an alias counts as one of the buffer behind it.
-BufferUses uses_of(const Statement& statement, const Kernel& kernel);
+/// What a statement and all inside it do with buffers.
+BufferUses uses_of(const Statement& statement);
 
 /// The text of a kernel. Kernels with the same text do the same.
 std::string to_text(const Kernel& kernel);

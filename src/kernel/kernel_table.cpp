@@ -3,11 +3,6 @@
 namespace tessera::detail {
 namespace {
 
-int64_t flops_of(const Stage& stage) {
-  const auto is_function = [](const Expr& expr) { return expr.kind == Expr::Kind::apply; };
-  return stage.work() * (stage.kind == Stage::Kind::product ? 2 : std::ranges::count_if(stage.exprs, is_function));
-}
-
 /// Visits each place that names a buffer, with the type of the access if it is one.
 void for_each_mention(Statements& statements, const std::function<void(int64_t&, std::optional<DType>)>& visit) {
   const auto visit_loads = [&](Exprs& exprs) {
@@ -45,8 +40,9 @@ int64_t bytes_touched(const BoundKernel& bound, std::span<const Stage> stages) {
 
 BoundKernel with_own_buffers(UnboundKernel unbound, const std::vector<Buffer>& buffers) {
   std::vector<std::pair<int64_t, DType>> used;
+  BufferSet seen;
   for_each_mention(unbound.body, [&](int64_t& buffer, std::optional<DType> dtype) {
-    if (dtype && !contains(used, std::pair(buffer, *dtype))) used.emplace_back(buffer, *dtype);
+    if (dtype && seen.insert(buffer).second) used.emplace_back(buffer, *dtype);
   });
   std::ranges::stable_partition(used, [&](const auto& use) { return !unbound.own.contains(use.first); });
 
@@ -68,7 +64,7 @@ BoundKernel with_own_buffers(UnboundKernel unbound, const std::vector<Buffer>& b
 KernelCall call_of(const BoundKernel& bound) {
   KernelCall call{0, bound.arguments, std::vector(bound.arguments.size(), Access::none)};
   for (const Statement& statement : bound.kernel.body) {
-    for (const auto& [buffer, access] : uses_of(statement, bound.kernel)) {
+    for (const auto& [buffer, access] : uses_of(statement)) {
       if (buffer < std::ssize(call.accesses)) call.accesses[buffer] |= access;
     }
   }

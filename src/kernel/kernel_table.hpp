@@ -20,8 +20,8 @@ struct UnboundKernel {
 };
 /// Gives it buffers of its own.
 BoundKernel with_own_buffers(UnboundKernel unbound, const std::vector<Buffer>& buffers);
-/// One kernel whose tasks are those of each part in turn. Requires: the parts are independent, have as many threads,
-/// and have no aliases.
+/// One kernel whose tasks are those of each part in turn. Requires: the parts are independent, and have as many
+/// threads.
 BoundKernel side_by_side(std::span<const BoundKernel> parts);
 
 /// The call of a kernel that has no number yet.

@@ -90,7 +90,7 @@ private:
 std::string heading_of(const Stage& stage, const ExprPrinter& printer) {
   std::string text(name_of(stage.kind, {"map", "reduce", "scan", "product", "sort", "pack"}));
   if (stage.reduction) text += formatted(" by {}", *stage.reduction);
-  if (stage.pairs) text += " of pairs";
+  text += name_of(stage.packing, {"", " of pairs", " of bytes", " of nibbles"});
   if (stage.has_two_parts) text += " in two parts";
   if (stage.is_rough) text += " roughly";
   for (int64_t number = 0; const StageLoop& loop : stage.loops) {
@@ -98,6 +98,7 @@ std::string heading_of(const Stage& stage, const ExprPrinter& printer) {
         loop.limit ? formatted("min({}, {})", loop.extent, printer.text(*loop.limit)) : formatted("{}", loop.extent);
     text += formatted("{} {}i{} < {}", number == 0 ? " over" : ",", name_of(loop.kind, {"", "serial ", "reduced "}),
                       number, end);
+    text += name_of(loop.form, {"", " written out", " in lanes"});
     ++number;
   }
   return text;
@@ -112,7 +113,6 @@ std::string digit_text(const ThreadDigit& digit) {
 std::string buffer_text(const KernelBuffer& buffer) {
   std::string text =
       formatted("{}[{}] {}", buffer.dtype, buffer.elements, name_of(buffer.space, {"global", "local", "registers"}));
-  if (buffer.alias) text += formatted(", the memory of b{}", *buffer.alias);
   if (buffer.line > 0) text += formatted(", in lines of {}", buffer.line);
   if (buffer.offset) text += formatted(", at {}", *buffer.offset);
   return text;
@@ -124,6 +124,7 @@ std::string mapping_text(const Mapping& mapping) {
   if (mapping.vector != no_loop) parts.push_back(formatted("i{} in {} lanes", mapping.vector, mapping.lanes));
   if (mapping.across != no_loop) parts.push_back(formatted("transposing along i{}", mapping.across));
   if (mapping.rows != no_loop) parts.push_back(formatted("i{} in {} rows", mapping.rows, mapping.height));
+  if (mapping.beside != no_loop) parts.push_back(formatted("i{} in {} side by side", mapping.beside, mapping.width));
   if (mapping.sum_steps > 1) parts.push_back(formatted("{} steps at a time", mapping.sum_steps));
   if (mapping.has_padded_rows) parts.emplace_back("padded rows");
   if (!mapping.spread.empty()) parts.push_back("threads " + separated(mapped(mapping.spread, digit_text), ", "));
@@ -145,6 +146,7 @@ std::string loop_text(const TileLoop& loop, int64_t depth, const std::string& in
   if (loop.first != Affine{}) text += " from " + printer.text(loop.first);
   text += loop.limit ? formatted(" < min({}, {})", loop.extent, printer.text(*loop.limit))
                      : formatted(" < {}", loop.extent);
+  if (loop.condition != always) text += " while " + printer.text(loop.condition);
   if (!loop.carried.empty()) text += " carrying " + numbered('b', loop.carried);
   if (loop.slots > 1) text += formatted(", fetching in {} statements for {} slots", loop.fetches, loop.slots);
   return text + '\n' + statements_text(loop.body, depth + 1);
@@ -189,7 +191,8 @@ std::string to_text(const Stage& stage, const std::string& indent) {
   for (std::size_t n = 0; n < stage.initial.size(); ++n) {
     const std::string first = printer.text(stage.initial[n]);
     if (stage.kind == Stage::Kind::sort) line(formatted("s0 = the first {} in the order of {}", first, next(0)));
-    else if (stage.kind == Stage::Kind::product) line(formatted("s0 = sum of {} * {}", next(0), next(1)));
+    else if (stage.has_groups() && n == 0) line(formatted("s0 = {}, then {}", first, next(2)));
+    else if (stage.kind == Stage::Kind::product) line(formatted("s{} = sum of {} * {}", n, next(0), next(1)));
     else line(formatted("s{} = {}, then {}", n, first, next(n)));
   }
   if (stage.resumes) line("s0 += what is stored" + printer.guard(*stage.resumes));

@@ -10,6 +10,7 @@ bool can_merge(const Stage& stage, int64_t outer, int64_t inner) {
   const bool sums_in_any_order =
       stage.kind == Stage::Kind::product || (stage.reduction && stage.kind != Stage::Kind::scan);
   if (outer == inner || a.kind != b.kind || b.limit) return false;
+  if (a.form != StageLoop::Form::any || b.form != StageLoop::Form::any) return false;
   if (a.kind != StageLoop::Kind::parallel && !sums_in_any_order) return false;
 
   const Ref i = stage.atom_of(outer);
@@ -131,7 +132,7 @@ Stage StageRewriter::finish() {
   stage.next = std::move(next);
   stage.reduction = old.reduction;
   stage.resumes = resumes;
-  stage.pairs = old.pairs;
+  stage.packing = old.packing;
   stage.has_two_parts = old.has_two_parts;
   stage.is_rough = old.is_rough;
   return stage;

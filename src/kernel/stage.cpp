@@ -22,6 +22,18 @@ Dims Stage::loops_of(StageLoop::Kind wanted) const {
   return found;
 }
 
+Dims Stage::loops_of(StageLoop::Form wanted) const {
+  Dims found = sequence(std::ssize(loops));
+  std::erase_if(found, [&](int64_t loop) { return loops[loop].form != wanted; });
+  return found;
+}
+
+Dims Stage::loops_in(LoopSet set) const {
+  Dims found = sequence(std::ssize(loops));
+  std::erase_if(found, [&](int64_t loop) { return !set.has(loop); });
+  return found;
+}
+
 std::vector<LoopSet> Stage::dependencies() const {
   LoopSet serial;
   for (const int64_t loop : loops_of(StageLoop::Kind::serial)) serial.add(loop);
@@ -53,6 +65,13 @@ int64_t Stage::cost() const {
 int64_t Stage::work() const {
   constexpr int64_t comparisons_per_element = 16;  // The logarithm of a long line.
   return kind == Kind::sort ? volume() / loops.back().extent * comparisons_per_element : volume();
+}
+
+int64_t flops_of(const Stage& stage) {
+  const auto is_function = [](const Expr& expr) { return expr.kind == Expr::Kind::apply; };
+  const int64_t terms = stage.packing == Packing::none ? 1 : stage.packing == Packing::pairs ? 2 : 4;
+  return stage.work() *
+         (stage.kind == Stage::Kind::product ? 2 * terms : std::ranges::count_if(stage.exprs, is_function));
 }
 
 std::vector<MemoryAccess> accesses(const Stage& stage) {
@@ -143,6 +162,36 @@ const Expr* plain_load(const Stage& stage, Ref ref) {
   return std::ranges::any_of(expr.affine.terms, is_quotient) ? nullptr : &expr;
 }
 
+std::vector<Ref> parts_of(const Stage& stage, Ref root) {
+  std::vector<bool> is_part(root + 1);
+  is_part[root] = true;
+  std::vector<Ref> found;
+  for (Ref ref = root; ref >= 0; --ref) {
+    if (!is_part[ref]) continue;
+    found.push_back(ref);
+    for (const Ref argument : stage.exprs[ref].arguments) is_part[argument] = true;
+    for (const Affine::Term term : stage.exprs[ref].affine.terms) is_part[term.atom] = true;
+  }
+  std::reverse(found.begin(), found.end());
+  return found;
+}
+
+Ref leading_load(const Stage& stage, Ref root) {
+  const std::vector<LoopSet> dependencies = stage.dependencies();
+  Ref leading = always;
+  std::pair<int64_t, int64_t> most;
+  for (const Ref ref : parts_of(stage, root)) {
+    const Expr& expr = stage.exprs[ref];
+    if (expr.kind != Expr::Kind::load) continue;
+    const int64_t steps = stage.steps(stage.loops_in(dependencies[ref]));
+    const std::pair span(std::min(steps, range_of(expr.affine, stage.exprs).size()), steps);
+    if (span <= most) continue;
+    leading = ref;
+    most = span;
+  }
+  return leading;
+}
+
 bool runs_along(const Stage& stage, Ref operand, int64_t loop) {
   const std::vector<LoopSet> dependencies = stage.dependencies();
   for (std::size_t ref = 0; ref < dependencies.size(); ++ref) {
@@ -160,7 +209,9 @@ Dims summed_in_order(const Stage& stage) {
     for (const MemoryAccess& access : all) total += std::abs(stage.stride(*access.address, loop));
     return total;
   };
-  return sorted_by(stage.loops_of(StageLoop::Kind::reduced), [&](int64_t loop) { return -reach(loop); });
+  // Those with a form of their own stay last, as they are.
+  return sorted_by(stage.loops_of(StageLoop::Kind::reduced),
+                   [&](int64_t loop) { return stage.loops[loop].form == StageLoop::Form::any ? -reach(loop) : 1; });
 }
 
 ProductBlock block_of(const Stage& product) {

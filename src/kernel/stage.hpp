@@ -14,9 +14,13 @@ struct StageLoop {
     serial,   ///< Its steps must run in order, on one thread.
     reduced,  ///< The accumulators run along it.
   };
+  /// How a product wants it to run. Such a loop is not merged with others.
+  enum class Form : std::uint8_t { any, written_out, in_lanes };
+
   int64_t extent = 1;
   Kind kind = Kind::parallel;
   std::optional<Affine> limit;  ///< It stops here if that is sooner, as in the last tile.
+  Form form = Form::any;
 
   /// The greatest number that divides every count of steps that it has.
   int64_t granule() const;
@@ -53,6 +57,8 @@ struct Mapping {
   int64_t across = no_loop;  ///< The loop along which some loads are contiguous, and are transposed in registers.
   int64_t rows = no_loop;    ///< Of a product: the loop of which `height` steps are kept in registers.
   int64_t height = 1;
+  int64_t beside = no_loop;  ///< Likewise `width` steps of one along which the second operand changes.
+  int64_t width = 1;
   int64_t sum_steps = 1;         ///< Of a product: how many steps of its sum are written out in a row.
   bool has_padded_rows = false;  ///< Of a product: its second operand may be read past the limit of `vector`.
   int64_t team = 1;              ///< How many threads share the steps of one result.
@@ -73,6 +79,14 @@ struct Mapping {
 inline constexpr int64_t longest_reduction_run = 64;
 inline constexpr int64_t longest_product_run = 512;
 
+/// What each element of a product's operands holds. A step adds up the products of the parts.
+enum class Packing : std::uint8_t {
+  none,
+  pairs,    ///< Two numbers of 16 bits.
+  bytes,    ///< Four bytes. Those of the second operand are signed unless the processor has `ByteDot::vnni`.
+  nibbles,  ///< Likewise, but those of the second operand are from 0 to 15.
+};
+
 /// A nest of loops over expressions: one op with all that is fused into it, for a whole array or for a tile.
 struct Stage {
   enum class Kind : std::uint8_t {
@@ -92,7 +106,7 @@ struct Stage {
   std::optional<Reduction> reduction;  ///< If the accumulator may be split into lanes.
   /// Of a product: the guard under which its sum goes on from what the place of its store holds.
   std::optional<Ref> resumes;
-  bool pairs = false;  ///< Of a product: each element of its operands holds two of 16 bits.
+  Packing packing = Packing::none;
   /// Of a running sum of f32: its accumulators are the sums of the recent terms and of the earlier ones. After each run
   /// of terms, as much of the first moves into the second as that can hold.
   bool has_two_parts = false;
@@ -100,12 +114,19 @@ struct Stage {
   bool is_rough = false;
   Mapping mapping;
 
+  /// Of a product: its operands are summed into accumulator 1 along the loops that are written out, and after each such
+  /// group, accumulator 0 becomes `next[2]`.
+  bool has_groups() const { return kind == Kind::product && initial.size() > 1; }
+
   /// The atom of a loop, or `always` if nothing uses it.
   Ref atom_of(int64_t loop) const;
   int64_t stride(const Affine& address, int64_t loop) const { return address.scale_of(atom_of(loop)); }
   int64_t volume() const { return product(mapped(loops, &StageLoop::extent)); }
   int64_t steps(const Dims& some) const { return product(mapped(pick(loops, some), &StageLoop::extent)); }
   Dims loops_of(StageLoop::Kind wanted) const;
+  Dims loops_of(StageLoop::Form wanted) const;
+  /// Those that an expression with such dependencies changes along.
+  Dims loops_in(LoopSet set) const;
   /// For each expression, the loops that it changes along.
   std::vector<LoopSet> dependencies() const;
   /// Roughly the vector instructions of one step.
@@ -113,6 +134,8 @@ struct Stage {
   /// Roughly how many steps it takes. Those of a sort are comparisons.
   int64_t work() const;
 };
+
+int64_t flops_of(const Stage& stage);
 
 /// A load or a store.
 struct MemoryAccess {
@@ -146,6 +169,10 @@ bool is_transposed_load(const Stage& stage, const std::vector<LoopSet>& dependen
 
 /// The load that an operand of a product is, apart from conversions, or null.
 const Expr* plain_load(const Stage& stage, Ref ref);
+/// The expressions that `root` is made of, itself too, in their order.
+std::vector<Ref> parts_of(const Stage& stage, Ref root);
+/// The load among them that spans the most steps, or `always`.
+Ref leading_load(const Stage& stage, Ref root);
 /// Whether an operand of a product has a load that is contiguous along `loop`, and changes wherever the operand does.
 bool runs_along(const Stage& stage, Ref operand, int64_t loop);
 /// The summed loops, with those along which the operands are most nearly contiguous last.

@@ -13,7 +13,8 @@ using BufferSet = std::set<int64_t>;
 /// A kernel that was never a group. The buffers of its launch are its arguments.
 struct ReadyKernel {
   Kernel kernel;
-  int64_t flops = 0;  ///< If nothing is skipped.
+  int64_t flops = 0;     ///< If nothing is skipped.
+  bool is_loop = false;  ///< It stands for one of the program's, of which the flops count one trip.
 };
 
 /// A step, and for a Launch its kernel or the group of stages that will be that.

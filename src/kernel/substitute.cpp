@@ -32,6 +32,7 @@ TileLoop substituted(TileLoop loop, const Substitution& changes) {
   prepare(rewriter, bounds.exprs, changes);
   loop.first = rewriter.copy(loop.first);
   if (loop.limit) loop.limit = rewriter.copy(*loop.limit);
+  loop.condition = rewriter.copy(loop.condition);
   loop.exprs = std::move(rewriter.builder.exprs);
   if (changes.buffer) loop.carried = mapped(loop.carried, changes.buffer);
   loop.body = detail::substituted(loop.body, changes);

@@ -94,7 +94,6 @@ private:
     check(store.address);
     check_access(store.buffer, type_of(store.value), store.address, store.guard, /*is_load=*/false);
     const KernelBuffer& buffer = around_.buffers[store.buffer];
-    expect(!buffer.alias, "an alias is written");
     expect(buffer.space != Space::registers || (store.guard == always && !has_limits()),
            "only some threads write registers");
   }
@@ -107,7 +106,8 @@ private:
     check_guard(guard);
     expect(is_index(number, around_.buffers), "there is no such buffer");
     const KernelBuffer& buffer = around_.buffers[number];
-    expect(buffer.dtype == dtype, "an access has another type than its buffer");
+    expect(buffer.dtype == dtype || element_bytes(buffer.dtype) != element_bytes(dtype),
+           "an access has another type than its buffer");
     expect(buffer.line == 0 || guard == always || !is_load, "a swizzled matrix is read under a guard");
 
     bool takes_all_values = guard == always && around_.runs_all_trips && !has_limits();
@@ -119,7 +119,8 @@ private:
       takes_all_values = takes_all_values && atom.kind != Expr::Kind::quotient && atom.kind != Expr::Kind::data;
     }
     const Interval range = range_of(address, stage_.exprs);
-    expect(!takes_all_values || (range.begin >= 0 && range.end <= buffer.elements), "an access is outside its buffer");
+    expect(!takes_all_values || (range.begin >= 0 && range.end <= elements_in(dtype, buffer.bytes())),
+           "an access is outside its buffer");
   }
 
   void check_accumulators() const {
@@ -129,7 +130,8 @@ private:
     expect(!stage_.resumes || stage_.kind == Stage::Kind::product, "a stage resumes, and is no product");
     switch (stage_.kind) {
       case Stage::Kind::product:
-        return expect(initial.size() == 1 && next == joined(initial, initial),
+        expect(initial.size() == 1 || initial.size() == 2, "a product needs one sum, or one more for its groups");
+        return expect(next == joined(std::vector(2, initial.back()), std::vector(initial.size() - 1, initial[0])),
                       "a product needs two operands of its sum's type");
       case Stage::Kind::sort:
         return expect(initial.size() == 1 && next == std::vector{i1} && stage_.loops.size() >= 2,
@@ -148,8 +150,8 @@ private:
     const int64_t loops = std::ssize(stage_.loops);
     const bool orders_all = std::ssize(mapping.order) == loops && are_distinct_dims(mapping.order, loops);
     expect(mapping.order.empty() || orders_all, "the order does not have each loop once");
-    for (const int64_t loop :
-         joined({mapping.vector, mapping.across, mapping.rows}, mapped(mapping.spread, &ThreadDigit::loop)))
+    for (const int64_t loop : joined({mapping.vector, mapping.across, mapping.rows, mapping.beside},
+                                     mapped(mapping.spread, &ThreadDigit::loop)))
       expect(loop == no_loop || is_index(loop, stage_.loops), "a mapping names a loop that is not there");
     expect(mapping.vector == no_loop || stage_.loops[mapping.vector].kind != StageLoop::Kind::serial,
            "a serial loop runs in lanes");
@@ -172,12 +174,6 @@ public:
   void run() {
     for (int64_t number = 0; const KernelBuffer& buffer : kernel_.buffers) {
       expect(buffer.is_argument() == (number < kernel_.arguments()), "the arguments do not come first");
-      if (buffer.alias) {
-        expect(*buffer.alias >= 0 && *buffer.alias < number, "an alias comes before its buffer");
-        const KernelBuffer& behind = kernel_.buffers[*buffer.alias];
-        expect(!behind.alias && behind.space == buffer.space && buffer.bytes() <= behind.bytes(),
-               "an alias does not fit its buffer");
-      }
       ++number;
     }
     check(kernel_.body, {kernel_.buffers, kernel_.grid});
@@ -198,7 +194,7 @@ private:
   void check(const Stage& stage, const Surroundings& around) {
     StageVerifier(stage, around).run();
     for (const MemoryAccess& access : accesses(stage)) {
-      const int64_t buffer = kernel_.buffers[access.buffer].alias.value_or(access.buffer);
+      const int64_t buffer = access.buffer;
       const bool reads = !access.writes || stage.resumes == always;
       expect(!reads || !is_own(buffer) || written_.contains(buffer), "a tile is read before it is written");
       if (reads && !fresh_.contains(buffer)) inherited_.insert(buffer);
@@ -224,7 +220,7 @@ private:
     const Buffers outer_inherited = std::exchange(inherited_, {});
     check(loop.body, around);
 
-    for (const auto& [buffer, access] : uses_of(loop, kernel_)) {
+    for (const auto& [buffer, access] : uses_of(loop)) {
       if (!is_own(buffer) || !writes(access) || contains(loop.carried, buffer)) continue;
       expect(loop.extent == 1 || !inherited_.contains(buffer),
              "a trip reads a tile of the one before it, which the loop does not carry");

@@ -3,6 +3,7 @@
 #include <tessera/reshard/planner.hpp>
 
 #include "runtime/comm/shard_copies.hpp"
+#include "runtime/drivers/convert_floats.hpp"
 #include "runtime/memory.hpp"
 
 namespace tessera {
@@ -23,7 +24,8 @@ Dims local_devices(const ClientState& client, const ArraySpec& spec) {
 
 template <class Void>
 Dims strides_of(const BasicHostView<Void>& view, const TensorType& expected) {
-  if (view.type != expected) throw ProgramError("the host data is {}, but {} is needed", view.type, expected);
+  if (!stands_for(view.type, expected))
+    throw ProgramError("the host data is {}, but {} is needed", view.type, expected);
   if (view.data == nullptr && expected.bytes() > 0) throw ProgramError("the host data for {} is null", expected);
   if (!view.strides.empty() && std::ssize(view.strides) != expected.rank())
     throw ProgramError("the strides {} do not fit {}", list(view.strides), expected);
@@ -83,6 +85,14 @@ Event Array::ready() const {
 
 void Array::copy_to(const MutableHostView& to) const {
   const Dims strides = detail::strides_of(to, type());
+  const DType dtype = to.type.dtype();
+  if (dtype != type().dtype() && !spec().sharding().unreduced().empty()) {
+    // Its parts are combined in its own type.
+    std::vector<std::byte> whole(type().bytes());
+    copy_to({whole.data(), type()});
+    return detail::convert_floats(type().shape(), {static_cast<std::byte*>(to.data), dtype, strides},
+                                  {whole.data(), type().dtype(), detail::row_major_strides(type().shape())});
+  }
   ready().wait();
   const Interval local = storage_->client->local;
   const Sharding here = Sharding::replicated({{{"here", 1}}, {local.begin}}, type().rank());
@@ -90,7 +100,7 @@ void Array::copy_to(const MutableHostView& to) const {
   for (const detail::Piece& piece : expand(exchange, local.begin, {local.size()})) {
     const std::int64_t offset = detail::inner_product(detail::starts(piece.to), strides);
     const detail::UserBlock block{Box::at(detail::starts(piece.from), piece.counts),
-                                  static_cast<std::byte*>(to.data) + offset * detail::element_bytes(type().dtype()),
+                                  static_cast<std::byte*>(to.data) + offset * detail::element_bytes(dtype), dtype,
                                   strides};
     for (std::size_t n = 0; n < piece.senders.size(); ++n)
       read_shard(*storage_, piece.senders[n], block, n > 0 ? std::optional(exchange.reduction) : std::nullopt);
@@ -114,7 +124,7 @@ void Array::copy_shard_to(std::int64_t device, const MutableHostView& to) const 
   const Box owned = detail::owned_box(spec(), device);
   const Dims strides = detail::strides_of(to, type().with_shape(owned.shape()));
   ready().wait();
-  read_shard(*storage_, device, {owned, static_cast<std::byte*>(to.data), strides});
+  read_shard(*storage_, device, {owned, static_cast<std::byte*>(to.data), to.type.dtype(), strides});
 }
 
 Array Client::put(const HostView& data, const ArraySpec& spec) const {
@@ -123,10 +133,11 @@ Array Client::put(const HostView& data, const ArraySpec& spec) const {
   auto* bytes = const_cast<std::byte*>(static_cast<const std::byte*>(data.data));  // It is only read.
   const Dims strides = detail::strides_of(data, type);
   const auto block_of = [&](const detail::Piece& piece) {
-    detail::UserBlock block{Box::at(detail::starts(piece.to), piece.counts), nullptr, strides, piece.fill};
+    detail::UserBlock block{Box::at(detail::starts(piece.to), piece.counts), nullptr, data.type.dtype(), strides,
+                            piece.fill};
     if (!piece.senders.empty())
       block.data =
-          bytes + detail::inner_product(detail::starts(piece.from), strides) * detail::element_bytes(type.dtype());
+          bytes + detail::inner_product(detail::starts(piece.from), strides) * detail::element_bytes(block.dtype);
     return block;
   };
   const auto storage = make_storage(state_, std::make_shared<const ArraySpec>(spec));
@@ -148,7 +159,7 @@ Array Client::make(const ArraySpec& spec, const FillShard& fill) const {
     std::byte* tile = copy.empty() ? shard_of(*storage, device) : copy.data();
     std::byte* owned = tile + shard.offset * detail::element_bytes(type.dtype());
     if (shard.box.volume() > 0) fill(device, shard.box, {owned, type, shard.strides});
-    const detail::UserBlock block{detail::owned_box(spec, device), owned, shard.strides};
+    const detail::UserBlock block{detail::owned_box(spec, device), owned, type.dtype(), shard.strides};
     if (!copy.empty()) write_shard(*storage, device, {&block, 1});
   }
   return detail::with_fresh_halos(*this, Array(storage));

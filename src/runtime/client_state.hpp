@@ -44,6 +44,12 @@ struct Storage {
   std::vector<Event> reads;  ///< The last on each stream.
 };
 
+/// Whether the user's memory of one type can be copied to or from an array of the other.
+inline bool stands_for(const TensorType& given, const TensorType& wanted) {
+  const bool converts = is_float(given.dtype()) && is_float(wanted.dtype());
+  return given.shape() == wanted.shape() && (given.dtype() == wanted.dtype() || converts);
+}
+
 /// New, unwritten memory for `spec`.
 std::shared_ptr<Storage> make_storage(std::shared_ptr<const ClientState> client, std::shared_ptr<const ArraySpec> spec);
 

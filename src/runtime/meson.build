@@ -1,7 +1,7 @@
 # The loops that copy and combine rely on the vectoriser.
 block_move = static_library(
   'block-move',
-  'drivers/block_move.cpp',
+  files('drivers/block_move.cpp', 'drivers/convert_floats.cpp'),
   include_directories: sources,
   gnu_symbol_visibility: 'inlineshidden',
   override_options: ['optimization=3'],
@@ -44,6 +44,8 @@ runtime = shared_library(
   files(
     'array.cpp',
     'benchmark.cpp',
+    'bound_executable.cpp',
+    'checkpoint.cpp',
     'client.cpp',
     'cluster.cpp',
     'comm/shard_copies.cpp',

@@ -19,6 +19,7 @@ Launch launch_ready(const StagedStep& step, const Backend& backend, KernelTable&
   const KernelCall call = backend.add_kernel({kernel, std::get<Launch>(step.step.action).call.buffers}, {}, table);
   KernelInfo& info = table.infos[call.kernel];
   info.flops = step.ready->flops;
+  if (step.ready->is_loop) info.properties["loops"] = 1;
   info.bytes = 0;
   for (const KernelBuffer& buffer : kernel.buffers) info.bytes += buffer.is_argument() ? buffer.bytes() : 0;
   return {call};

@@ -184,6 +184,16 @@ private:
     return division;
   }
 
+  /// Lookups that are only summed stay partial through that sum, which is smaller.
+  double price_of_result(Id id, const Sharding& made) const {
+    const TensorType& type = graph_.types[id];
+    const double whole = tiles_.price(type, made, shardings_[id]);
+    const std::optional<Id> sum =
+        node_.is<Gather>() && !made.unreduced().empty() ? versions_.only_sum_of(id) : std::nullopt;
+    if (!sum || type.elements() == 0) return whole;
+    return whole * static_cast<double>(graph_.types[*sum].elements()) / static_cast<double>(type.elements());
+  }
+
   double price(const Division& division, const Assignment& axes, const Carry& carry) const {
     const CostModel& costs = tiles_.options().costs;
     double seconds = 0;
@@ -202,8 +212,7 @@ private:
     }
     for (std::size_t n = 0; n < node_.results.size(); ++n) {
       const bool is_reduced_later = is_summand() && !carry.axes.empty();
-      if (!is_reduced_later)
-        seconds += tiles_.price(graph_.types[node_.results[n]], division.results[n], shardings_[node_.results[n]]);
+      if (!is_reduced_later) seconds += price_of_result(node_.results[n], division.results[n]);
       touch(node_.results[n], division.results[n]);
     }
     // An elementwise op on a partial sum fuses into what made the sum.

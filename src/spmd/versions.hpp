@@ -20,6 +20,12 @@ public:
   const TensorType& type(Id id) const { return graph_.types[id]; }
   bool is_free(Id id) const { return free_[id]; }
   int64_t uses(Id id) const { return index_.uses(id); }
+  /// The sum of some of its elements, if nothing else is done with it.
+  std::optional<Id> only_sum_of(Id id) const {
+    const Node* user = uses(id) == 1 && !index_.is_returned(id) ? index_.users(id)[0] : nullptr;
+    const bool sums = user != nullptr && user->is<Reduce>() && graph_.reduction_of(user->regions[0]) == Reduction::sum;
+    return sums ? std::optional(user->results[0]) : std::nullopt;
+  }
   /// Whether it is a product or a reduction, or has one among its terms.
   bool has_long_sum(Id id) const { return has_long_sum_[id]; }
   /// Whether it seems to follow from constants and the counters of counted loops.

@@ -27,13 +27,6 @@ TEST_SUITE("passes") {
     CHECK(oriented(32) == "dot_general");
   }
 
-  TEST_CASE("orient_products stores a very narrow operand so that vectors can run along the sum") {
-    const Computation program = product_of(64, 128, 2);
-    const detail::Graph graph = detail::orient_products(per_device(program).graph, traits());
-    CHECK(means_the_same(program, graph));
-    CHECK(ops_of(graph) == "view optimization_barrier dot_general");
-  }
-
   TEST_CASE("isolate_operands stores a computed operand only if the product broadcasts it") {
     const Builder builder;
     const Value x = builder.parameter("x", {f32, {16, 16}});

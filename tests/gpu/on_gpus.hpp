@@ -63,13 +63,4 @@ inline std::int64_t most_blocks(const simulator::Record& record) {
 }
 
 /// The program of `function` on parameters of some types.
-inline Computation program_of(const std::vector<TensorType>& types, const Body& function) {
-  const Builder builder;
-  Values parameters;
-  for (const TensorType& type : types)
-    parameters.push_back(builder.parameter(fmt::format("x{}", parameters.size()), type));
-  const Values results = function(parameters);
-  return builder.build({results.begin(), results.end()});
-}
-
 }  // namespace tessera::test

@@ -104,7 +104,7 @@ TEST_SUITE("passes") {
     CHECK_REFUSED("read before it is written", verify_after([](K any) { any.body.erase(any.body.begin()); }));
     CHECK_REFUSED("a trip does not fit", verify_after([](K any) { loop_of(any).extent = 3; }));
     CHECK_REFUSED("does not fit the grid", verify_after([](K any) { any.grid = {4}; }));
-    CHECK_REFUSED("another type than its buffer", verify_after([](K any) { any.buffers[0].dtype = f64; }));
+    CHECK_REFUSED("another type than its buffer", verify_after([](K any) { any.buffers[0].dtype = i32; }));
     CHECK_REFUSED("outside its buffer", verify_after([](K any) { any.buffers[2].elements = 4; }));
     CHECK_REFUSED("no such buffer", verify_after([](K any) { any.buffers.pop_back(); }));
     CHECK_REFUSED("before it is defined", verify_after([](K any) { stage_of(any, 2).stores[0].value = 9; }));

@@ -45,6 +45,16 @@ private:
 Tensor small_integers(const TensorType& type, Random& random);
 Tensor tensor_of(const TensorType& type, const std::vector<double>& values);
 
+/// Its parameters are x0, x1 and so on.
+inline Computation program_of(const std::vector<TensorType>& types, const Body& function) {
+  const Builder builder;
+  Values parameters;
+  for (const TensorType& type : types)
+    parameters.push_back(builder.parameter(fmt::format("x{}", parameters.size()), type));
+  const Values results = function(parameters);
+  return builder.build({results.begin(), results.end()});
+}
+
 /// With `irregular`, it may have offsets, halos and unreduced axes.
 Sharding random_sharding(const Mesh& mesh, const Dims& shape, Random& random, bool irregular = false);
 

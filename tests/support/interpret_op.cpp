@@ -157,6 +157,9 @@ public:
 
   Tensors operator()(const Sort& op) const {
     std::map<Dims, Dims> orders;
+    const int64_t last_start = in_[0].type.extent(op.dim) - out_[0].extent(op.dim);
+    const int64_t given = in_.size() > out_.size() ? sign_extended(i64, in_.back().elements[0]) : 0;
+    const int64_t start = std::clamp<int64_t>(given, 0, last_start);
     return make_all([&](const Dims& index) {
       const auto on_line = [&](int64_t place) {
         Dims at = index;
@@ -166,14 +169,14 @@ public:
       Dims line = index;
       line[op.dim] = 0;
       Dims& order = orders[line];
-      if (!order.empty()) return on_line(order[index[op.dim]]);
+      if (!order.empty()) return on_line(order[start + index[op.dim]]);
       order = sequence(in_[0].type.extent(op.dim));
       std::stable_sort(order.begin(), order.end(), [&](int64_t a, int64_t b) {
         Scalars pairs;
-        for (std::size_t n = 0; n < in_.size(); ++n) pairs.insert(pairs.end(), {on_line(a)[n], on_line(b)[n]});
+        for (std::size_t n = 0; n < out_.size(); ++n) pairs.insert(pairs.end(), {on_line(a)[n], on_line(b)[n]});
         return regions_[0](pairs)[0] != 0;
       });
-      return on_line(order[index[op.dim]]);
+      return on_line(order[start + index[op.dim]]);
     });
   }
 

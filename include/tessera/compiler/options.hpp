@@ -54,6 +54,7 @@ struct GpuTargetOptions {
 /// The comment of each field gives its key for `set`.
 struct TESSERA_API CompileOptions {
   enum class PartialSums : std::uint8_t { f32, input };
+  enum class Activations : std::uint8_t { exact, int8 };
   enum class Replicated : std::uint8_t { report, error };
   enum class StopAfter : std::uint8_t { code, layouts };
 
@@ -65,6 +66,8 @@ struct TESSERA_API CompileOptions {
   std::optional<std::int64_t> memory_limit{};  ///< `memory_limit`: on `Figures::temp_bytes`, in bytes, KiB, MiB or GiB.
   PartialSums partial_sums = PartialSums::f32;  ///< `partial_sums`: the type in which sums of f16 and bf16 travel.
   Replicated replicated = Replicated::report;   ///< `replicated`: what to do about an op that cannot be split.
+  /// `activations`: with `int8`, a CPU rounds what it multiplies by quantised weights to 8 bits, group by group.
+  Activations activations = Activations::exact;
 
   /// `layout.PORT`: `{0,1}` or `auto`, for which the value is empty. PORT is a name, `parameterN` or `resultN`.
   std::map<std::string, std::optional<Layout>> layouts{};

@@ -18,6 +18,14 @@ enum class MatrixUnit : std::uint8_t {
   mfma,   ///< AMD's.
 };
 
+/// The instructions with which a CPU multiplies the four bytes of two lanes, and adds up the products.
+enum class ByteDot : std::uint8_t {
+  none,
+  in_pairs,  ///< x86's `pmaddubsw` and `pmaddwd`.
+  vnni,      ///< x86's `vpdpbusd`.
+  sdot,      ///< Arm's.
+};
+
 /// What decides the shape of kernels.
 struct ProcessorTraits {
   /// Whose intrinsics and conventions the kernels use.
@@ -32,6 +40,7 @@ struct ProcessorTraits {
   std::int64_t warp_lanes = 32;
   bool bf16_dot = false;  ///< AVX-512's `vdpbf16ps`, with vectors of 64 bytes.
   bool i16_dot = false;   ///< x86's `pmaddwd`.
+  ByteDot byte_dot = ByteDot::none;
 
   // Of a GPU:
   MatrixUnit matrix_unit = MatrixUnit::none;

@@ -100,8 +100,9 @@ inline DType parse_dtype(std::string name) {
 template <class T>
 concept Element = std::integral<T> || std::same_as<T, float> || std::same_as<T, double>;
 
-template <Element T>
+template <class T>
 inline constexpr DType dtype_of = [] {
+  static_assert(Element<T>, "no element type is stored as this");
   using enum detail::NumberKind;
   constexpr auto kind = std::floating_point<T> ? real : std::is_signed_v<T> ? signed_integer : unsigned_integer;
   return std::same_as<T, bool> ? i1 : detail::type_with(kind, 8 * sizeof(T));

@@ -37,6 +37,12 @@ struct AttentionOptions {
 TESSERA_DEFERRED Value attention(const Value& queries, const Value& keys, const Value& values,
                                  const AttentionOptions& options = {}, Caller caller = {});
 
+/// `cache` of [batch, positions, ...] with each sequence's `rows` of [batch, tokens, ...] from its start on. `starts`
+/// are integers of [batch], or a scalar. With `pages`, the cache is a pool as for `attention`. Floats are converted to
+/// the cache's type. A row whose position or page does not exist is dropped, so a sequence can sit out a call.
+TESSERA_DEFERRED Value write_cache(const Value& cache, const Value& rows, const Value& starts,
+                                   const std::optional<Value>& pages = {}, Caller caller = {});
+
 /// To a mean square of 1 along the last dimension, times `gain`, which broadcasts. It is rounded once.
 TESSERA_DEFERRED Value rms_norm(const Value& x, const Value& gain, double epsilon = 1e-5, Caller caller = {});
 TESSERA_DEFERRED Value rms_norm(const Value& x, double epsilon = 1e-5, Caller caller = {});

@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include <tessera/core/narrow_floats.hpp>
 #include <tessera/ir/caller.hpp>
 #include <tessera/ir/computation.hpp>
 
@@ -85,7 +86,7 @@ public:
 
   /// An array of `type` from its row-major bytes, which are copied.
   TESSERA_DEFERRED Value constant(const TensorType& type, std::span<const std::byte> bytes, Caller caller = {}) const;
-  template <Element T>
+  template <StoredElement T>
   Value constant(const std::vector<T>& elements, const std::optional<Dims>& shape = {}, Caller caller = {}) const {
     return constant({dtype_of<T>, shape.value_or(Dims{std::ssize(elements)})},
                     {reinterpret_cast<const std::byte*>(elements.data()), elements.size() * sizeof(T)}, caller);

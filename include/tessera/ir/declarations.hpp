@@ -6,5 +6,6 @@
 #include <tessera/ir/control.hpp>
 #include <tessera/ir/distribution.hpp>
 #include <tessera/ir/products.hpp>
+#include <tessera/ir/quantized.hpp>
 #include <tessera/ir/random.hpp>
 #include <tessera/ir/special.hpp>

@@ -34,6 +34,15 @@ TESSERA_DEFERRED Value scatter(const Value& table, const Value& indices, const V
 /// The rows of `table` that `ids` number, clamped to its first dimension.
 TESSERA_DEFERRED Value take(const Value& table, const Value& ids, Caller caller = {});
 
+/// As NumPy's: for each of `indices`, the element of `x` at that index along `dim` and at the same place along the
+/// other dimensions, which broadcast. Indices are clamped.
+TESSERA_DEFERRED Value take_along_axis(const Value& x, const Value& indices, std::int64_t dim, Caller caller = {});
+
+/// `x` with `values`, which broadcast, in those places; or combined with them by `kind`. Indices outside `x` are
+/// dropped.
+TESSERA_DEFERRED Value put_along_axis(const Value& x, const Value& indices, const Operand& values, std::int64_t dim,
+                                      std::optional<Reduction> kind = {}, Caller caller = {});
+
 /// The window of `sizes` at `starts`, one scalar per dimension, clamped to fit.
 TESSERA_DEFERRED Value dynamic_slice(const Value& x, const Values& starts, const Dims& sizes, Caller caller = {});
 

@@ -21,15 +21,23 @@ TESSERA_DEFERRED Value dot_general(const Value& lhs, const Value& rhs, const Dot
 /// As NumPy's: the last two dimensions are matrices, and the others broadcast.
 TESSERA_DEFERRED Value matmul(const Value& a, const Value& b, std::optional<DType> dtype = {}, Caller caller = {});
 
-/// An equation such as `bqd,bkd->bqk`, for any number of operands, which are multiplied from left to right.
-/// f16 and bf16 are rounded once, at the end.
+/// An equation such as `bqd,bkd->bqk`, for any number of operands, which are multiplied from left to right. `...`
+/// stands for an operand's other dimensions, which broadcast. f16 and bf16 are rounded once, at the end.
 TESSERA_DEFERRED Value einsum(std::string equation, const Values& operands, Caller caller = {});
+/// The same with the result's element type. Then those of the operands may differ.
+TESSERA_DEFERRED Value einsum(std::string equation, const Values& operands, DType dtype, Caller caller = {});
 inline Value einsum(std::string equation, std::initializer_list<Value> operands, Caller caller = {}) {
   return einsum(std::move(equation), Values(operands), caller);
+}
+inline Value einsum(std::string equation, std::initializer_list<Value> operands, DType dtype, Caller caller = {}) {
+  return einsum(std::move(equation), Values(operands), dtype, caller);
 }
 template <std::same_as<Value>... More>
 Value einsum(std::string equation, const Input& first, const More&... more) {
   return einsum(std::move(equation), Values{first.value, more...}, first.caller);
+}
+inline Value einsum(std::string equation, const Value& a, const Value& b, DType dtype, Caller caller = {}) {
+  return einsum(std::move(equation), Values{a, b}, dtype, caller);
 }
 
 struct ConvolutionOptions {

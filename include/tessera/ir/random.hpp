@@ -106,4 +106,20 @@ inline RandomBits random_bits(const Value& state, const TensorType& type,
   });
 }
 
+struct RandomValue {
+  Value state;  ///< For the next call.
+  Value value;
+};
+
+/// Floats from `least` up to, but without, `limit`; or such integers. `state` is as for Philox's `random_bits`.
+TESSERA_DEFERRED RandomValue random_uniform(const Value& state, const TensorType& type, double least = 0,
+                                            double limit = 1, Caller caller = {});
+
+/// Floats of mean 0 and variance 1.
+TESSERA_DEFERRED RandomValue random_normal(const Value& state, const TensorType& type, Caller caller = {});
+
+/// An index along `dim`, as `argmax` gives one, with the probabilities of the softmax of `logits`.
+TESSERA_DEFERRED RandomValue random_categorical(const Value& state, const Value& logits, std::int64_t dim = -1,
+                                                Caller caller = {});
+
 }  // namespace tessera

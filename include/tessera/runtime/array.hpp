@@ -3,6 +3,7 @@
 #include <span>
 
 #include <tessera/core/array_spec.hpp>
+#include <tessera/core/narrow_floats.hpp>
 #include <tessera/runtime/event.hpp>
 
 namespace tessera {
@@ -14,7 +15,8 @@ template <class Range>
 using ElementOf = std::remove_reference_t<decltype(*std::data(std::declval<Range&>()))>;
 }  // namespace detail
 
-/// The user's memory, seen as an array. It may be unaligned.
+/// The user's memory, seen as an array. It may be unaligned. Floats of any type stand for those of another, and are
+/// rounded to the nearest as they are copied.
 template <class Void>
 struct BasicHostView {
   Void* data = nullptr;
@@ -38,7 +40,7 @@ BasicHostView<Void> view_of(Range& range, const TensorType& type) {
 
 /// A contiguous range of numbers, such as a vector or a span.
 template <class Range>
-concept ElementRange = Element<std::remove_const_t<detail::ElementOf<Range>>>;
+concept ElementRange = StoredElement<std::remove_const_t<detail::ElementOf<Range>>>;
 
 /// An array whose shards live on devices. Copies share the data. It stays valid after its Client is gone.
 class TESSERA_API Array {
@@ -59,7 +61,7 @@ public:
   void copy_to(Range&& elements) const {  // NOLINT(cppcoreguidelines-missing-std-forward)
     copy_to(detail::view_of<void>(elements, type()));
   }
-  template <Element T>
+  template <StoredElement T>
   std::vector<T> to_vector() const {
     std::vector<T> elements(type().elements());
     copy_to(elements);

@@ -2,6 +2,7 @@
 
 #include <tessera/reshard/strategy.hpp>
 #include <tessera/runtime/array.hpp>
+#include <tessera/runtime/checkpoint.hpp>
 #include <tessera/runtime/cluster.hpp>
 #include <tessera/runtime/executable.hpp>
 #include <tessera/runtime/profile.hpp>
@@ -81,6 +82,9 @@ struct LoadOptions {
   std::map<std::string, CustomKernel> kernels{};
 };
 
+using NamedArrays = std::map<std::string, Array>;
+class BoundExecutable;
+
 /// An executable that is ready to run. Many threads may call it at once.
 class TESSERA_API LoadedExecutable {
 public:
@@ -104,10 +108,58 @@ public:
     return (*this)(std::array<Array, sizeof...(Arrays)>{arguments...});
   }
 
+  /// See `BoundExecutable::bind`.
+  BoundExecutable bind(const NamedArrays& arrays) const;
+  BoundExecutable bind(const Checkpoint& checkpoint) const;
+
 private:
+  friend class BoundExecutable;
+
   std::shared_ptr<detail::LoadedImage> image_;
   Stream stream_;
 };
+
+/// A loaded executable with some of its arguments, so that a call takes only the others. A bound argument that is
+/// donated to a result, as a cache is, stays bound and is updated in place.
+class TESSERA_API BoundExecutable {
+public:
+  explicit BoundExecutable(LoadedExecutable loaded);
+
+  /// One that also has these arrays for the parameters of their names. Other names are passed over, unless that is all.
+  BoundExecutable bind(const NamedArrays& arrays) const;
+  /// Likewise for the parameters that are not bound yet. Each device reads its tile, as in `Client::put`.
+  BoundExecutable bind(const Checkpoint& checkpoint) const;
+
+  const Executable& executable() const { return loaded_.executable(); }
+  /// Those that a call takes.
+  std::vector<NamedSpec> parameters() const;
+  /// The bound ones, which other executables can share.
+  NamedArrays arguments() const;
+
+  /// As `LoadedExecutable::execute`.
+  Event execute(std::span<const Array> arguments, std::span<Array> results, const ExecuteOptions& options = {}) const;
+
+  std::vector<Array> operator()(std::span<const Array> arguments) const {
+    std::vector<Array> results(executable().results().size());
+    execute(arguments, {results.data(), results.size()});
+    return results;
+  }
+  template <std::same_as<Array>... Arrays>
+  std::vector<Array> operator()(const Arrays&... arguments) const {
+    return (*this)(std::array<Array, sizeof...(Arrays)>{arguments...});
+  }
+
+private:
+  LoadedExecutable loaded_;
+  std::vector<std::optional<Array>> bound_;  ///< For each parameter.
+};
+
+inline BoundExecutable LoadedExecutable::bind(const NamedArrays& arrays) const {
+  return BoundExecutable(*this).bind(arrays);
+}
+inline BoundExecutable LoadedExecutable::bind(const Checkpoint& checkpoint) const {
+  return BoundExecutable(*this).bind(checkpoint);
+}
 
 /// A reshard that is ready to run.
 class PreparedReshard {
@@ -176,6 +228,8 @@ public:
   const detail::ClientState& state() const { return *state_; }
 
 private:
+  friend class BoundExecutable;
+
   Client(std::shared_ptr<const detail::ClientState> state, std::optional<Cluster> cluster)
       : state_(std::move(state)), cluster_(std::move(cluster)), stream_(cluster_ ? cluster_->stream_ : Stream()) {}
 

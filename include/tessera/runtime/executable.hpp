@@ -71,6 +71,7 @@ public:
 
   const std::vector<NamedSpec>& parameters() const;
   const std::vector<NamedSpec>& results() const;
+  /// `name` may also be `parameterN` or `resultN`, for the one with that number.
   const ArraySpec& parameter(std::string_view name) const;
   const ArraySpec& result(std::string_view name) const;
 

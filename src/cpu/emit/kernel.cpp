@@ -13,7 +13,6 @@ KernelValues CpuCode::values_of(const Kernel& kernel, const Entry& entry, const 
     values.buffers.push_back(address);
     ++number;
   }
-  share_aliases(values);
   return values;
 }
 

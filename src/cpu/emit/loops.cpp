@@ -2,6 +2,7 @@
 
 #include "codegen/sums.hpp"
 #include "cpu/emit/cpu_code.hpp"
+#include "cpu/mapping.hpp"
 
 namespace tessera::detail {
 namespace {
@@ -190,7 +191,11 @@ void emit_loops(Scope scope, Pointer workspace) {
   const std::span outer = order.first(order.size() - reduced.size());
   const bool accumulates = !stage.next.empty();
   const auto step = [&](Scope place, const Regs& none) {
-    for (const Prefetch& ahead : mapping.prefetches) place.prefetch(ahead);
+    for (const Prefetch& ahead : mapping.prefetches) {
+      const bool is_summed = stage.kind == Stage::Kind::reduce && looks_up(stage, ahead.address);
+      for_each_place(place, is_summed ? reduced : std::span<const int64_t>{},
+                     [&](Scope term) { term.prefetch(ahead); });
+    }
     if (!accumulates) store_all(place);
     else if (!reduced.empty() && reduced.back() == mapping.vector) accumulate_along_vectors(place, reduced);
     else accumulate_and_store(place, reduced);

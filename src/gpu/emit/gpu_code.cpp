@@ -38,7 +38,7 @@ void GpuCode::add_function(const std::string& name, const Kernel& kernel,
   llvm_dialect::LLVMFuncOp function = s.begin_function(name, parameters);
   // Loads of what no thread writes may then pass barriers, and use the cache for constant data. But ptxas would move
   // them before the wait for an earlier kernel too.
-  const BufferUses uses = uses_of(TileLoop{.body = kernel.body}, kernel);
+  const BufferUses uses = uses_of(TileLoop{.body = kernel.body});
   const bool is_early = starts_early(kernel.body);
   for (int64_t n = 0; n < buffers; ++n) {
     if (is_early || (uses.contains(n) && writes(uses.at(n)))) continue;

@@ -70,11 +70,10 @@ void GpuCode::emit_block(const Kernel& kernel, const Entry& entry, Reg number) {
   const int64_t placed_bytes = placed_shared_bytes(kernel);
   const Pointer placed = placed_bytes > 0 ? placed_shared(placed_bytes) : Pointer{};
   for (const KernelBuffer& buffer : std::span(kernel.buffers).subspan(entry.buffers.size())) {
-    if (buffer.space != Space::local || buffer.alias) values.buffers.emplace_back();
+    if (buffer.space != Space::local) values.buffers.emplace_back();
     else if (buffer.offset) values.buffers.push_back(offset(placed, u8, index(*buffer.offset)));
     else values.buffers.push_back(shared(buffer.dtype, buffer.elements));
   }
-  share_aliases(values);
   for_each_stage(kernel.body, [&](const Stage& stage) {
     values.contested = joined(values.contested, mapped(stage.stores, &Store::buffer));
   });

@@ -189,7 +189,7 @@ private:
         for (const Store& store : stage->stores) filled.insert(store.buffer);
       }
       if (auto* loop = std::get_if<TileLoop>(&*at)) {
-        const BufferUses later = uses_of(TileLoop{.body = {at + 1, source.end()}}, kernel_);
+        const BufferUses later = uses_of(TileLoop{.body = {at + 1, source.end()}});
         for (const int64_t buffer : std::exchange(loop->carried, {})) {
           const bool is_empty = held_.contains(buffer) && !filled.contains(buffer);
           if (is_empty && !later.contains(buffer)) continue;

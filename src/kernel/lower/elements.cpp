@@ -90,8 +90,8 @@ Index StageBuilder::look_up(const Addressing& addressing, const Dims& table, Id 
         starts == Starts::fit ? Interval{0, table[dim] - window + 1} : Interval{-window, table[dim] + 1};
     Ref start = element(indices, joined(pick(index, addressing.batch), {Affine{entry}}), guard);
     const DType given = exprs[start].dtype;
-    const DType dtype = (given == i32 || bit_width(given) < 32) && std::max(table[dim], window) < INT32_MAX ? i32 : i64;
-    if (given == u64) start = apply(Fn::minimum, {start, constant(u64, allowed.end)});
+    const DType dtype = bit_width(given) <= bit_width(i32) && std::max(table[dim], window) < INT32_MAX ? i32 : i64;
+    if (given == unsigned_of_width(bit_width(dtype))) start = apply(Fn::minimum, {start, constant(given, allowed.end)});
     start = apply(Fn::maximum, {convert(start, dtype), constant(dtype, from_number(dtype, allowed.begin))});
     at[dim] = at[dim] + data(apply(Fn::minimum, {start, constant(dtype, allowed.end - 1)}), allowed);
   }

@@ -14,6 +14,7 @@ struct Sources {
   UseIndex index;
   std::vector<bool> is_fused;
   std::vector<std::optional<StoredArray>> stored;
+  std::map<int64_t, const Constant*> constants{};  ///< By their buffers.
 
   /// The node that makes a value, if that is fused.
   const Node* fused(Id id) const { return is_fused[id] ? index.producer(id) : nullptr; }

@@ -1,6 +1,7 @@
 #include "kernel/lower/fusion.hpp"
 
 #include "kernel/lower/code_size.hpp"
+#include "kernel/lower/decoding.hpp"
 
 namespace tessera::detail {
 namespace {
@@ -55,7 +56,9 @@ public:
         most_buffers_(backend.most_fused_buffers()),
         sharing_results_(static_cast<double>(backend.results_sharing_element())),
         facts_(graph.types.size()),
-        fused_(graph.types.size()) {}
+        fused_(graph.types.size()) {
+    if (backend.decodes_in_products()) find_decodings();
+  }
 
   std::vector<bool> run() {
     decide_all();
@@ -65,6 +68,17 @@ public:
   }
 
 private:
+  void find_decodings() {
+    const UseIndex index(graph_);
+    walk(graph_.body, [&](const Node& node) {
+      if (!node.is<Dot>()) return;
+      for (const Id operand : node.operands) {
+        const Ids steps = decoding_of(operand, node.as<Dot>()->dtype, graph_, index).value_or(Ids{});
+        decodings_.insert(steps.begin(), steps.end());
+      }
+    });
+  }
+
   void decide_all() {
     facts_.assign(facts_.size(), {});
     number_phases(graph_.body, 0);
@@ -147,7 +161,8 @@ private:
     if (node.results.empty()) return {};
     const Id result = node.results[0];
     const Facts& facts = facts_[result];
-    const bool goes_along = only_moves(node) || (!facts.required && !is_shared(result));
+    const bool goes_along =
+        only_moves(node) || (!facts.required && (!is_shared(result) || decodings_.contains(result)));
     std::vector<Reading> readings;
     if (can_fuse(node, graph_) && !facts.kept && goes_along) readings = facts.readings;
     if (readings.empty() || facts.required) readings.push_back({path_of(node), elements(result), facts.phase});
@@ -256,7 +271,9 @@ private:
     const Id id = node.results[0];
     const Facts& facts = facts_[id];
     if (facts.kept || (most_buffers_ && std::ssize(facts.buffers) > *most_buffers_)) return false;
-    return only_moves(node) || (!facts.required && (!is_shared(id) || worth_repeating(id) || spares_huge_buffer(id)));
+    if (only_moves(node)) return true;
+    return !facts.required &&
+           (!is_shared(id) || decodings_.contains(id) || worth_repeating(id) || spares_huge_buffer(id));
   }
 
   void decide(const Region& region) {
@@ -278,7 +295,8 @@ private:
   double sharing_results_;
   std::vector<Facts> facts_;
   std::vector<bool> fused_;
-  Ids cuts_;  ///< The values that are stored only because their expressions would be too long.
+  std::set<Id> decodings_;  ///< The values on the way from weights to a product.
+  Ids cuts_;                ///< The values that are stored only because their expressions would be too long.
   int regions_ = 0;
 };
 

@@ -21,11 +21,11 @@ Values OperandIsolator::rewrite(const Node& node, const Values& operands) {
   const auto* op = node.as<Dot>();
   if (op == nullptr) return copy(node, operands);
   const Dims extents = op->extents(types_of(operands));
-  const auto isolate = [&](const Value& value, const Dims& labels) {
+  const auto isolate = [&](std::size_t side, const Dims& labels) {
     const int64_t reuse = product(pick(extents, other_dims(op->labels(), labels)));
-    return isolated({*op, operands, extents, value, labels, reuse >= least_reuse});
+    return isolated({*op, operands, extents, node.operands[side], operands[side], labels, reuse >= least_reuse});
   };
-  return {emit(*op, {isolate(operands[0], op->lhs), isolate(operands[1], op->rhs)})};
+  return {emit(*op, {isolate(0, op->lhs), isolate(1, op->rhs)})};
 }
 
 std::pair<const View*, Value> OperandIsolator::view_of(const Value& x) const {

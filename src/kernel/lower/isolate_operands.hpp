@@ -17,6 +17,7 @@ protected:
     const Dot& op;
     const Values& both;
     const Dims& extents;  ///< Of the labels.
+    Id source;            ///< In the graph that is being rewritten.
     const Value& value;
     const Dims& labels;
     bool is_reused;  ///< So often that it pays to compute it once.

@@ -255,6 +255,7 @@ private:
       const int64_t buffer =
           add_buffer({Buffer::Kind::constant, std::ssize(script_.constants), constant->type.bytes()});
       sources_.stored[node.results[0]] = row_major(buffer, constant->type);
+      sources_.constants[buffer] = constant;
       script_.constants.push_back({constant->bytes, *constant->bytes});
     } else if (node.is<Barrier>()) {
       for (std::size_t n = 0; n < node.results.size(); ++n)

@@ -47,7 +47,7 @@ Stage scan_stage(const RootOp& root, const Scan& op) {
   return root.finish(builder, index, root.states(builder));
 }
 
-Stage dot_stage(const RootOp& root, const Dot& op) {
+std::vector<Stage> dot_stages(const RootOp& root, const Dot& op, const MakeBuffer& temporary) {
   StageBuilder builder(root.sources);
   const Dims extents = op.extents(root.sources.graph.types_of(root.node.operands));
   Index index(extents.size());
@@ -57,7 +57,10 @@ Stage dot_stage(const RootOp& root, const Dot& op) {
   const Ref second = builder.element(root.node.operands[1], pick(index, op.rhs));
   const Ref sum = builder.convert(builder.multiply(first, second, traits_of(op.dtype).computed_in), op.dtype);
   builder.stage.is_rough = op.dtype == f32 && root.sources.backend.allows_tf32(op.precision);
-  return in_best_form(root.finish(builder, pick(index, op.result), {sum}), root.sources.backend);
+  const Stage product = root.finish(builder, pick(index, op.result), {sum});
+  std::vector<Stage> stages = root.sources.backend.product_stages(product, root.sources, temporary);
+  if (stages.empty()) stages.push_back(in_best_form(product, root.sources.backend));
+  return stages;
 }
 
 /// One stage finds the order, and another reads the operands in it.
@@ -67,7 +70,8 @@ std::vector<Stage> sort_stages(const RootOp& root, const Sort& op, const MakeBuf
   if (extent > INT32_MAX) throw Unsupported("sort along {} elements is over the limit of {}", extent, INT32_MAX);
   const Dims order_dims = joined(other_dims(std::ssize(shape), {op.dim}), {op.dim});
   Dims order_shape = pick(shape, order_dims);
-  order_shape.back() = root.sources.backend.sorted_indices(extent, shape[op.dim]);
+  const int64_t sorted = root.has_start() ? extent : shape[op.dim];
+  order_shape.back() = root.sources.backend.sorted_indices(extent, sorted);
   const StoredArray order = temporary({i32, order_shape});
   std::vector<Stage> stages;
   if (extent > 1) {
@@ -77,11 +81,11 @@ std::vector<Stage> sort_stages(const RootOp& root, const Sort& op, const MakeBuf
     std::array<Index, 2> pair{builder.add_loops(lines)};
     pair[1] = pair[0];
     builder.stage.kind = Stage::Kind::sort;
-    builder.stage.initial = {builder.constant(i64, shape[op.dim])};
+    builder.stage.initial = {builder.constant(i64, sorted)};
     builder.store(order, pick(pair[0], order_dims), builder.state(0, i32));
     for (Index& side : pair) side[op.dim] = builder.add_loop(extent, Kind::serial);
     std::vector<Ref> arguments;
-    for (const Id id : root.node.operands)
+    for (const Id id : std::span(root.node.operands).first(root.results.size()))
       arguments.insert(arguments.end(), {builder.element(id, pair[0]), builder.element(id, pair[1])});
     builder.stage.next = builder.call(root.node.regions[0], arguments);
     stages.push_back(builder.finish());
@@ -89,7 +93,8 @@ std::vector<Stage> sort_stages(const RootOp& root, const Sort& op, const MakeBuf
   StageBuilder builder(root.sources);
   const Index index = builder.add_loops(shape);
   Index from = index;
-  from[op.dim] = builder.data(builder.load_from(order, pick(index, order_dims), always), {0, extent});
+  from[op.dim] = from[op.dim] + first_kept(root, builder);
+  from[op.dim] = builder.data(builder.load_from(order, pick(from, order_dims), always), {0, extent});
   return joined(std::move(stages), {root.finish(builder, index, root.elements(builder, 0, from))});
 }
 
@@ -107,6 +112,15 @@ std::vector<Stage> piece_stages(const RootOp& root, const Concatenate& op) {
 }
 
 }  // namespace
+
+Affine first_kept(const RootOp& sort, StageBuilder& builder) {
+  if (!sort.has_start()) return {};
+  const int64_t dim = sort.node.as<Sort>()->dim;
+  const int64_t last = sort.shape_of(0)[dim] - sort.results[0].type.extent(dim);
+  const Ref start =
+      builder.apply(Fn::maximum, {builder.element(sort.node.operands.back(), {}), builder.constant(i64, 0)});
+  return builder.data(builder.apply(Fn::minimum, {start, builder.constant(i64, last)}), {0, last + 1});
+}
 
 Stage as_reduction(const Stage& product) {
   StageRewriter rewriter(product);
@@ -144,7 +158,7 @@ std::vector<Stage> stages_of(const Node& node, const std::vector<StoredArray>& r
   const RootOp root{node, results, sources};
   if (const auto* op = node.as<Reduce>()) return {reduce_stage(root, *op)};
   if (const auto* op = node.as<Scan>()) return {scan_stage(root, *op)};
-  if (const auto* op = node.as<Dot>()) return {dot_stage(root, *op)};
+  if (const auto* op = node.as<Dot>()) return dot_stages(root, *op, temporary);
   if (const auto* op = node.as<Scatter>()) return scatter_stages(root, *op, temporary);
   if (const auto* op = node.as<Sort>()) return sort_stages(root, *op, temporary);
   if (const auto* op = node.as<Concatenate>()) return piece_stages(root, *op);

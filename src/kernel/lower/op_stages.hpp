@@ -11,6 +11,8 @@ struct RootOp {
   const Sources& sources;
 
   const Dims& shape_of(std::size_t operand) const { return sources.graph.types[node.operands[operand]].shape(); }
+  /// Of a sort: whether an operand says where the kept elements start.
+  bool has_start() const { return node.operands.size() > results.size(); }
   std::vector<Ref> states(StageBuilder& builder) const {
     return mapped(sequence(std::ssize(results)), [&](int64_t n) { return builder.state(n, results[n].type.dtype()); });
   }
@@ -36,6 +38,9 @@ inline Index loops_with(StageBuilder& builder, const Dims& shape, const Dims& di
 std::vector<Stage> stages_of(const Node& node, const std::vector<StoredArray>& results, const Sources& sources,
                              const MakeBuffer& temporary);
 std::vector<Stage> scatter_stages(const RootOp& root, const Scatter& op, const MakeBuffer& temporary);
+
+/// The place in a sort's order of the first element of its results.
+Affine first_kept(const RootOp& sort, StageBuilder& builder);
 
 /// A sweep is more than one stage, and so makes its kernel itself. Requires: it has a plan.
 UnboundKernel sweep_kernel(const RootOp& root, const Sweep& op, const MakeBuffer& temporary);

@@ -1,5 +1,6 @@
 #include "runtime/comm/shard_copies.hpp"
 
+#include "runtime/drivers/convert_floats.hpp"
 #include "runtime/drivers/staging.hpp"
 
 namespace tessera::detail {
@@ -36,7 +37,7 @@ public:
   }
 
   Interval bytes_of(const Box& slab) const {
-    const int64_t start = distance(whole(), slab, strides_);
+    const int64_t start = distance(whole(), slab);
     return {start, start + slab.volume() * element_bytes(type_.dtype())};
   }
 
@@ -45,26 +46,36 @@ public:
     const Box common = intersect(slab, block.box);
     if (common.volume() == 0) return;
     const BlockMove move(type_.dtype(), common.shape(), strides_, block.strides);
-    std::byte* to = data + distance(slab, common, strides_);
-    if (block.data == nullptr) move.fill(to, block.fill);
-    else move.copy(to, block.data + distance(block.box, common, block.strides));
+    std::byte* to = data + distance(slab, common);
+    if (block.data == nullptr) return move.fill(to, block.fill);
+    const std::byte* from = start_of(common, block);
+    if (block.dtype == type_.dtype()) move.copy(to, from);
+    else convert_floats(common.shape(), {to, type_.dtype(), strides_}, {from, block.dtype, block.strides});
   }
 
   void read(const Box& slab, const std::byte* data, const UserBlock& block, std::optional<Reduction> reduction) const {
     const Box common = intersect(slab, block.box);
     if (common.volume() == 0) return;
     const BlockMove move(type_.dtype(), common.shape(), block.strides, strides_);
-    std::byte* to = block.data + distance(block.box, common, block.strides);
-    const std::byte* from = data + distance(slab, common, strides_);
+    std::byte* to = start_of(common, block);
+    const std::byte* from = data + distance(slab, common);
     if (reduction) move.combine(to, from, *reduction);
+    else if (block.dtype != type_.dtype())
+      convert_floats(common.shape(), {to, block.dtype, block.strides}, {from, type_.dtype(), strides_});
     else if (to != from) move.copy(to, from);
   }
 
 private:
-  /// In bytes, between their first elements.
-  int64_t distance(const Box& outer, const Box& inner, const Dims& strides) const {
-    return (inner_product(inner.origin(), strides) - inner_product(outer.origin(), strides)) *
-           element_bytes(type_.dtype());
+  /// In elements, between their first ones.
+  static int64_t steps_between(const Box& outer, const Box& inner, const Dims& strides) {
+    return inner_product(inner.origin(), strides) - inner_product(outer.origin(), strides);
+  }
+  /// In bytes.
+  int64_t distance(const Box& outer, const Box& inner) const {
+    return steps_between(outer, inner, strides_) * element_bytes(type_.dtype());
+  }
+  static std::byte* start_of(const Box& part, const UserBlock& block) {
+    return block.data + steps_between(block.box, part, block.strides) * element_bytes(block.dtype);
   }
 
   TensorType type_;

@@ -13,14 +13,15 @@ std::byte* shard_of(const Storage& storage, int64_t device);
 struct UserBlock {
   Box box;
   std::byte* data = nullptr;  ///< Of the first element. If it is null, all are `fill`.
+  DType dtype = f32;
   Dims strides;
-  Bits fill = 0;
+  Bits fill = 0;  ///< In the type of the array.
 };
 
 /// On a GPU, what the blocks leave out becomes zero.
 void write_shard(const Storage& storage, int64_t device, std::span<const UserBlock> blocks);
 
-/// With a `reduction`, the block is combined with what the user's memory holds.
+/// With a `reduction`, the block is combined with what the user's memory holds, which must have its type.
 void read_shard(const Storage& storage, int64_t device, const UserBlock& block,
                 std::optional<Reduction> reduction = {});
 

@@ -38,19 +38,31 @@ void fetch_ends(const std::byte* row, int64_t bytes) {
   }
 }
 
-/// It fetches `ahead` bytes further on as it goes, since the processor does not foresee the jump to the next row.
-void stream_row(std::byte* to, const std::byte* from, int64_t bytes, [[maybe_unused]] int64_t ahead) {
-  int64_t done = 0;
+/// Writes a whole line past the cache, where the processor can.
+void stream_line(std::byte* to, const std::byte* from) {
 #ifdef __x86_64__
-  done = std::min(bytes, static_cast<int64_t>(-reinterpret_cast<std::uintptr_t>(to) % line));
+  for (int64_t n = 0; n < line; n += sizeof(__m128i))
+    _mm_stream_si128(reinterpret_cast<__m128i*>(to + n), load<__m128i>(from + n));
+#else
+  std::memcpy(to, from, line);
+#endif
+}
+
+/// It fetches `ahead` bytes further on as it goes, since the processor does not foresee the jump to the next row.
+void stream_row(std::byte* to, const std::byte* from, int64_t bytes, int64_t ahead) {
+  int64_t done = std::min(bytes, static_cast<int64_t>(-reinterpret_cast<std::uintptr_t>(to) % line));
   std::memcpy(to, from, done);
   for (; done + line <= bytes; done += line) {
     __builtin_prefetch(from + done + ahead, 0, 2);  // To the second level, which can have more lines on their way.
-    for (int64_t n = done; n < done + line; n += 16)
-      _mm_stream_si128(reinterpret_cast<__m128i*>(to + n), load<__m128i>(from + n));
+    stream_line(to + done, from + done);
   }
-#endif
   std::memcpy(to + done, from + done, bytes - done);
+}
+
+void end_streaming() {
+#ifdef __x86_64__
+  _mm_sfence();
+#endif
 }
 
 template <Reduction Kind, class T>
@@ -127,6 +139,44 @@ CombineRows combiner_for(Reduction reduction, DType dtype) {
   return all[static_cast<int>(reduction)][static_cast<int>(dtype)];
 }
 
+/// Whole lines of the cache that are sums of several sources.
+struct Lines {
+  std::byte* to;
+  std::span<const std::byte* const> sources;
+  int64_t from;  ///< In each source.
+  int64_t bytes;
+  int64_t ahead;  ///< What is so far on is fetched.
+  bool streaming;
+};
+using SumLines = void (*)(Lines);
+constexpr int64_t summing_reach = 4096;
+
+/// It reads all sources side by side, and writes each line once.
+template <class T>
+void sum_lines(Lines lines) {
+  using Line = std::array<T, line / sizeof(T)>;
+  const auto fetched = [&](const std::byte* from) {
+    __builtin_prefetch(from + lines.ahead, 0, 2);
+    return load<Line>(from);
+  };
+  for (int64_t done = 0; done < lines.bytes; done += line) {
+    Line total = fetched(lines.sources[0] + lines.from + done);
+    for (const std::byte* source : lines.sources.subspan(1)) {
+      const Line more = fetched(source + lines.from + done);
+      for (std::size_t lane = 0; lane < total.size(); ++lane) total[lane] += more[lane];
+    }
+    if (lines.streaming) stream_line(lines.to + done, reinterpret_cast<const std::byte*>(total.data()));
+    else store(lines.to + done, total);
+  }
+}
+
+SumLines summer_for(DType dtype) {
+  if (dtype == f32) return sum_lines<float>;
+  if (dtype == f64) return sum_lines<double>;
+  if (dtype == i32 || dtype == u32) return sum_lines<std::uint32_t>;
+  return nullptr;
+}
+
 }  // namespace
 
 BlockMove::BlockMove(DType dtype, const Dims& counts, const Dims& to_strides, const Dims& from_strides)
@@ -200,9 +250,7 @@ void BlockMove::copy(std::byte* to, const std::byte* from, bool streaming) const
         stream_row(to + i, from + j, length, length <= 2 * reach ? ceil_div(reach, length) * rows.from : reach);
       else std::memcpy(to + i, from + j, length);
     });
-#ifdef __x86_64__
-    if (streaming) _mm_sfence();
-#endif
+    if (streaming) end_streaming();
     return;
   }
   with_word(dtype_, [&]<class Word>(Word /*type*/) {
@@ -234,11 +282,34 @@ void BlockMove::combine(std::byte* to, const std::byte* from, Reduction reductio
            [&](int64_t i, int64_t j) { rows({to + i, to + i, from + j, row.to, row.to, row.from, row.count}); });
 }
 
-void BlockMove::combine(std::byte* to, const std::byte* first, const std::byte* second, Reduction reduction) const {
+void BlockMove::combine(std::byte* to, std::span<const std::byte* const> sources, Reduction reduction,
+                        bool streaming) const {
   const Level row = levels_.back();
+  const int64_t size = element_bytes(dtype_);
   const CombineRows rows = combiner_for(reduction, dtype_);
-  for_each(0, levels_.size() - 1, 0, 0,
-           [&](int64_t i, int64_t j) { rows({to + i, first + j, second + j, row.to, row.from, row.from, row.count}); });
+  const SumLines sum_lines =
+      reduction == Reduction::sum && row.to == size && row.from == size ? summer_for(dtype_) : nullptr;
+  for_each(0, levels_.size() - 1, 0, 0, [&](int64_t i, int64_t j) {
+    const auto combine_part = [&](int64_t first, int64_t count) {
+      std::byte* target = to + i + first * row.to;
+      const int64_t from = j + first * row.from;
+      rows({target, sources[0] + from, sources[1] + from, row.to, row.from, row.from, count});
+      for (const std::byte* source : sources.subspan(2))
+        rows({target, target, source + from, row.to, row.to, row.from, count});
+    };
+    const auto to_line = static_cast<int64_t>(-reinterpret_cast<std::uintptr_t>(to + i) % line);
+    const int64_t length = row.count * size;
+    if (sum_lines == nullptr || to_line % size != 0 || length < to_line + line) return combine_part(0, row.count);
+
+    const int64_t ahead =
+        length <= summing_reach ? ceil_div(summing_reach, length) * levels_.end()[-2].from : summing_reach;
+    const int64_t bytes = (length - to_line) / line * line;
+    if (streaming) fetch_ends(to + i + levels_.end()[-2].to, length);
+    combine_part(0, to_line / size);
+    sum_lines({to + i + to_line, sources, j + to_line, bytes, ahead, streaming});
+    combine_part((to_line + bytes) / size, (length - to_line - bytes) / size);
+  });
+  if (streaming) end_streaming();
 }
 
 }  // namespace tessera::detail

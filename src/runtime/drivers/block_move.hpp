@@ -40,8 +40,9 @@ public:
   void fill(std::byte* to, Bits bits) const;
   /// Stores the `reduction` of `to` and `from`.
   void combine(std::byte* to, const std::byte* from, Reduction reduction) const;
-  /// Stores the `reduction` of `first` and `second`, which have the same strides.
-  void combine(std::byte* to, const std::byte* first, const std::byte* second, Reduction reduction) const;
+  /// Stores the `reduction` of two or more sources, which have the same strides, in their order.
+  void combine(std::byte* to, std::span<const std::byte* const> sources, Reduction reduction,
+               bool streaming = false) const;
 
 private:
   BlockMove with_dense(int64_t Level::* side) const;

@@ -161,6 +161,9 @@ public:
 /// Roughly how long work takes on one core.
 inline int64_t host_nanoseconds(int64_t flops, int64_t bytes) { return flops / 32 + bytes / 24; }
 
+/// Whether it is a whole loop, and so takes longer than its figures say.
+inline bool is_loop(const KernelInfo& kernel) { return kernel.properties.contains("loops"); }
+
 /// The devices that a driver is made for.
 struct DeviceRequest {
   Interval local;

@@ -22,6 +22,10 @@ void check_array(const Array& array, const LoadedImage::Binding& port, std::stri
                      can_reshard ? "; call Client::reshard with the parameter's spec first" : "");
 }
 
+bool may_overwrite(const Storage& donated) { return !donated.is_read_only && donated.loans == 0; }
+
+}  // namespace
+
 void check_count(const Executable& executable, std::string_view verb, std::string_view noun,
                  const std::vector<NamedSpec>& ports, std::size_t given) {
   if (given == ports.size()) return;
@@ -29,15 +33,16 @@ void check_count(const Executable& executable, std::string_view verb, std::strin
                      ports.size() == 1 ? "" : "s", separated(mapped(ports, &NamedSpec::name), ", "), given);
 }
 
-bool may_overwrite(const Storage& donated) { return !donated.is_read_only && donated.loans == 0; }
-
-}  // namespace
+void check_argument(const LoadedImage& image, std::size_t number, const Array& array) {
+  check_array(array, image.parameters[number], "argument", number, image.executable.parameters()[number],
+              *image.client);
+}
 
 void Invocation::take_arguments(std::span<const Array> arguments) {
   const LoadedImage& image = *image_;
   for (std::size_t n = 0; n < arguments.size(); ++n) {
     const NamedSpec& port = image.executable.parameters()[n];
-    check_array(arguments[n], image.parameters[n], "argument", n, port, *image.client);
+    check_argument(image, n, arguments[n]);
     arguments_.push_back(arguments[n].storage());
     const bool needs_copy = port.donated && !port.aliases && !may_overwrite(*arguments_[n]);
     substitutes_.push_back(needs_copy ? make_storage(image.client, image.parameters[n].spec) : nullptr);

@@ -5,6 +5,12 @@
 
 namespace tessera::detail {
 
+/// Throws, with the names of the `ports`, unless a call has `given` one array for each.
+void check_count(const Executable& executable, std::string_view verb, std::string_view noun,
+                 const std::vector<NamedSpec>& ports, std::size_t given);
+/// Throws unless the parameter with that `number` takes the array.
+void check_argument(const LoadedImage& image, std::size_t number, const Array& array);
+
 /// One call of an executable, from checking its arrays until it has run.
 class Invocation final : public Job {
 public:

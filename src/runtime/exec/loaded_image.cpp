@@ -113,7 +113,7 @@ void LoadedImage::prepare_steps(const LoadOptions& options) {
           step.stream == StepStream::transfer && (!on_host || prepared.transfers->bytes_posted >= least_aside_bytes);
     }
   }
-  brief = brief && on_host && !client->network;
+  brief = brief && on_host && !client->network && std::ranges::none_of(script.kernels, is_loop);
   // In a cluster, a process must know that its call has failed before it starts the next with the others.
   stays_in_flight = !on_host && !client->network;
 }

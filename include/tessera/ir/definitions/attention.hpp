@@ -40,6 +40,26 @@ inline void check_attention(const Value& queries, const Value& keys, const Value
   }
 }
 
+inline void check_cache_rows(const Value& cache, const Value& rows, const Value& starts,
+                             const std::optional<Value>& pages) {
+  const std::string all = formatted("write_cache of {} into {}", rows.type(), cache.type());
+  const Dims features = sequence(std::max<int64_t>(cache.rank() - 2, 0), 2);
+  require(
+      cache.rank() >= 2 && rows.rank() == cache.rank() && pick(rows.shape(), features) == pick(cache.shape(), features),
+      "{}: both need [batch, tokens] and then the same dimensions", all);
+  require(rows.dtype() == cache.dtype() || (is_float(rows.dtype()) && is_float(cache.dtype())),
+          "{}: the element types differ; convert the rows", all);
+  const int64_t batch = rows.extent(0);
+  require(is_integer(starts.dtype()) && (starts.rank() == 0 || starts.shape() == Dims{batch}),
+          "{}: the starts must be an integer scalar or integers of [{}], not {}", all, batch, starts.type());
+  if (pages) {
+    require(is_integer(pages->dtype()) && pages->rank() == 2 && pages->extent(0) == batch,
+            "{}: pages must be integers of [{}, pages], not {}", all, batch, pages->type());
+  } else {
+    require(cache.extent(0) == batch, "{}: the batches differ; a pool needs its pages", all);
+  }
+}
+
 /// Which keys each query sees, for scores of [batch, heads, queries, keys].
 class AttentionMask {
 public:
@@ -151,6 +171,29 @@ Value attention(const Value& queries, const Value& keys, const Value& values, co
     const Value result = reshape(convert(sums, queries.dtype()), {batch, tokens, heads, v.extent(3)});
     const bool may_see_none = options.lengths || tokens > k.extent(1);
     return may_see_none ? select(mask.sees_any(), result, 0) : result;
+  });
+}
+
+template <int>
+Value write_cache(const Value& cache, const Value& rows, const Value& starts, const std::optional<Value>& pages,
+                  Caller caller) {
+  return detail::for_caller(caller, cache, [&] {
+    detail::check_cache_rows(cache, rows, starts, pages);
+    const Dims tokens{rows.extent(0), rows.extent(1)};
+    const Value positions = expand_dims(detail::as_index(starts), -1) + cache.builder().iota({i64, tokens}, 1);
+    const Value stored = convert(rows, cache.dtype());
+    IndexingDims dims{.window_dims = detail::sequence(cache.rank() - 2, 2)};
+    if (!pages) {
+      dims.collapsed_dims = dims.indexed_dims = {1};
+      dims.table_batch_dims = dims.index_batch_dims = {0};
+      dims.unique_indices = true;
+      return scatter(cache, expand_dims(positions, -1), stored, dims);
+    }
+    const std::int64_t page_length = cache.extent(1);
+    const Value exists = (positions >= 0) & (positions < pages->extent(1) * page_length);
+    const Value page = select(exists, detail::as_index(take_along_axis(*pages, positions / page_length, 1)), -1);
+    dims.collapsed_dims = dims.indexed_dims = {0, 1};
+    return scatter(cache, stack({page, positions % page_length}, 2), stored, dims);
   });
 }
 

@@ -49,6 +49,29 @@ inline std::pair<Dims, Value> window_start(std::string_view op, const Value& x, 
   return {moving, moving.empty() ? Value{} : stack(clamped, 0)};
 }
 
+/// With a scalar index for each element of the slices, along `dim`.
+inline IndexingDims along_axis(int64_t rank, int64_t dim) {
+  const Dims others = other_dims(rank, {dim});
+  return {.collapsed_dims = {dim},
+          .table_batch_dims = others,
+          .index_batch_dims = others,
+          .indexed_dims = {dim},
+          .index_vector_dim = rank};
+}
+
+/// The shape to which `x` and its `indices` broadcast, with the extent of the indices along `dim`.
+inline Dims shape_along_axis(std::string_view op, const Value& x, const Value& indices, int64_t dim) {
+  require(is_integer(indices.dtype()) && indices.rank() == x.rank(), "{} of {} needs integers of rank {}, not {}", op,
+          x.type(), x.rank(), indices.type());
+  Dims shape = indices.shape();
+  for (const int64_t d : other_dims(x.rank(), {dim})) {
+    require(shape[d] == x.extent(d) || shape[d] == 1 || x.extent(d) == 1,
+            "{} of {} with the indices {}: dimension {} does not broadcast", op, x.type(), indices.type(), d);
+    if (shape[d] == 1) shape[d] = x.extent(d);
+  }
+  return shape;
+}
+
 inline Values take_update(const Values& pair) { return {pair.begin() + std::ssize(pair) / 2, pair.end()}; }
 
 }  // namespace detail
@@ -102,6 +125,35 @@ Value take(const Value& table, const Value& ids, Caller caller) {
                    .indexed_dims = {0},
                    .index_vector_dim = ids.rank()},
                   sizes);
+  });
+}
+
+template <int>
+Value take_along_axis(const Value& x, const Value& indices, std::int64_t dim, Caller caller) {
+  return detail::for_caller(caller, x, [&] {
+    const std::int64_t along = detail::wrapped(dim, x);
+    const Dims shape = detail::shape_along_axis("take_along_axis", x, indices, along);
+    Dims table = shape;
+    table[along] = x.extent(along);
+    return gather(broadcast(x, table), broadcast(indices, shape), detail::along_axis(x.rank(), along),
+                  Dims(x.rank(), 1));
+  });
+}
+
+template <int>
+Value put_along_axis(const Value& x, const Value& indices, const Operand& values, std::int64_t dim,
+                     std::optional<Reduction> kind, Caller caller) {
+  return detail::for_caller(caller, x, [&] {
+    const std::int64_t along = detail::wrapped(dim, x);
+    const Dims shape = detail::shape_along_axis("put_along_axis", x, indices, along);
+    Dims table = shape;
+    table[along] = x.extent(along);
+    detail::require(table == x.shape(), "put_along_axis cannot broadcast {} to the indices {}", x.type(),
+                    indices.type());
+    const std::optional<Value>& given = values.value();
+    const Value updates =
+        given ? *given : x.builder().full_of_bits(x.dtype(), detail::checked_bits(x.dtype(), values.number()));
+    return scatter(x, broadcast(indices, shape), broadcast(updates, shape), detail::along_axis(x.rank(), along), kind);
   });
 }
 

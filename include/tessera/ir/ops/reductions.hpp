@@ -102,18 +102,21 @@ struct Scan {
 struct Sort {
   static constexpr std::string_view name = "sort";
   int64_t dim = 0;
-  std::optional<int64_t> keep{};  ///< Only this many from the start are wanted.
+  /// Only this many are wanted: from the start, or from where one more operand says, a scalar that is clamped to fit.
+  std::optional<int64_t> keep{};
 
   Types infer(const Signature& signature) const {
     require_counts(name, signature, signature.operands.size(), 1);
-    require_same_shapes(name, signature.operands);
-    require_dims(name, {dim}, signature.operands[0]);
+    Types arrays = signature.operands;
+    if (keep && arrays.size() > 1 && arrays.back() == TensorType(i64)) arrays.pop_back();
+    require_same_shapes(name, arrays);
+    require_dims(name, {dim}, arrays[0]);
     Types pairs;
-    for (const TensorType& operand : signature.operands) pairs.insert(pairs.end(), 2, operand.dtype());
+    for (const TensorType& array : arrays) pairs.insert(pairs.end(), 2, array.dtype());
     require_region(name, signature.regions[0], pairs, {TensorType(i1)});
-    Dims shape = signature.operands[0].shape();
+    Dims shape = arrays[0].shape();
     shape[dim] = std::min(keep.value_or(shape[dim]), shape[dim]);
-    return with_shape(signature.operands, shape);
+    return with_shape(arrays, shape);
   }
 
   Factors factors(const Signature& signature) const {

@@ -11,6 +11,8 @@
 namespace tessera::detail {
 namespace {
 
+constexpr std::size_t most_sources_at_once = 8;  ///< A processor follows no more streams well.
+
 /// Sharing a shorter step costs more than it saves.
 bool runs_alone(int64_t flops, int64_t bytes) { return host_nanoseconds(flops, bytes) < 3000; }
 
@@ -39,7 +41,7 @@ public:
     const KernelInfo& kernel = script_.kernels[launch.call.kernel];
     const int64_t count = std::ssize(members);
     const int64_t tasks = kernel.tasks;
-    workers_.run(count * tasks, runs_alone(count * kernel.flops, count * kernel.bytes),
+    workers_.run(count * tasks, runs_alone(count * kernel.flops, count * kernel.bytes) && !is_loop(kernel),
                  [&](int64_t index, int64_t previous, int64_t worker) {
                    const int64_t first = index / tasks * tasks;
                    const int64_t member = members[index / tasks];
@@ -105,9 +107,12 @@ private:
     const auto source = [&](std::size_t sender) { return move.source(tables_, number, sender); };
     if (move.senders.empty()) return block.fill(target, move.fill);
     if (!move.onto && move.senders.size() == 1) return block.copy(target, source(0), streaming);
-    if (!move.onto) block.combine(target, source(0), source(1), move.reduction);
-    for (std::size_t n = move.onto ? 0 : 2; n < move.senders.size(); ++n)
-      block.combine(target, source(n), move.reduction);
+    std::array<const std::byte*, most_sources_at_once> sources{};
+    const std::size_t together = move.onto ? 0 : std::min(move.senders.size(), sources.size());
+    for (std::size_t n = 0; n < together; ++n) sources[n] = source(n);
+    if (together > 0)
+      block.combine(target, {sources.data(), together}, move.reduction, streaming && together == move.senders.size());
+    for (std::size_t n = together; n < move.senders.size(); ++n) block.combine(target, source(n), move.reduction);
   }
 
   Workers& workers_;
