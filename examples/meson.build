@@ -9,6 +9,8 @@ foreach name : ['chunked_ring', 'mlp', 'ring_attention', 'stencil', 'transformer
   test(name, executable(name, name + '.cpp', dependencies: tessera_dep, kwargs: unoptimised), suite: 'examples')
 endforeach
 
+llama = executable('llama', 'llama/main.cpp', dependencies: [tessera_dep, json], kwargs: unoptimised)
+
 decoder = executable('decoder', 'decoder.cpp', dependencies: tessera_dep, kwargs: unoptimised)
 test(
   'decoder-and-serving',

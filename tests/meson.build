@@ -94,6 +94,10 @@ foreach suite : ['core', 'reshard', 'ir', 'import', 'passes', 'image', 'runtime'
   test(suite, unit, args: '--test-suite=' + suite, depends: simulated_libraries, suite: suite, timeout: 900)
 endforeach
 test('command', files('cli/command.sh'), args: tessera_command, suite: 'cli', timeout: 300)
+if get_option('examples')
+  tiny_llama = executable('tiny-llama', 'cli/tiny_llama.cpp', include_directories: tests, dependencies: tessera_runtime_dep, kwargs: quick)
+  test('llama', files('cli/llama.sh'), args: [llama, tiny_llama], suite: 'examples', timeout: 300)
+endif
 
 mpirun = find_program('mpirun', required: false)
 has_open_mpi = mpi.found() and mpi.name() == 'ompi-c' and mpirun.found()
