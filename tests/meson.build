@@ -33,6 +33,9 @@ support_dep = declare_dependency(
 )
 
 executable('generate', 'generate.cpp', dependencies: support_dep, kwargs: quick)
+executable('arm-pack', 'arm/pack.cpp', dependencies: support_dep, kwargs: quick)
+# .ci/arm builds it for Arm. Here it is built so that the linters see it.
+executable('arm-run', 'arm/run.cpp', dependencies: tessera_runtime_dep, kwargs: quick)
 
 test_main = static_library('test-main', 'main.cpp', dependencies: doctest, kwargs: quick)
 subdir('simulator')
