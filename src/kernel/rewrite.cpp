@@ -16,7 +16,8 @@ bool can_merge(const Stage& stage, int64_t outer, int64_t inner) {
   const Ref i = stage.atom_of(outer);
   const Ref j = stage.atom_of(inner);
   const auto fits = [&](const Affine& affine) { return affine.scale_of(i) == affine.scale_of(j) * b.extent; };
-  return std::ranges::all_of(stage.stores, fits, &Store::address) &&
+  const auto limit_fits = [&](const StageLoop& loop) { return !loop.limit || fits(*loop.limit); };
+  return std::ranges::all_of(stage.stores, fits, &Store::address) && std::ranges::all_of(stage.loops, limit_fits) &&
          std::ranges::all_of(stage.exprs, fits, &Expr::affine);
 }
 
@@ -32,8 +33,10 @@ Stage merged_pair(const Stage& stage, int64_t outer, int64_t inner) {
       if (major.limit) loop.limit = *major.limit * loop.extent;
       loop.extent *= major.extent;
     }
-    rewriter.indices[n] = rewriter.builder.add_loop(rewriter.copy(loop));
+    rewriter.indices[n] = rewriter.builder.add_loop(loop);
   }
+  // A limit may depend on a later loop.
+  for (StageLoop& loop : rewriter.builder.loops) loop = rewriter.copy(loop);
   return rewriter.finish();
 }
 

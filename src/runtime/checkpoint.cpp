@@ -37,7 +37,7 @@ auto reading(const std::string& place, const Read& read) {
     return read();
   } catch (const json::exception& error) {
     throw ProgramError("{}: {}", place, error.what());
-  } catch (const ProgramError& error) {
+  } catch (const Error& error) {
     throw ProgramError("{}: {}", place, error.what());
   }
 }

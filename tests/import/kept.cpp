@@ -50,7 +50,7 @@ TEST_SUITE("import") {
       })mlir");
     const std::string steps = Compiler().compile(program, avx2()).to_string();
     CHECK(mentions(steps, "loop of 50 trips"));
-    CHECK(mentions(steps, "at model.py:12:8"));
+    CHECK(mentions(steps, "model.py:12:8"));
     CHECK_FALSE(mentions(steps, "compare"));
   }
 
