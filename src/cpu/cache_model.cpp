@@ -20,7 +20,11 @@ constexpr int64_t thin_slowdown = 4;            ///< A thin product waits for me
 
 constexpr int64_t minor_stage_share = 16;  ///< A stage with less than that share of the first one's steps has no say.
 constexpr int64_t vectors_in_strided_row = 4;     ///< Fewer cache lines would waste the prefetcher's work.
+constexpr int64_t streamed_run_bytes = 4096;      ///< It starts anew at each page.
 constexpr int64_t vectors_in_transposed_row = 2;  ///< So that both halves of a cache line are used.
+
+/// Serial steps, as in the passes of a sort, are slow beside the next cache. Their lines save whole temporaries.
+constexpr int64_t caches_of_serial_task = 8;
 
 constexpr int64_t least_panels_of_whole_sum = 3;  ///< Where fewer fit in a pack, the sum is cut into chunks instead.
 constexpr int64_t panels_of_chunk = 8;            ///< The first operand is read again for each so many.
@@ -48,6 +52,8 @@ bool is_interleaved(const Stage& stage, int64_t loop) {
   return stage.loops[loop].extent <= longest_short_loop && std::ranges::any_of(accesses(stage), walks_neighbours);
 }
 
+bool has_serial_loop(const Stage& stage) { return !stage.loops_of(StageLoop::Kind::serial).empty(); }
+
 class CacheModel final : public TileModel {
 public:
   CacheModel(const StagedStep& group, const std::vector<Buffer>& buffers, const ProcessorTraits& traits)
@@ -62,6 +68,7 @@ public:
       if (n + 1 == group.stages.size()) break;
       for (const Store& store : stage.stores) passed_bytes_ += buffers[store.buffer].bytes;
     }
+    is_serial_ = std::ranges::count_if(group.stages, has_serial_loop) > 1;
   }
 
   bool fits() const override {
@@ -69,8 +76,9 @@ public:
     for (const Product& product : products_)
       packed += product.column_bytes * (product.column_dim < 0 ? product.columns : least_[product.column_dim]);
     const bool chunks_alone = !chunked_ || products_.size() == 1;
-    return packed <= most_pack_bytes(traits_) && footprint(least_) <= traits_.cache_bytes - pack_budget(traits_) &&
-           chunks_alone;
+    const int64_t room =
+        is_serial_ ? caches_of_serial_task * traits_.cache_bytes : traits_.cache_bytes - pack_budget(traits_);
+    return packed <= most_pack_bytes(traits_) && footprint(least_) <= room && chunks_alone;
   }
 
   int64_t most_tasks() const override { return tasks(least_); }
@@ -142,6 +150,7 @@ private:
       repacks_[dim] = repacks_[dim] || changes_second;
       if (shape.thin && !changes_second) least_[dim] = extents_[dim];  // So that it is read once.
     }
+    if (shape.thin && !shape.is_along_sum()) want_multiple(grid_loops, shape.columns, streamed_columns(stage, shape));
     if (shape.thin) return;
 
     Product product{.column_dim = index_of(grid_loops, shape.columns),
@@ -154,6 +163,18 @@ private:
       chunked_ = true;
     }
     products_.push_back(product);
+  }
+
+  /// Weights that come from memory are read in long runs, as far as that leaves enough tasks.
+  int64_t streamed_columns(const Stage& stage, const ProductShape& shape) const {
+    const Ref weights = leading_load(stage, stage.next[1]);
+    if (weights == always) return shape.width;
+    const DType dtype = stage.exprs[weights].dtype;
+    const Dims loops = stage.loops_in(shape.second);
+    if (bytes_of(dtype, stage.steps(loops)) <= traits_.cache_bytes) return shape.width;
+    const int64_t columns = stage.steps(without(loops, stage.loops_of(StageLoop::Kind::reduced))) / shape.sides;
+    const int64_t run = std::min(elements_in(dtype, streamed_run_bytes), columns / enough_long_tasks);
+    return balanced(stage.loops[shape.columns].extent, shape.width, std::max(run, shape.width));
   }
 
   int64_t tasks(const Dims& tile) const { return count_tiles(extents_, tile); }
@@ -228,6 +249,7 @@ private:
   bool chunked_ = false;
   bool thin_ = false;
   bool is_along_sum_ = false;
+  bool is_serial_ = false;
 };
 
 }  // namespace

@@ -18,7 +18,7 @@ private:
     const auto is_long = [&](int64_t label) { return operand.extents[label] > 1; };
     const auto along_rows = std::find_if(op.result.rbegin(), op.result.rend(), is_long);
     const bool is_packed = along_rows != op.result.rend() && contains(operand.labels, *along_rows);
-    if (is_packed || !operand.is_reused) return slides(x) ? addressable(x) : x;
+    if (is_packed || !operand.is_reused) return slides(x) && !is_decoded(operand) ? addressable(x) : x;
     if (is_decoded_in_place(operand)) return x;
 
     const Value window = addressable(x);
@@ -32,8 +32,12 @@ private:
     const int64_t elements = operand.value.type().elements();
     const bool is_larger = 2 * elements > operand.both[0].type().elements() + operand.both[1].type().elements();
     const bool is_large = bytes_of(operand.op.dtype, elements) > traits_.cache_bytes;
-    return (is_large || is_larger) && !slides(operand.value) &&
-           decoding_of(operand.source, operand.op.dtype, source(), use_index()).has_value();
+    return (is_large || is_larger) && is_decoded(operand);
+  }
+
+  bool is_decoded(const Operand& operand) const {
+    const std::optional<Ids> steps = decoding_of(operand.source, operand.op.dtype, source(), use_index());
+    return steps && !(steps->empty() && slides(operand.value));
   }
 
   /// Whether the sum runs along rows of `x` that can be read in pairs.

@@ -20,6 +20,9 @@ using Kind = StageLoop::Kind;
 
 /// A thin product walks so many rows of its second operand at a time, which keeps its reads in long runs.
 constexpr int64_t thin_chunk = 16;
+/// Rows that are a multiple of a page apart share one set of the nearest cache, which holds only so many.
+constexpr int64_t page_bytes = 4096;
+constexpr int64_t cache_ways = 8;
 /// Chunks of at least `long_chunk` steps are a multiple of `chunk_unit`, so that their rows start at cache lines.
 constexpr int64_t long_chunk = 64;
 constexpr int64_t chunk_unit = 16;
@@ -127,6 +130,13 @@ private:
     int64_t buffer = 0;
   };
 
+  int64_t streamed_rows() const {
+    const Ref weights = leading_load(stage_, stage_.next[1]);
+    if (weights == always) return thin_chunk;
+    const Expr& load = stage_.exprs[weights];
+    return bytes_of(load.dtype, stage_.stride(load.affine, summed_[0])) % page_bytes == 0 ? cache_ways : thin_chunk;
+  }
+
   /// How many steps of the outermost summed loop one pack holds.
   int64_t chunk_steps() const {
     const int64_t columns = round_up(stage_.loops[shape_.columns].extent, shape_.width);
@@ -134,7 +144,7 @@ private:
     const int64_t step_bytes = bytes_of(dtype_, shape_.depth / extent * columns);
     int64_t most = std::max<int64_t>(most_pack_bytes(traits_) / step_bytes, 1);
     const int64_t written_out = stage_.steps(without(summed_, stage_.loops_of(Form::any)));
-    if (shape_.thin) most = columns > shape_.width ? ceil_div(thin_chunk, written_out) : extent;
+    if (shape_.thin) most = columns > shape_.width ? ceil_div(streamed_rows(), written_out) : extent;
     if (most >= extent) return extent;
     const int64_t even = ceil_div(extent, ceil_div(extent, most));
     return most >= long_chunk ? round_up(even, chunk_unit) : even;

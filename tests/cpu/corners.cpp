@@ -81,6 +81,15 @@ TEST_SUITE("compiler") {
     CHECK(Compiler().compile(sorting(length), avx2()).figures().temp_bytes < 6 * length);
   }
 
+  TEST_CASE("the passes over many lines need no whole temporaries") {
+    const TensorType type(f32, {16, 32'000});
+    const Computation program = program_of({type}, [](const Values& x) {
+      const Body before = [](const Values& pair) { return Values{pair[0] < pair[1]}; };
+      return Values{sort({x[0], x[0].builder().iota({i32, x[0].shape()}, 1)}, 1, before)[1]};
+    });
+    CHECK(Compiler().compile(program, avx2()).figures().temp_bytes < type.bytes() / 4);
+  }
+
   TEST_CASE("a loop of short steps is one kernel, with its branches and the loops that data decides") {
     const auto looping = [](std::int64_t width) {
       return program_of({{i32, {width}}, {i32, {40, width}}}, [&](const Values& x) {

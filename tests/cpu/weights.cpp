@@ -162,6 +162,9 @@ TEST_SUITE("compiler") {
     };
     check({{bf16, {2048, 2048}}, {f32, {2048, 64}}},
           [](const Values& x) { return Values{matmul(convert(x[0], f32), x[1])}; });
+    // A long sum is cut into parts.
+    check({{bf16, {16384, 4096}}, {f32, {1, 16384}}},
+          [](const Values& x) { return Values{matmul(x[1], convert(x[0], f32))}; });
     check({{i8, {2048, 2048}}, {i8, {2048, 64}}}, [](const Values& x) { return Values{matmul(x[0], x[1], i32)}; });
     check({{i8, {2048, 64, 32}}, {f16, {2048, 64}}, {f32, {1, 2048}}}, [](const Values& x) {
       const Value weights = dequantize(x[0], x[1]);

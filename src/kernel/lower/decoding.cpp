@@ -24,6 +24,14 @@ struct Decoding {
   }
 };
 
+/// As the windows of a convolution have, and the parts of a long sum do not.
+bool has_overlaps(const IndexMap& map) {
+  return std::ranges::any_of(map.reads, [&](const DimRead& read) {
+    const Dims extents = mapped(read.terms, [&](const auto& term) { return map.shape[term.dim]; });
+    return product(extents) > read.range(map.shape).size();
+  });
+}
+
 class Tracer {
 public:
   Tracer(const Graph& graph, const UseIndex& index) : graph_(graph), index_(index) {}
@@ -40,9 +48,7 @@ private:
              (is_float(graph_.types[node.results[0]].dtype()) ? dearest_float_function : dearest_function);
     if (const auto* op = node.as<Gather>())
       return op->addressing.batch.empty() || graph_.types[node.operands[0]].elements() <= largest_table;
-    // A sliding window reads each element many times.
-    if (const auto* op = node.as<View>())
-      return std::ranges::all_of(op->map.reads, [](const DimRead& read) { return read.terms.size() <= 1; });
+    if (const auto* op = node.as<View>()) return !has_overlaps(op->map);
     return can_fuse(node, graph_);
   }
 
