@@ -173,7 +173,7 @@ private:
     const Dims loops = stage.loops_in(shape.second);
     if (bytes_of(dtype, stage.steps(loops)) <= traits_.cache_bytes) return shape.width;
     const int64_t columns = stage.steps(without(loops, stage.loops_of(StageLoop::Kind::reduced))) / shape.sides;
-    const int64_t run = std::min(elements_in(dtype, streamed_run_bytes), columns / enough_long_tasks);
+    const int64_t run = std::min(elements_in(dtype, streamed_run_bytes), columns / enough_tasks);
     return balanced(stage.loops[shape.columns].extent, shape.width, std::max(run, shape.width));
   }
 

@@ -2,7 +2,6 @@
 
 #include "codegen/sums.hpp"
 #include "cpu/emit/cpu_code.hpp"
-#include "cpu/mapping.hpp"
 
 namespace tessera::detail {
 namespace {
@@ -181,6 +180,16 @@ void accumulate_along_vectors(Scope scope, std::span<const int64_t> loops) {
   store_all(scope);
 }
 
+/// Those of `loops` along which `address` changes.
+Dims loops_moving(const Stage& stage, const Affine& address, std::span<const int64_t> loops) {
+  const std::vector<LoopSet> dependencies = stage.dependencies();
+  LoopSet moving;
+  for (const Affine::Term term : address.terms) moving.add(dependencies[term.atom]);
+  Dims found(loops.begin(), loops.end());
+  std::erase_if(found, [&](int64_t loop) { return !moving.has(loop); });
+  return found;
+}
+
 }  // namespace
 
 void emit_loops(Scope scope, Pointer workspace) {
@@ -191,11 +200,8 @@ void emit_loops(Scope scope, Pointer workspace) {
   const std::span outer = order.first(order.size() - reduced.size());
   const bool accumulates = !stage.next.empty();
   const auto step = [&](Scope place, const Regs& none) {
-    for (const Prefetch& ahead : mapping.prefetches) {
-      const bool is_summed = stage.kind == Stage::Kind::reduce && looks_up(stage, ahead.address);
-      for_each_place(place, is_summed ? reduced : std::span<const int64_t>{},
-                     [&](Scope term) { term.prefetch(ahead); });
-    }
+    for (const Prefetch& ahead : mapping.prefetches)
+      for_each_place(place, loops_moving(stage, ahead.address, reduced), [&](Scope term) { term.prefetch(ahead); });
     if (!accumulates) store_all(place);
     else if (!reduced.empty() && reduced.back() == mapping.vector) accumulate_along_vectors(place, reduced);
     else accumulate_and_store(place, reduced);
