@@ -40,22 +40,26 @@ Contents read_member(zip_t* archive, zip_uint64_t number) {
   return Contents::of(std::move(bytes));
 }
 
-/// `arr_N` counts from `first`, the number of inputs in the files before.
+/// `stem` and a number is that port. `arr_N` counts from `first`, the number of inputs in the files before.
 std::optional<std::int64_t> port_named(std::string_view member, const std::vector<NamedSpec>& ports,
-                                       std::int64_t first) {
+                                       std::string_view stem, std::int64_t first) {
   constexpr std::string_view extension = ".npy";
   constexpr std::string_view numbered = "arr_";
   if (member.ends_with(extension)) member.remove_suffix(extension.size());
   const auto port = std::find_if(ports.begin(), ports.end(), [&](const NamedSpec& any) { return any.name == member; });
   if (port != ports.end()) return port - ports.begin();
-  if (!member.starts_with(numbered)) return std::nullopt;
+  const bool is_of_port = member.starts_with(stem);
+  if (!is_of_port && !member.starts_with(numbered)) return std::nullopt;
+  member.remove_prefix(is_of_port ? stem.size() : numbered.size());
   std::uint32_t number = 0;
-  const auto [end, error] = std::from_chars(member.begin() + numbered.size(), member.end(), number);
-  return error == std::errc{} && end == member.end() ? std::optional(first + number) : std::nullopt;
+  const auto [end, error] = std::from_chars(member.begin(), member.end(), number);
+  if (error != std::errc{} || end != member.end()) return std::nullopt;
+  return is_of_port ? number : first + number;
 }
 
 /// If no member of a `.npz` has a name that counts, they are in the order in which they were saved.
-std::vector<Claim> members_of(const std::string& path, const std::vector<NamedSpec>& ports, std::int64_t first) {
+std::vector<Claim> members_of(const std::string& path, const std::vector<NamedSpec>& ports, std::string_view stem,
+                              std::int64_t first) {
   const std::shared_ptr<zip_t> archive(zip_open(path.c_str(), ZIP_RDONLY, nullptr),
                                        [](zip_t* open) { zip_discard(open); });
   if (!archive) throw ProgramError("{}: it does not exist or is not a .npz file", path);
@@ -64,7 +68,8 @@ std::vector<Claim> members_of(const std::string& path, const std::vector<NamedSp
     const char* known = zip_get_name(archive.get(), n, 0);
     const std::string name = known != nullptr ? known : "";
     const auto read = [archive, n] { return read_member(archive.get(), n); };
-    members.push_back({{fmt::format("{}:{}", path, name), read, stamp_of(path, name)}, port_named(name, ports, first)});
+    members.push_back(
+        {{fmt::format("{}:{}", path, name), read, stamp_of(path, name)}, port_named(name, ports, stem, first)});
   }
   if (std::none_of(members.begin(), members.end(), [](const Claim& member) { return member.port.has_value(); })) {
     for (Claim& member : members) member.port = first++;
@@ -116,10 +121,11 @@ bool has_extension(const std::string& path, std::string_view extension) {
 
 std::vector<Input> find_inputs(const std::vector<std::string>& paths, const std::vector<NamedSpec>& ports,
                                std::string_view role) {
+  const std::string_view stem = role == "argument" ? "parameter" : role;
   std::vector<Claim> claims;
   for (const std::string& path : paths) {
     const std::int64_t first = std::ssize(claims);
-    if (has_extension(path, ".npz")) claims = detail::joined(std::move(claims), members_of(path, ports, first));
+    if (has_extension(path, ".npz")) claims = detail::joined(std::move(claims), members_of(path, ports, stem, first));
     else claims.push_back({whole_file(path), first});
   }
   if (claims.size() != ports.size())

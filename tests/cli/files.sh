@@ -43,6 +43,8 @@ archive saved.NPZ u=nine v=four w=one
 archive keyword.npz c=one arr_0=nine arr_1=four
 archive named.npz parameter2=one parameter1=four arr_0=nine
 for inputs in saved.NPZ keyword.npz named.npz; do says 0 'bytes moved' run three.mlir --input "$inputs" --expect four.npy; done
+sed 's/%a: tensor<3xf32>/& loc("a")/; s/%c: tensor<3xf32>/& loc("c")/' three.mlir >exported.mlir
+for inputs in keyword.npz named.npz; do says 0 'bytes moved' run exported.mlir --input "$inputs" --expect four.npy; done
 archive mixed.npz c=one b=four arr_0=nine
 says 1 'ambiguous' run three.mlir --input mixed.npz
 archive twice.npz parameter0=one b=four arr_0=nine
