@@ -32,7 +32,19 @@ private:
     const int64_t elements = operand.value.type().elements();
     const bool is_larger = 2 * elements > operand.both[0].type().elements() + operand.both[1].type().elements();
     const bool is_large = bytes_of(operand.op.dtype, elements) > traits_.cache_bytes;
-    return (is_large || is_larger) && is_decoded(operand);
+    return (is_large || is_larger) && is_decoded(operand) && !is_among_peers(operand);
+  }
+
+  /// Of a product of two matrices of 16 bits, neither of which dwarfs the rest. Each tile of columns would convert it
+  /// again.
+  static bool is_among_peers(const Operand& operand) {
+    constexpr int64_t dwarfing = 2;
+    const int64_t elements = operand.value.type().elements();
+    const int64_t others = operand.both[0].type().elements() + operand.both[1].type().elements() - elements +
+                           product(pick(operand.extents, operand.op.result));
+    const bool are_alike = is_float(operand.value.dtype()) && operand.value.dtype() != operand.op.dtype &&
+                           operand.both[0].dtype() == operand.both[1].dtype();
+    return are_alike && elements <= dwarfing * others;
   }
 
   bool is_decoded(const Operand& operand) const {
