@@ -188,7 +188,7 @@ HostView Checkpoint::at(std::string_view name) const {
   const detail::Entry& entry = found->second;
   if (!entry.type)
     throw Unsupported("{}: '{}' has the element type {}, which Tessera lacks", entry.file, name, entry.type_name);
-  return {entry.bytes.data(), *entry.type};
+  return {std::span(entry.bytes).data(), *entry.type};
 }
 
 const std::map<std::string, std::string>& Checkpoint::metadata() const { return contents_->metadata; }

@@ -155,8 +155,8 @@ void check_driver(const std::string& platform, GpuOptions options = {}) {
   for (std::uint64_t seed = 1000; seed < 1012; ++seed) CHECK_NO_FAULT(check_generated(seed, machine));
   // In this, each thread has all rows of a product's tile.
   CHECK_NO_FAULT(check_generated(52162, machine));
-  // Two have a single tile of keys, so that their barriers stand in nested branches. In the last, an operand of a matrix
-  // unit has the same zeros as its sums start from.
+  // Two have a single tile of keys, so that their barriers stand in nested branches. In the last, an operand of a
+  // matrix unit has the same zeros as its sums start from.
   for (const std::uint64_t seed : {1000, 1001, 5024, 5031, 63026}) CHECK_NO_FAULT(check_attention(seed, machine));
   check_unwanted_loads(machine);
 }

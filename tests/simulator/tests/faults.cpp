@@ -207,7 +207,8 @@ TEST_SUITE("simulator") {
     }
     CHECK_FAULT("a use of the sums of a wgmma", run(product_with(ready, "mov.b32 %r4, %r2;"), {1, 128}));
     const std::string of_own_sums =
-        "wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {%r0, %r1, %r2, %r3}, {%r9, %r9, %r9, %r3}, %d0, 1, 1, 1, 0;";
+        "wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {%r0, %r1, %r2, %r3}, {%r9, %r9, %r9, %r3}, %d0, 1, 1, 1, "
+        "0;";
     CHECK_FAULT("a use of the sums of a wgmma", run(product_with(ready, of_own_sums), {1, 128}));
     CHECK_FAULT("no fence.proxy.async", run(product_with("bar.sync 0; wgmma.fence.sync.aligned;", ""), {1, 128}));
     CHECK_FAULT("issue different wgmma", run(product_with(ready + "setp.ge.u32 %p0, %t, 96; @%p0 ret;", ""), {1, 128}));
