@@ -29,6 +29,7 @@ struct Flags {
 
 void add_flags(CLI::App& app, Flags& flags) {
   constexpr std::int64_t most_tokens = 1 << 24;
+  constexpr double hottest = 100;
   const CLI::Range count(std::int64_t{1}, most_tokens);
   app.option_defaults()->always_capture_default();
   app.add_option("FOLDER", flags.folder, "With config.json and safetensors files")
@@ -36,11 +37,12 @@ void add_flags(CLI::App& app, Flags& flags) {
       ->check(CLI::ExistingDirectory);
   app.add_option("--tokens", flags.prompts, "A prompt; give it again for each further sequence")
       ->required()
-      ->delimiter(',');
+      ->delimiter(',')
+      ->allow_extra_args(false);
   app.add_option("--generate", flags.generating.most_new_tokens, "How many tokens to add to each")->check(count);
   app.add_flag("--stop", flags.stops, "End a sequence at a token that ends a text");
   app.add_option("--temperature", flags.sampling.temperature, "With 0, take the likeliest token")
-      ->check(CLI::NonNegativeNumber);
+      ->check(CLI::Range(0.0, hottest));
   app.add_option("--top-k", flags.sampling.top_k, "Sample among so many of the likeliest")->check(count);
   app.add_option("--seed", flags.generating.seed);
   app.add_option("--platform", flags.platform, "host, cuda, hip or opencl");
@@ -63,8 +65,9 @@ Model load_model(const Flags& flags, const Client& client) {
     if (prompt.empty() || std::ranges::any_of(prompt, is_unknown))
       throw ProgramError("a prompt needs tokens from 0 to {}", model.config.vocabulary - 1);
   }
+  if (std::isnan(flags.sampling.temperature)) throw ProgramError("--temperature must be a number");
   if (flags.bits != 0) model.format = Quantization{.bits = flags.bits};
-  model.arrays = load_weights(Checkpoint::open(flags.folder), client, model.mesh, model.format);
+  model.arrays = load_weights(Checkpoint::open(flags.folder), model.config, client, model.mesh, model.format);
   return model;
 }
 
@@ -84,6 +87,7 @@ void generate(Flags flags) {
   std::vector<Tokens> answers(flags.prompts.size());
   std::size_t unfinished = answers.size();
   const auto take = [&](std::size_t sequence, std::int32_t token) {
+    if (token == no_token) throw ProgramError("the logits are not finite; check the weights, config.json and --dtype");
     answers[sequence].push_back(token);
     if (!flags.prints_json) fmt::print("{} {}\n", sequence, token);
     std::fflush(stdout);

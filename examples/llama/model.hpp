@@ -7,6 +7,8 @@
 
 namespace llama {
 
+inline constexpr std::int32_t no_token = -1;  ///< What a step picks if its numbers have overflowed.
+
 struct Sampling {
   double temperature = 0;  ///< With 0, it takes the likeliest token.
   std::int64_t top_k = 0;  ///< With 0, it considers all.
@@ -45,7 +47,7 @@ public:
     }
     const Value last = reshape(slice_in_dim(x, 1, shape_.tokens - 1, shape_.tokens), {shape_.sequences, -1});
     const Value logits = linear(norm(last, "model.norm"), config_.ties_embeddings ? "model.embed_tokens" : "lm_head");
-    const Value next = sample(logits);
+    const Value next = select(is_finite(max(logits, {1})), sample(logits), no_token);
     results_.emplace_back("next", next, everywhere);
     return builder_.build(results_);
   }
@@ -55,7 +57,6 @@ private:
 
   /// A parameter that takes the model's array of that name.
   Value weight(const std::string& name) {
-    if (!has(name)) throw ProgramError("the checkpoint has no {}", name);
     if (!weights_.contains(name)) weights_[name] = builder_.parameter(name, model_.arrays.at(name).spec());
     return weights_.at(name);
   }
@@ -114,7 +115,8 @@ private:
 
   Value sample(const Value& logits) {
     const auto [temperature, kept] = model_.sampling;
-    if (temperature == 0) return argmax(logits, -1);
+    constexpr double coldest = 1e-6;  // Dividing by less could overflow, and would change nothing.
+    if (temperature < coldest) return argmax(logits, -1);
     const bool keeps_all = kept == 0 || kept >= config_.vocabulary;
     const TopK candidates = keeps_all ? TopK{logits, {}} : top_k(logits, kept);
     Value choice;

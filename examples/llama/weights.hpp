@@ -6,6 +6,33 @@
 
 namespace llama {
 
+/// Visits the name and the shape of each array that the model needs.
+inline void for_each_weight(const Config& config, const std::function<void(const std::string&, const Dims&)>& visit) {
+  const std::int64_t width = config.width;
+  const std::int64_t queries = config.heads * config.head_width;
+  const std::int64_t keys = config.key_heads * config.head_width;
+  visit("model.embed_tokens.weight", {config.vocabulary, width});
+  visit("model.norm.weight", {width});
+  if (!config.ties_embeddings) visit("lm_head.weight", {config.vocabulary, width});
+  for (std::int64_t layer = 0; layer < config.layers; ++layer) {
+    const std::string start = fmt::format("model.layers.{}.", layer);
+    const auto linear = [&](const std::string& name, std::int64_t outputs, std::int64_t inputs) {
+      visit(start + name + ".weight", {outputs, inputs});
+      if (name.starts_with("mlp") ? config.has_feed_forward_biases : config.has_attention_biases)
+        visit(start + name + ".bias", {outputs});
+    };
+    visit(start + "input_layernorm.weight", {width});
+    linear("self_attn.q_proj", queries, width);
+    linear("self_attn.k_proj", keys, width);
+    linear("self_attn.v_proj", keys, width);
+    linear("self_attn.o_proj", width, queries);
+    visit(start + "post_attention_layernorm.weight", {width});
+    linear("mlp.gate_proj", config.inner_width, width);
+    linear("mlp.up_proj", config.inner_width, width);
+    linear("mlp.down_proj", width, config.inner_width);
+  }
+}
+
 /// Matrices are [outputs, inputs]. The first of a block are split by their outputs, and the last by its inputs, so each
 /// block ends with one sum over the devices.
 inline Sharding sharding_of(const std::string& name, std::int64_t rank, const Mesh& mesh) {
@@ -40,12 +67,14 @@ private:
 };
 
 /// By their names in the checkpoint. A quantised matrix is NAME.codes and NAME.scales instead.
-inline NamedArrays load_weights(const Checkpoint& checkpoint, const Client& client, const Mesh& mesh,
-                                const std::optional<Quantization>& format) {
+inline NamedArrays load_weights(const Checkpoint& checkpoint, const Config& config, const Client& client,
+                                const Mesh& mesh, const std::optional<Quantization>& format) {
   Quantizer quantizer(client, format.value_or(Quantization{}));
   NamedArrays weights;
-  for (const std::string& name : checkpoint.names()) {
+  for_each_weight(config, [&](const std::string& name, const Dims& shape) {
     const HostView stored = checkpoint.at(name);
+    if (stored.type.shape() != shape || !is_float(stored.type.dtype()))
+      throw ProgramError("{} is {}, but config.json needs floats of [{}]", name, stored.type, fmt::join(shape, ","));
     const Sharding sharding = sharding_of(name, stored.type.rank(), mesh);
     const Array array = client.put(stored, {stored.type, sharding});
     if (format && stored.type.rank() == 2 && stored.type.extent(1) % format->group == 0) {
@@ -55,7 +84,7 @@ inline NamedArrays load_weights(const Checkpoint& checkpoint, const Client& clie
     } else {
       weights[name] = array;
     }
-  }
+  });
   return weights;
 }
 

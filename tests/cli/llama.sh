@@ -32,6 +32,21 @@ echo "{\"eos_token_id\": [$second]}" >"$model/generation_config.json"
 [[ $(tokens 0 --tokens "$long" --tokens $short --stop) == "$first,$second" ]]
 
 refuses 'tokens from 0 to 89' --tokens 90
+[[ $("$llama" --generate 1 --tokens "$long" "$model") == "0 $first" ]]
+
+# with KEYS: adds them to the configuration, where the last of a name counts.
+config=$(<"$model/config.json")
+with() { echo "${config%\}}, $1}" >"$model/config.json"; }
+with '"rope_scaling": {"type": "linear", "factor": 4}'
+scaled=$(tokens 0 --tokens "$long")
+with '"rope_parameters": {"rope_type": "default"}, "rope_scaling": {"type": "linear", "factor": 4}'
+[[ $scaled != "$plain" && $(tokens 0 --tokens "$long") == "$scaled" ]]
+with '"vocab_size": 100'
+refuses 'embed_tokens.weight is bf16[90,64], but config.json needs floats of [100,64]' --tokens 95
+with '"attention_bias": true'
+refuses "no array 'model.layers.0.self_attn.q_proj.bias'" --tokens 1
+with '"rms_norm_eps": -1'
+refuses 'not finite' --tokens 1
 truncate --size -1 "$model/model.safetensors"
 refuses 'cut short' --tokens 1
 echo '{"model_type": "gpt2"}' >"$model/config.json"

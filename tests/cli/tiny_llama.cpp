@@ -32,7 +32,7 @@ int main(int argc, char** argv) try {
   std::filesystem::create_directories(folder);
   test::write_bytes(folder / "model.safetensors", test::safetensors_of(arrays));
   test::write_bytes(folder / "config.json", R"({"hidden_size": 64, "num_attention_heads": 4, "num_key_value_heads": 2,
-      "num_hidden_layers": 2, "vocab_size": 90, "rope_scaling": null})");
+      "num_hidden_layers": 2, "intermediate_size": 96, "vocab_size": 90, "rope_scaling": null})");
   return 0;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());

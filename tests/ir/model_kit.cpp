@@ -27,6 +27,8 @@ TEST_SUITE("compiler") {
                           put_along_axis(x, integers(b, {1, 1}, {1, 2}), counting(b, {2}) + 10, 1, Reduction::sum)};
           })) == "2 2 3 3 | 3 4 5 | 0 1 -1 3 4 5 | 0 22 2 3 25 5");
     const Builder b;
+    CHECK(put_along_axis(counting(b, {2, 0}), integers(b, {0}, {1, 1}), 1, 1).shape() == Dims{2, 0});
+    CHECK_REFUSED("the empty dimension 1", take_along_axis(counting(b, {2, 0}), integers(b, {0}, {1, 1}), 1));
     CHECK_REFUSED("needs integers of rank 2", take_along_axis(counting(b, {2, 3}), integers(b, {1}, {1}), 0));
     CHECK_REFUSED("dimension 0 does not broadcast",
                   put_along_axis(counting(b, {2, 3}), integers(b, {1, 1, 1}, {3, 1}), 0, 1));
@@ -43,6 +45,8 @@ TEST_SUITE("compiler") {
                           write_cache(pool, rows, integers(b, {3, -1}, {2}), pages)};
           })) == "0 0 1 4 0 0 | 0 1 2 0 3 4 | 2 0 0 3 0 1 | 0 1 4 0 0 0");
     const Builder b;
+    CHECK(write_cache(counting(b, {3, 2}), counting(b, {1, 1}), b.full(i32, 0), b.full({i32, {1, 0}}, 0)).shape() ==
+          Dims{3, 2});
     CHECK_REFUSED("a pool needs its pages", write_cache(counting(b, {3, 2}), counting(b, {2, 1}), b.full(i32, 0)));
   }
 
@@ -62,6 +66,7 @@ TEST_SUITE("compiler") {
           })) == "3000000 | 375");
     const Builder b;
     CHECK_REFUSED("does not broadcast: 3 meets 2", einsum("...i,...i->...", counting(b, {2, 4}), counting(b, {3, 4})));
+    CHECK_REFUSED("cannot sum f32[2] in i32", einsum("i,i->", counting(b, {2}), counting(b, {2}), i32));
     CHECK_REFUSED("one letter for each dimension", einsum("...ij->i", counting(b, {2})));
   }
 
@@ -112,6 +117,20 @@ TEST_SUITE("compiler") {
     CHECK(found[3][1] == 0);
     const Builder b;
     CHECK_REFUSED("cannot give u8[2] from 0 up to 300", random_uniform(seed(b), {u8, {2}}, 0, 300));
+  }
+
+  TEST_CASE("uniform floats stay in a range whose ends their type lacks, or whose span it cannot hold") {
+    const std::vector<Numbers> found = numbers_from(without_parameters([](const Builder& b) {
+      const Value narrow = convert(random_uniform(seed(b), {bf16, {10'000}}, 0.7, 0.9).value, f32);
+      const Value wide = random_uniform(seed(b), {f32, {10'000}}, -3e38, 3e38).value;
+      return Values{min(narrow, {0}), max(narrow, {0}), mean(wide > 1.5e38)};
+    }));
+    CHECK(found[0][0] == 180.0 / 256);
+    CHECK(found[1][0] == 230.0 / 256);
+    CHECK(std::abs(found[2][0] - 0.25) < 0.02);
+    const Builder b;
+    CHECK_REFUSED("cannot give f16[2]", random_uniform(seed(b), {f16, {2}}, -1e5, 1));
+    CHECK_REFUSED("cannot give bf16[2]", random_uniform(seed(b), {bf16, {2}}, 0.7, 0.701));
   }
 }
 

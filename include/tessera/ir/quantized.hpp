@@ -7,7 +7,7 @@
 
 namespace tessera {
 
-/// With groups of 32, the numbers are those of GGUF's Q8_0 and Q4_0.
+/// With groups of 32, codes and scales mean what they do in GGUF's Q8_0 and Q4_0.
 struct Quantization {
   std::int64_t bits = 8;    ///< 8 or 4.
   std::int64_t group = 32;  ///< It divides the last dimension. With 4 bits it is even.
@@ -21,7 +21,8 @@ struct Quantized {
   Value scales;  ///< Floats of [..., groups].
 };
 
-/// Rounds each weight to the nearest. The scales are f16.
+/// Rounds each weight to the nearest. The scales are f16, so a group with a weight over 65504 times the largest
+/// code becomes NaN.
 TESSERA_DEFERRED Quantized quantize(const Value& weights, const Quantization& format = {}, Caller caller = {});
 
 /// The weights, in f32.

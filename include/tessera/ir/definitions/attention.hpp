@@ -179,6 +179,7 @@ Value write_cache(const Value& cache, const Value& rows, const Value& starts, co
                   Caller caller) {
   return detail::for_caller(caller, cache, [&] {
     detail::check_cache_rows(cache, rows, starts, pages);
+    if (cache.type().elements() == 0 || (pages && pages->extent(1) == 0)) return cache;
     const Dims tokens{rows.extent(0), rows.extent(1)};
     const Value positions = expand_dims(detail::as_index(starts), -1) + cache.builder().iota({i64, tokens}, 1);
     const Value stored = convert(rows, cache.dtype());

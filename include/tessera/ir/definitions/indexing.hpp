@@ -135,6 +135,8 @@ Value take_along_axis(const Value& x, const Value& indices, std::int64_t dim, Ca
     const Dims shape = detail::shape_along_axis("take_along_axis", x, indices, along);
     Dims table = shape;
     table[along] = x.extent(along);
+    detail::require(x.extent(along) > 0, "take_along_axis cannot take from the empty dimension {} of {}", along,
+                    x.type());
     return gather(broadcast(x, table), broadcast(indices, shape), detail::along_axis(x.rank(), along),
                   Dims(x.rank(), 1));
   });
@@ -150,6 +152,7 @@ Value put_along_axis(const Value& x, const Value& indices, const Operand& values
     table[along] = x.extent(along);
     detail::require(table == x.shape(), "put_along_axis cannot broadcast {} to the indices {}", x.type(),
                     indices.type());
+    if (x.type().elements() == 0) return x;
     const std::optional<Value>& given = values.value();
     const Value updates =
         given ? *given : x.builder().full_of_bits(x.dtype(), detail::checked_bits(x.dtype(), values.number()));

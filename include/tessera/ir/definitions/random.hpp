@@ -16,6 +16,25 @@ inline RandomValue random_fraction(const Value& state, const TensorType& type) {
   return {next, (step + 0.5) * std::ldexp(1.0, -digits)};
 }
 
+/// The least float of that type which is not below `x`.
+inline double float_from(DType dtype, double x) {
+  const Bits nearest = from_double(dtype, x);
+  const Bits above = x > 0 ? nearest + 1 : nearest - 1;
+  return to_double(dtype, to_double(dtype, nearest) < x ? above : nearest);
+}
+
+inline RandomValue random_floats(const Value& state, const TensorType& type, double least, double limit) {
+  const DType dtype = type.dtype();
+  const double first = float_from(dtype, least);
+  const double last = -float_from(dtype, std::nextafter(-limit, HUGE_VAL));
+  const bool fits = std::isfinite(to_double(dtype, from_double(dtype, std::max(-least, limit))));
+  require(fits && first <= last, "random_uniform cannot give {} from {} up to {}", type, least, limit);
+  const auto [next, fraction] = random_fraction(state, type);
+  // The whole span may overflow, and rounding may leave the range.
+  const Value drawn = convert(2 * (least / 2 + fraction * ((limit - least) / 2)), dtype);
+  return {next, clamp(drawn, first, last)};
+}
+
 inline RandomValue random_integers(const Value& state, const TensorType& type, double least, double limit) {
   const Number last = Number{limit} - 1;
   require(is_value_of(type.dtype(), least) && is_value_of(type.dtype(), last),
@@ -33,13 +52,7 @@ RandomValue random_uniform(const Value& state, const TensorType& type, double le
   return detail::for_caller(caller, state, [&]() -> RandomValue {
     detail::require(least < limit && std::isfinite(limit - least),
                     "random_uniform needs a finite range, not {} up to {}", least, limit);
-    if (!is_float(type.dtype())) return detail::random_integers(state, type, least, limit);
-    const auto [next, fraction] = detail::random_fraction(state, type);
-    const Value drawn = convert(least + fraction * (limit - least), type.dtype());
-    // Rounding may reach the limit.
-    const Builder builder = state.builder();
-    const Value last = next_after(builder.full(type.dtype(), limit), builder.full(type.dtype(), least));
-    return {next, minimum(drawn, last)};
+    return (is_float(type.dtype()) ? detail::random_floats : detail::random_integers)(state, type, least, limit);
   });
 }
 
