@@ -16,6 +16,28 @@ Computation softmax_rows() {
   return of_rows([](const Input& x) { return softmax(x.value); });
 }
 
+/// Of causal attention, in which four heads of queries read each head of keys and values.
+Computation shared_heads_gradient() {
+  const Builder builder;
+  const Value q = builder.parameter("q", {bf16, {4, 2048, 8, 4, 128}});
+  const Value k = builder.parameter("k", {bf16, {4, 2048, 8, 128}});
+  const Value v = builder.parameter("v", k.type());
+  const Value change = builder.parameter("change", q.type());
+  const auto scores_of = [](const Value& a, const Value& b) { return einsum("bthgd,bshd->bhgts", a, b, f32); };
+  const auto for_keys = [](const Value& a, const Value& b) { return einsum("bhgts,bthgd->bshd", convert(a, bf16), b); };
+
+  const Value scores = scores_of(q, k) * 0.125;
+  const TensorType places{i32, scores.shape()};
+  const Value is_seen = builder.iota(places, 3) >= builder.iota(places, 4);
+  const Value masked = select(is_seen, scores, -HUGE_VAL);
+  const Value exponentials = exp(masked - max(masked, {4}, keep_dims));
+  const Value totals = sum(exponentials, {4}, keep_dims);
+  const Value of_weights = convert(convert(scores_of(change, v), bf16), f32);
+  const Value common = sum(of_weights * (1 / square(totals)) * exponentials, {4}, keep_dims);
+  const Value of_scores = select(is_seen, (of_weights / totals - common) * exponentials, 0) * 0.125;
+  return builder.build({for_keys(of_scores, q), for_keys(exponentials / totals, change)});
+}
+
 std::string code_of(const Executable& executable) { return executable.image()->script.value_or(detail::Script{}).code; }
 
 TEST_SUITE("compiler") {
@@ -71,6 +93,14 @@ TEST_SUITE("compiler") {
     CHECK(mentions(code_of(executable), "nounroll"));
     const std::map<std::string, std::int64_t> table = executable.kernels().at(0).properties;
     if (table.contains("spill_bytes")) CHECK(table.at("spill_bytes") == 0);
+  }
+
+  TEST_CASE("the gradients of keys and values that several heads share leave room for their addresses") {
+    const Executable executable = Compiler().compile(shared_heads_gradient(), Topology::cuda("sm_90"));
+    CHECK(mentions(code_of(executable), "wgmma"));
+    for (const KernelInfo& kernel : executable.kernels()) {
+      if (kernel.properties.contains("spill_bytes")) CHECK(kernel.properties.at("spill_bytes") == 0);
+    }
   }
 
   TEST_CASE("in a cubin, the tiles of a matrix unit are aligned behind the kernel's other shared memory") {

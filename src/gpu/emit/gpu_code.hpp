@@ -51,6 +51,8 @@ public:
   void emit_cue(Cue cue, Reg thread, int64_t threads);
   /// It reads shared memory by another way than stores take.
   void fence_for_wgmma();
+  /// The thread's number, read so that nothing that follows from it can move out of a loop.
+  Reg fresh_thread_number(int64_t threads);
   /// The u32 number of the first of the threads that issue `wgmma` together.
   Reg first_of_warp_group(Reg thread, int64_t threads);
   /// `ldmatrix`: four u32, each of a matrix of 8 lines of 16 bytes. Each lane gives the address of one line.

@@ -120,6 +120,11 @@ void GpuCode::emit_cue(Cue cue, Reg thread, int64_t threads) {
 
 void GpuCode::fence_for_wgmma() { assembly("fence.proxy.async.shared::cta;"); }
 
+Reg GpuCode::fresh_thread_number(int64_t threads) {
+  // The remainder only tells LLVM the range.
+  return bitcast(assembly("mov.u32 $0, %tid.x;", {{this, nullptr, u32}})[0] % threads, i32);
+}
+
 /// After a shuffle, ptxas knows that the whole warp has the same number, and keeps descriptors where `wgmma` needs
 /// them.
 Reg GpuCode::first_of_warp_group(Reg thread, int64_t threads) {

@@ -5,7 +5,15 @@ namespace tessera::detail {
 
 namespace {
 
-constexpr int64_t steps_in_flight = 4;  ///< Enough to hide memory's latency with one block on each processor.
+constexpr int64_t steps_in_flight = 4;    ///< Enough to hide memory's latency with one block on each processor.
+constexpr int64_t crowding_values = 192;  ///< Of a thread's 255 registers.
+
+/// What each thread keeps in registers from stage to stage.
+int64_t held_values(const Kernel& kernel) {
+  int64_t elements = 0;
+  for (const KernelBuffer& buffer : kernel.buffers) elements += buffer.space == Space::registers ? buffer.elements : 0;
+  return elements / kernel.threads;
+}
 
 void emit_stage(const Scope& scope, Block& block) {
   const Stage& stage = scope.stage();
@@ -91,8 +99,15 @@ void GpuCode::emit_block(const Kernel& kernel, const Entry& entry, Reg number) {
     if (wait.kind == Await::Kind::products) await_products(wait, values, block);
     else if (has_async) await_copies(wait.pending);
   };
-  const auto stage = [&](const Scope& scope) { emit_stage(scope, block); };
-  const auto cue = [&](Cue any) { emit_cue(any, block.thread, block.threads); };
+  // Addresses that are computed once, before all loops, spill if sums fill the registers. Stages with no spread
+  // run seldom, so they compute theirs anew.
+  const bool is_crowded = uses_wgmma && held_values(kernel) >= crowding_values;
+  const auto stage = [&](const Scope& scope) {
+    const bool starts_afresh = is_crowded && scope.stage().mapping.spread.empty();
+    block.thread = starts_afresh ? fresh_thread_number(kernel.threads) : entry.thread;
+    emit_stage(scope, block);
+  };
+  const auto cue = [&](Cue any) { emit_cue(any, entry.thread, block.threads); };
   emit_statements(kernel.body, values, {stage, sync, await, cue});
 }
 
