@@ -19,9 +19,9 @@ constexpr int64_t least_work_of_thin_task = 5;  ///< To get more tasks, it may s
 constexpr int64_t thin_slowdown = 4;            ///< A thin product waits for memory at each multiply-add.
 
 constexpr int64_t minor_stage_share = 16;  ///< A stage with less than that share of the first one's steps has no say.
-constexpr int64_t vectors_in_strided_row = 4;     ///< Fewer cache lines would waste the prefetcher's work.
-constexpr int64_t streamed_run_bytes = 4096;      ///< It starts anew at each page.
-constexpr int64_t vectors_in_transposed_row = 2;  ///< So that both halves of a cache line are used.
+constexpr int64_t vectors_in_strided_row = 4;       ///< Fewer cache lines would waste the prefetcher's work.
+constexpr int64_t streamed_run_bytes = page_bytes;  ///< It starts anew at each page.
+constexpr int64_t vectors_in_transposed_row = 2;    ///< So that both halves of a cache line are used.
 
 /// Serial steps, as in the passes of a sort, are slow beside the next cache. Their lines save whole temporaries.
 constexpr int64_t caches_of_serial_task = 8;

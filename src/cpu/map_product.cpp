@@ -21,7 +21,6 @@ using Kind = StageLoop::Kind;
 /// A thin product walks so many rows of its second operand at a time, which keeps its reads in long runs.
 constexpr int64_t thin_chunk = 16;
 /// Rows that are a multiple of a page apart share one set of the nearest cache, which holds only so many.
-constexpr int64_t page_bytes = 4096;
 constexpr int64_t cache_ways = 8;
 /// Chunks of at least `long_chunk` steps are a multiple of `chunk_unit`, so that their rows start at cache lines.
 constexpr int64_t long_chunk = 64;

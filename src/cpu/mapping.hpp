@@ -8,6 +8,8 @@
 
 namespace tessera::detail {
 
+inline constexpr int64_t page_bytes = 4096;
+
 /// Narrower elements are computed in lanes of this size.
 inline constexpr int64_t least_lane_bytes = 4;
 inline int64_t lanes_of(DType dtype, const ProcessorTraits& traits) {

@@ -181,12 +181,11 @@ void accumulate_along_vectors(Scope scope, std::span<const int64_t> loops) {
 }
 
 /// Those of `loops` along which `address` changes.
-Dims loops_moving(const Stage& stage, const Affine& address, std::span<const int64_t> loops) {
-  const std::vector<LoopSet> dependencies = stage.dependencies();
-  LoopSet moving;
-  for (const Affine::Term term : address.terms) moving.add(dependencies[term.atom]);
+Dims loops_moving(const Scope& scope, const Affine& address, std::span<const int64_t> loops) {
   Dims found(loops.begin(), loops.end());
-  std::erase_if(found, [&](int64_t loop) { return !moving.has(loop); });
+  std::erase_if(found, [&](int64_t loop) {
+    return std::ranges::none_of(address.terms, [&](Affine::Term term) { return scope.changes(term.atom, loop); });
+  });
   return found;
 }
 
@@ -201,7 +200,7 @@ void emit_loops(Scope scope, Pointer workspace) {
   const bool accumulates = !stage.next.empty();
   const auto step = [&](Scope place, const Regs& none) {
     for (const Prefetch& ahead : mapping.prefetches)
-      for_each_place(place, loops_moving(stage, ahead.address, reduced), [&](Scope term) { term.prefetch(ahead); });
+      for_each_place(place, loops_moving(place, ahead.address, reduced), [&](Scope term) { term.prefetch(ahead); });
     if (!accumulates) store_all(place);
     else if (!reduced.empty() && reduced.back() == mapping.vector) accumulate_along_vectors(place, reduced);
     else accumulate_and_store(place, reduced);
