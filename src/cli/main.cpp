@@ -25,6 +25,11 @@ CLI::App& add_verb(CLI::App& app, Request& request, void (*action)(const Request
 void add_program(CLI::App& verb, Request& request) {
   verb.add_option("PROGRAM", request.program, "StableHLO text with a @main, or a file that `compile` wrote")
       ->required();
+  verb.add_option("--gradient", request.gradient,
+                  "Return the first result, a float scalar, and then its gradient for each of these arguments, from 0")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->type_name("I,J,...");
   const auto as_option = [&request](const std::string& key) {
     return [&request, key](const std::string& value) { request.options.push_back(key + "=" + value); };
   };

@@ -14,6 +14,7 @@ struct Request {
   std::string program;
   std::vector<std::string> options;
   bool json = false;
+  Dims gradient;  ///< The arguments to take it for, if any.
 
   double timeout = ClusterOptions{}.timeout_seconds;
   std::optional<Cluster> cluster;  ///< If a launcher started the command.

@@ -25,7 +25,7 @@ Compiled read_program(const Request& request, std::string_view bytes, const Topo
   if (has_extension(request.program, ".npy") || has_extension(request.program, ".npz"))
     throw UsageError("{} holds arrays, not a program; pass it with --input", request.program);
   if (!Executable::is_serialized(bytes)) return compile_text(bytes, request, topology_for);
-  if (!request.options.empty() || request.target != "host")
+  if (!request.options.empty() || !request.gradient.empty() || request.target != "host")
     throw UsageError("{} is already compiled, so options and targets cannot change it", request.program);
   if (std::filesystem::is_regular_file(request.program)) return {Executable::load(request.program)};
   return {detail::at({std::make_shared<const std::string>(request.program), 1, 1},
@@ -125,6 +125,7 @@ Json describe(const Compiled& compiled) {
           {"devices", executable.devices().size()},
           {"options", executable.options()},
           {"temp_bytes", figures.temp_bytes},
+          {"device_bytes", executable.device_bytes()},
           {"constant_bytes", figures.constant_bytes},
           {"flops", figures.flops},
           {"bytes_moved", figures.bytes_moved},

@@ -1,4 +1,5 @@
 #include <tessera/compiler/compiler.hpp>
+#include <tessera/ir/gradient.hpp>
 
 #include "cli/request.hpp"
 #include "support/machine.hpp"
@@ -20,8 +21,10 @@ Compiled compile_text(std::string_view text, const Request& request, const Topol
   }
   show_progress("reading " + request.program);
   const detail::Stopwatch watch;
-  const Computation computation = import_stablehlo(text, request.program);
+  Computation computation = import_stablehlo(text, request.program);
+  if (!request.gradient.empty()) computation = gradient(computation, request.gradient);
   options.on_pass({"import", watch.seconds()});
+  computation = Compiler::place(computation, options);
   const Dims& assignment = options.device_assignment;
   const std::int64_t replicas = std::clamp<std::int64_t>(options.replicas, 1, limits::devices);
   const std::int64_t devices =

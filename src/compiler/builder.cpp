@@ -6,6 +6,7 @@ namespace tessera {
 
 template Values detail::Draft::add(const detail::Op&, const Values&, std::vector<detail::Region>);
 template detail::Region detail::Draft::region(const detail::Types&, const Body&, Scope);
+template Values detail::Draft::extend(detail::Id, const std::function<Values()>&);
 template std::string detail::to_text(const detail::Program&, detail::PrintOptions);
 template const TensorType& Value::stored_type() const;
 template std::int64_t Value::extent(std::int64_t, Caller) const;
@@ -68,6 +69,7 @@ template Value dynamic_update_slice(const Value&, const Value&, const Values&, C
 
 template Value detail::apply(detail::Fn, const Input&);
 template Value detail::apply(detail::Fn, const Operand&, const Operand&);
+template Value detail::with_derivative(detail::Derivative, const Value&, const Values&, const Dims&);
 template Value convert(const Value&, DType, Caller);
 template Value select(const Value&, const Operand&, const Operand&);
 template Value bitcast(const Value&, DType, Caller);
@@ -110,6 +112,13 @@ template Value rms_norm(const Value&, const Value&, double, Caller);
 template Value rms_norm(const Value&, double, Caller);
 template Value rope(const Value&, const Value&, const RopeOptions&, Caller);
 template Value write_cache(const Value&, const Value&, const Value&, const std::optional<Value>&, Caller);
+
+template Values vjp(const Values&, const Values&, const Values&, Caller);
+template Values grad(const Value&, const Values&, Caller);
+template NamedValues grad(const Value&, const NamedValues&, Caller);
+template Computation gradient(const Computation&, const Dims&);
+template Values with_gradient(const Values&, const Values&, const GradientRule&, Caller);
+template Values detail::recomputed(const Input&, const Branch&);
 
 template Quantized quantize(const Value&, const Quantization&, Caller);
 template Value dequantize(const Value&, const Value&, const Quantization&, Caller);

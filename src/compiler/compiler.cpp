@@ -89,6 +89,12 @@ Executable Compiler::compile(const Computation& computation, const Topology& top
   return executable;
 }
 
+Computation Compiler::place(const Computation& computation, const CompileOptions& options) {
+  detail::Program program = computation.program();
+  detail::override_placements(program, options);
+  return Computation(std::move(program));
+}
+
 Computation Compiler::partition(const Computation& computation, const Topology& topology,
                                 const CompileOptions& options) {
   return Computation(detail::run_front_end(computation.program(), topology, options));

@@ -81,9 +81,15 @@ constexpr std::array keys{
     Key{"costs", read_costs, show_costs},
     Key{"memory_limit", read_number<&Options::memory_limit>,
         [](const Options& o) { return o.memory_limit ? fmt::to_string(*o.memory_limit) : ""; }},
+    Key{"device_memory", read_number<&Options::device_memory>,
+        [](const Options& o) { return o.device_memory ? fmt::to_string(*o.device_memory) : ""; }},
     choice<&Options::partial_sums, partial_sums_names>("partial_sums"),
     choice<&Options::replicated, replicated_names>("replicated"),
     choice<&Options::activations, activations_names>("activations"),
+    Key{"mesh", [](Options& o, Text /*key*/, Text value) { o.mesh = Mesh::parse(value); },
+        [](const Options& o) { return o.mesh ? o.mesh->to_string() : ""; }},
+    Key{"sharding.PORT", [](Options& o, Text port, Text value) { o.shardings[std::string(port)] = std::string(value); },
+        nullptr},
     Key{"layout.PORT",
         [](Options& o, Text port, Text value) {
           o.layouts[std::string(port)] = value == "auto" ? std::nullopt : std::optional(Layout::parse(value));
@@ -146,6 +152,9 @@ std::vector<std::string> CompileOptions::assignments() const {
     if (key.show != nullptr && key.show(*this) != key.show({}))
       found.push_back(fmt::format("{}={}", key.name, key.show(*this)));
   }
+  for (const auto& [port, sharding] : shardings)
+    found.push_back(
+        std::visit([&](const auto& given) { return fmt::format("sharding.{}={}", port, given); }, sharding));
   for (const auto& [port, layout] : layouts)
     found.push_back(fmt::format("layout.{}={}", port, layout ? layout->to_string() : "auto"));
   for (const auto& [port, kind] : memory_kinds) found.push_back(fmt::format("memory_kind.{}={}", port, kind));

@@ -1,8 +1,10 @@
 #include "compiler/pipeline.hpp"
 
+#include "compiler/fit_memory.hpp"
 #include "compiler/generate_code.hpp"
 #include "compiler/pass_runner.hpp"
 #include "graph/passes.hpp"
+#include "kernel/lower/fusion.hpp"
 #include "kernel/passes.hpp"
 #include "spmd/passes.hpp"
 #include "sweep/passes.hpp"
@@ -48,9 +50,12 @@ struct Attempt {
     }
   }
 
-  PartitionOptions for_partition() const {
-    const CostModel costs = options.costs.value_or(CostModel::of(topology)).with(options.cost_figures);
-    return {options, costs, frugal, has_dear_branches(topology.target())};
+  CostModel costs() const { return options.costs.value_or(CostModel::of(topology)).with(options.cost_figures); }
+  PartitionOptions for_partition() const { return {options, costs(), frugal, has_dear_branches(topology.target())}; }
+  Rates rates() const {
+    const CostModel model = costs();
+    return {model.flops, model.memory_bandwidth,
+            (topology.hosts() > 1 ? model.between_hosts : model.inside_host).bandwidth};
   }
 
   Program front_end(Program program) {
@@ -71,12 +76,14 @@ struct Attempt {
     return program;
   }
 
-  ScriptWithKernels back_end(Program program, const Backend& backend) const {
+  ScriptWithKernels back_end(Program program, const Backend& backend, const Savings& savings) const {
     Graph& graph = program.graph;
     const auto take = [&](const std::optional<Graph>& changed) {
       if (changed) graph = simplify(*changed, {.per_device = true, .hoist = !frugal});
     };
     passes.run("update-stacks", program, [&] { take(update_stacks(graph)); });
+    if (savings.stack_bytes > 0)
+      passes.run("recompute-stacks", program, [&] { take(recompute_stacks(graph, savings.stack_bytes, rates())); });
     passes.run("plan-sweeps", program, [&] {
       take(plan_sweeps(graph, backend));
       take(finish_softmax_means(graph));
@@ -86,19 +93,23 @@ struct Attempt {
       graph = split_reductions(graph, backend.traits().task_instructions, parts);
     });
     for (const Pass<Graph>& pass : backend.graph_passes()) passes.run(pass.name, program, [&] { pass.run(graph); });
+    if (savings.value_bytes > 0) {
+      passes.run("recompute-values", program,
+                 [&] { graph = recompute_values(graph, choose_fused(graph, backend), savings.value_bytes, rates()); });
+    }
     passes.run("read-before-updates", program, [&] { read_before_updates(graph); });
 
     StagedScript staged;
     passes.run("fuse", staged, [&] { staged = make_stages(program, backend); });
     passes.run("coalesce", staged, [&] { coalesce_copies(staged); });
     passes.run("write-early", staged, [&] { write_results_early(staged); });
-    passes.run("group", staged, [&] { group_stages(staged, backend, frugal); });
+    passes.run("group", staged, [&] { group_stages(staged, backend, savings.are_wanted()); });
     for (const Pass<StagedScript>& pass : backend.script_passes())
       passes.run(pass.name, staged, [&] { pass.run(staged); });
 
     ScriptWithKernels lowered;
     const double spare_memory =
-        (topology.hosts() > 1 || backend.overlaps_local_transfers()) && !frugal ? memory_for_overlap : 0;
+        (topology.hosts() > 1 || backend.overlaps_local_transfers()) && !savings.are_wanted() ? memory_for_overlap : 0;
     passes.run("tile", lowered, [&] { lowered = make_kernels(std::move(staged), backend); });
     passes.run("schedule", lowered.script, [&] { schedule_steps(lowered.script, spare_memory); });
     passes.run("place", lowered.script, [&] { place_buffers(lowered.script); });
@@ -118,22 +129,19 @@ Image run_pipeline(const Program& program, const Topology& topology, const Compi
   PassRunner passes(program, options);
   Attempt attempt{topology, options, passes};
   Image image{.name = program.name, .topology = topology, .options = options.assignments()};
-  const Program local = attempt.front_end(program);
+  Program local = attempt.front_end(program);
   assign_devices(image, local, options);
 
   if (options.stop_after == CompileOptions::StopAfter::code) {
     const std::unique_ptr<Backend> backend = make_backend(target().traits(), options);
-    ScriptWithKernels lowered = attempt.back_end(local, *backend);
-    const int64_t limit = options.memory_limit.value_or(INT64_MAX);
-    if (temp_bytes(lowered.script) > limit) {
-      attempt.frugal = true;
-      attempt.replications.clear();
-      lowered = attempt.back_end(attempt.front_end(program), *backend);
-    }
+    ScriptWithKernels lowered = fit_memory(image, options, [&](const Savings& savings) {
+      if (std::exchange(attempt.frugal, savings.frugal) != savings.frugal) {
+        attempt.replications.clear();
+        local = attempt.front_end(program);
+      }
+      return attempt.back_end(local, *backend, savings);
+    });
     image.figures = figures_of(lowered.script, options.replicas);
-    require(image.figures.temp_bytes <= limit,
-            "'{}' needs {} bytes of temporary memory on each device, over the memory_limit of {}", program.name,
-            image.figures.temp_bytes, limit);
     passes.time("generate-code", [&] { generate_code(lowered, *backend, target(), options, passes.dump()); });
     image.script = std::move(lowered.script);
   }

@@ -20,7 +20,7 @@ Program run_front_end(const Program& program, const Topology& topology, const Co
 Image run_pipeline(const Program& program, const Topology& topology, const CompileOptions& options,
                    const std::function<const Target&()>& target);
 
-/// Applies the layouts and memory kinds of `options` to the ports.
+/// Applies the mesh of `options` to the program, and their shardings, layouts and memory kinds to its ports.
 void override_placements(Program& program, const CompileOptions& options);
 
 /// Fills in the ports and the assignment, for the replicas and devices that `options` ask for.

@@ -1,6 +1,7 @@
 // What the options say about ports and devices.
 
 #include "compiler/pipeline.hpp"
+#include "spmd/passes.hpp"
 
 namespace tessera::detail {
 namespace {
@@ -17,6 +18,34 @@ Port& find_port(Program& program, const std::string& name) {
     }
   }
   throw ProgramError("an option names '{}', which is no parameter or result; valid: {}", name, fmt::join(names, ", "));
+}
+
+void set_sharding(Port& port, const std::variant<ShardingConstraint, std::string>& given, const Mesh& mesh) {
+  std::optional<ShardingConstraint>& sharding = port.placement.sharding;
+  const auto* text = std::get_if<std::string>(&given);
+  if (text == nullptr) sharding = std::get<ShardingConstraint>(given);
+  else if (*text == "auto") sharding.reset();
+  else
+    sharding = text->starts_with("mesh<") ? ShardingConstraint::parse(*text) : ShardingConstraint::parse(*text, mesh);
+  port = checked_port(port);
+}
+
+void override_shardings(Program& program, const CompileOptions& options) {
+  if (!options.mesh && options.shardings.empty()) return;
+  require(!program.per_device, "'{}' is already partitioned, so options cannot change its mesh or shardings",
+          program.name);
+  for (const auto& [name, given] : options.shardings) find_port(program, name).placement.sharding.reset();
+  if (options.mesh) move_to_mesh(program, *options.mesh);
+  for (const auto& [name, given] : options.shardings) {
+    try {
+      set_sharding(find_port(program, name), given, program.mesh);
+    } catch (const ProgramError& error) {
+      throw ProgramError("the option sharding.{}, on the mesh {}: {}", name, program.mesh, error.what());
+    }
+  }
+  const std::vector<Mesh> meshes =
+      joined(options.mesh ? std::vector{*options.mesh} : std::vector<Mesh>{}, meshes_of(program));
+  if (!meshes.empty()) program.mesh = covering_mesh(meshes);
 }
 
 /// The spec on the client's devices. With several replicas it has a first dimension for them.
@@ -46,6 +75,7 @@ ArraySpec assigned(const ArraySpec& spec, const Assignment& assignment,
 }  // namespace
 
 void override_placements(Program& program, const CompileOptions& options) {
+  override_shardings(program, options);
   for (const auto& [name, layout] : options.layouts) {
     Port& port = find_port(program, name);
     port.placement.layout = layout;

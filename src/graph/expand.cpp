@@ -5,30 +5,6 @@
 namespace tessera::detail {
 namespace {
 
-/// Reads `x` at every place of a window: the view's dimensions are the places, and then the window's.
-IndexMap unfolded(const Dims& counts, const Dims& sizes, const Window& window) {
-  IndexMap map{joined(counts, sizes)};
-  const int64_t rank = std::ssize(counts);
-  for (int64_t d = 0; d < rank; ++d)
-    map.reads.push_back(
-        {{{d, window.strides[d]}, {rank + d, window.window_dilation[d]}}, -window.low[d], window.base_dilation[d]});
-  return map;
-}
-
-/// The Scan that a window is, if it covers all up to its place or all from there on.
-std::optional<Scan> as_scan(const ReduceWindow& op, const Dims& shape) {
-  const int64_t dim = std::max_element(op.sizes.begin(), op.sizes.end()) - op.sizes.begin();
-  if (shape.empty() || shape[dim] < 2 || op.sizes[dim] < shape[dim] || product(op.sizes) != op.sizes[dim])
-    return std::nullopt;
-  const bool reverse = op.window.low[dim] == 0;
-  Window running = with_defaults({}, shape.size());
-  (reverse ? running.high : running.low)[dim] = op.sizes[dim] - 1;
-  const auto all = [](const Window& window) {
-    return std::tie(window.strides, window.low, window.high, window.base_dilation, window.window_dilation);
-  };
-  return all(running) == all(op.window) ? std::optional(Scan{dim, reverse}) : std::nullopt;
-}
-
 class Expander final : public Rewriter {
 public:
   using Rewriter::Rewriter;
@@ -209,14 +185,8 @@ private:
     const View windows{unfolded(operands[1].shape(), op.sizes, op.window)};
     const Value candidates =
         select(emit(windows, {builder().full({i1, x.shape()}, true)}), tap_numbers(operands[1].shape()), -1);
-    const Value picked = reduce_with(
-        {emit(windows, {x}), candidates}, {operands[2], builder().full(i32, -1)}, taps, [&](const Values& v) {
-          const Value in_order = v[1] < v[3];
-          const Value earlier_wins =
-              inline_region(node.regions[0], {select(in_order, v[0], v[2]), select(in_order, v[2], v[0])})[0];
-          const Value left = (v[3] < 0) | ((v[1] >= 0) & equal(earlier_wins, in_order));
-          return Values{select(left, v[0], v[2]), select(left, v[1], v[3])};
-        })[1];
+    const Value picked = reduce_with({emit(windows, {x}), candidates}, {operands[2], builder().full(i32, -1)}, taps,
+                                     picking(body_of(node.regions[0])))[1];
     IndexMap covering{joined(x.shape(), op.sizes)};
     for (int64_t d = 0; d < rank; ++d)
       covering.reads.push_back({{{d, 1}, {rank + d, -1}}, op.window.low[d], op.window.strides[d]});

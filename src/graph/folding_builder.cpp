@@ -79,7 +79,9 @@ FoldingBuilder::Folded FoldingBuilder::by_identity(const Elementwise& op, const 
     case Fn::bit_and: return neutral(all_ones(dtype));
     case Fn::bit_or:
     case Fn::bit_xor: return neutral(0);
-    case Fn::power: return is(b, from_double(dtype, 2)) ? Folded(add(Elementwise{Fn::multiply}, {a, a})) : std::nullopt;
+    case Fn::power:
+      if (is(b, one)) return a;
+      return is(b, from_double(dtype, 2)) ? Folded(add(Elementwise{Fn::multiply}, {a, a})) : std::nullopt;
     case Fn::select: return is(a, 1) || operands[1].id() == b.id() ? operands[1] : is(a, 0) ? Folded(b) : std::nullopt;
     case Fn::divide: {
       // Only the reciprocal of a power of two is exact.

@@ -12,7 +12,7 @@ struct SimplifyOptions {
 };
 
 /// Folds constants, composes views, merges equal ops, unrolls short loops and drops what is not used.
-/// Ensures: no Pad, and no op on an empty array apart from those with regions of their own.
+/// Ensures: no Pad, no mark for gradients, and no op on an empty array apart from those with regions of their own.
 Graph simplify(const Graph& graph, const SimplifyOptions& options);
 
 /// Drops the nodes that no result, annotation or side effect needs.
@@ -25,6 +25,22 @@ Graph expand(const Graph& graph);
 
 /// Has a loop update a stack in place, where it made a new one of the updated slabs of an old one. Nothing if none did.
 std::optional<Graph> update_stacks(const Graph& graph);
+
+/// What a device gets through in a second, to tell what is cheapest to compute again.
+struct Rates {
+  double flops = 1;
+  double memory_bytes = 1;
+  double received_bytes = 1;
+};
+
+/// Has loops stack about `bytes` less for later ones, which compute the cheapest slabs again from what is still
+/// stacked. Nothing if none can. Requires: a per-device graph.
+std::optional<Graph> recompute_stacks(const Graph& graph, int64_t bytes, const Rates& rates);
+
+/// Lowers the most that is live at once by about `bytes`: it drops the values that are cheapest for their size and for
+/// the time until their next use, and computes them again there. Those that are `fused` into their readers take no
+/// room. Requires: a per-device graph, in which no later pass merges equal ops.
+Graph recompute_values(const Graph& graph, const std::vector<bool>& fused, int64_t bytes, const Rates& rates);
 
 /// The extents of a product as a batch of matrices.
 struct ProductSizes {

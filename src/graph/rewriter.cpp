@@ -6,21 +6,13 @@ namespace tessera::detail {
 namespace {
 
 void remove_dead_nodes(Region& region, std::vector<bool>& live, bool keep_annotations) {
-  const auto has_effect = [&](const Node& node) {
-    const auto* call = node.as<CustomCall>();
-    return (call != nullptr && call->options.has_side_effect) ||
-           (keep_annotations && node.is<Constrain, ShardingGroup>());
-  };
   for (const Id id : region.results) live[id] = true;
   std::vector<Node> kept;
   for (auto node = region.nodes.rbegin(); node != region.nodes.rend(); ++node) {
-    bool needed =
-        has_effect(*node) || std::any_of(node->results.begin(), node->results.end(), [&](Id id) { return live[id]; });
-    for (const Region& inner : node->regions) {
-      if (!needed)
-        walk(inner, [&](const Node& nested) { needed = needed || (nested.is<CustomCall>() && has_effect(nested)); });
-    }
-    if (!needed) continue;
+    const bool is_annotation = keep_annotations && node->is<Constrain, ShardingGroup>();
+    if (!is_annotation && !has_side_effect(*node) &&
+        std::ranges::none_of(node->results, [&](Id id) { return live[id]; }))
+      continue;
     for (const Id id : node->operands) live[id] = true;
     for (Region& inner : node->regions) remove_dead_nodes(inner, live, keep_annotations);
     kept.push_back(std::move(*node));
@@ -85,31 +77,6 @@ Value in_parts(const Value& x, int64_t dim, int64_t parts, Bits fill) {
   IndexMap map = IndexMap::along(shape, other_dims(std::ssize(shape), {dim}));
   map.reads[dim].terms = {{dim, length}, {dim + 1, 1}};
   return emit(View{map, fill}, {x});
-}
-
-Body skipping_invalid(const Body& combine) {
-  return [combine](const Values& sides) {
-    const auto count = std::ssize(sides) / 2 - 1;
-    const Values left(sides.begin(), sides.begin() + count);
-    const Values right(sides.begin() + count + 1, sides.end() - 1);
-    Values results = combine(joined(left, right));
-    for (int64_t n = 0; n < count; ++n)
-      results[n] = select(sides[count], select(sides.back(), results[n], left[n]), right[n]);
-    return joined(results, {sides[count] | sides.back()});
-  };
-}
-
-Values apply_to_arrays(const Body& combine, const Values& arrays) {
-  Draft& draft = arrays[0].draft();
-  const Region body = draft.region(scalars_of(types_of(arrays)), combine, Draft::Scope::closed);
-  std::unordered_map<Id, Value> whole;
-  for (std::size_t n = 0; n < arrays.size(); ++n) whole[body.parameters[n]] = arrays[n];
-  const auto lookup = [&](const Ids& ids) { return mapped(ids, [&](Id id) { return whole.at(id); }); };
-  for (const Node& node : body.nodes) {
-    if (!node.is<Elementwise, Constant>()) throw Unsupported("this region must have elementwise ops alone");
-    whole[node.results[0]] = broadcast(draft.add(node.op, lookup(node.operands))[0], arrays[0].shape());
-  }
-  return lookup(body.results);
 }
 
 }  // namespace tessera::detail

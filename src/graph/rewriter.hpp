@@ -60,10 +60,4 @@ int64_t index_value(DType dtype, Bits bits);
 /// Dimension `dim` as `parts` rows, with `fill` after its end.
 Value in_parts(const Value& x, int64_t dim, int64_t parts, Bits fill);
 
-/// A combiner for which each side has one more scalar, an i1 that says whether the side counts at all.
-Body skipping_invalid(const Body& combine);
-
-/// Applies a combiner that is made of elementwise ops to whole arrays of one shape.
-Values apply_to_arrays(const Body& combine, const Values& arrays);
-
 }  // namespace tessera::detail

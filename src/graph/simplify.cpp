@@ -17,6 +17,8 @@ public:
 
 private:
   Values rewrite(const Node& node, const Values& operands) override {
+    if (node.is<KnownGradient, OwnGradient>()) return pick(operands, sequence(std::ssize(node.results)));
+    if (node.is<Recompute>()) return inline_region(node.regions[0], {});
     if (const auto* view = node.as<View>(); view != nullptr && use_index().uses(node.operands[0]) == 1) {
       if (const auto product = folding_.transposed_product(*view, operands[0])) return {*product};
     }

@@ -21,19 +21,4 @@ UseIndex::UseIndex(const Graph& graph)
   });
 }
 
-std::set<Id> captures(const Region& region) {
-  std::set<Id> used(region.results.begin(), region.results.end());
-  Ids defined = region.parameters;
-  walk(region, [&](const Node& node) {
-    used.insert(node.operands.begin(), node.operands.end());
-    defined.insert(defined.end(), node.results.begin(), node.results.end());
-    for (const Region& inner : node.regions) {
-      used.insert(inner.results.begin(), inner.results.end());
-      defined.insert(defined.end(), inner.parameters.begin(), inner.parameters.end());
-    }
-  });
-  for (const Id id : defined) used.erase(id);
-  return used;
-}
-
 }  // namespace tessera::detail

@@ -37,7 +37,4 @@ private:
   std::vector<std::int32_t> returns_;
 };
 
-/// The values from outside that a region uses.
-std::set<Id> captures(const Region& region);
-
 }  // namespace tessera::detail

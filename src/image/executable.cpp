@@ -33,6 +33,10 @@ const ArraySpec& Executable::parameter(std::string_view name) const {
 }
 const ArraySpec& Executable::result(std::string_view name) const { return find_spec(results(), name, "result"); }
 const Figures& Executable::figures() const { return image_->figures; }
+std::int64_t Executable::device_bytes() const {
+  const detail::Script no_code;
+  return detail::DeviceBytes(*image_, image_->script ? *image_->script : no_code).total();
+}
 const std::vector<Replication>& Executable::replications() const { return image_->replications; }
 
 const std::vector<KernelInfo>& Executable::kernels() const {

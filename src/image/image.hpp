@@ -61,4 +61,28 @@ inline constexpr int64_t workspace_alignment = 256;
 /// HIP counts the threads along each side of a grid in 32 bits.
 inline constexpr int64_t most_threads_in_row = int64_t{1} << 31;
 
+/// What one device holds in its own memory during a call. A result that takes the place of an argument counts there.
+struct DeviceBytes {
+  int64_t arguments = 0;
+  int64_t results = 0;
+  int64_t constants = 0;
+  int64_t temporaries = 0;
+
+  DeviceBytes(const Image& ports, const Script& script) {
+    const auto bytes_of = [](const NamedSpec& port) {
+      return port.spec.memory_kind() == MemoryKind::device ? port.spec.tile_type().bytes() : 0;
+    };
+    for (const NamedSpec& result : ports.results) results += bytes_of(result);
+    for (const NamedSpec& parameter : ports.parameters) {
+      arguments += bytes_of(parameter);
+      if (parameter.aliases) results -= bytes_of(parameter);
+    }
+    for (const SharedBytes& constant : script.constants) constants += std::ssize(constant.bytes);
+    for (const KernelInfo& kernel : script.kernels) temporaries = std::max(temporaries, kernel.scratch_bytes);
+    temporaries += script.arena_bytes[static_cast<std::size_t>(MemoryKind::device)];
+  }
+
+  int64_t total() const { return arguments + results + constants + temporaries; }
+};
+
 }  // namespace tessera::detail

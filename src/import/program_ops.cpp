@@ -1,5 +1,6 @@
 // From control flow, calls and annotations to the builder's functions.
 
+#include <tessera/core/codec.hpp>
 #include <tessera/ir/loops.hpp>
 
 #include "import/importer.hpp"
@@ -25,6 +26,23 @@ Values tuple_element(const Use& use) {
   require(use.op->getNumOperands() == 1, "get_tuple_element needs one tuple");
   const Interval element = FlatRanges(use.op->getOperandTypes()).of({0, index});
   return use.range(element.begin, element.end);
+}
+
+Values barrier_op(const Use& use) {
+  const std::optional<std::string> mark = use.attributes.string("tessera.derivative");
+  return mark ? use.builder.draft().add(decoded<KnownGradient>(*mark), use.operands)
+              : optimization_barrier(use.operands);
+}
+
+/// JAX exports a function with a gradient of its own without that. These keep their names, which may get a number.
+Values call_op(const Use& use) {
+  const std::string callee = use.attributes.string("callee").value_or("");
+  Values results = use.importer.inline_call(callee, use.operands);
+  const bool is_numbered = callee.find_last_not_of("0123456789") == callee.find('_');
+  const std::string name = is_numbered ? callee.substr(0, callee.find('_')) : callee;
+  if (results.size() == 1 && (name == "relu" || name == "relu6"))
+    results[0] = with_derivative(name == "relu" ? Derivative::relu : Derivative::clamp, results[0]);
+  return results;
 }
 
 /// The compiler alone decides what overlaps.
@@ -89,8 +107,7 @@ const Converters& program_converters() {
   using U = const Use&;
 
   static const Converters converters{
-      {"func.call",
-       [](U use) { return use.importer.inline_call(use.attributes.string("callee").value_or(""), use.operands); }},
+      {"func.call", call_op},
       {"stablehlo.composite",
        [](U use) {
          return use.importer.inline_call(use.attributes.string("decomposition").value_or(""), use.operands);
@@ -98,7 +115,7 @@ const Converters& program_converters() {
       {"stablehlo.while", while_op},
       {"stablehlo.case", [](U use) { return switch_case(use[0], branches(use, use.op->getNumRegions())); }},
       {"stablehlo.if", [](U use) { return if_else(use[0], branches(use, 2)[0], branches(use, 2)[1]); }},
-      {"stablehlo.optimization_barrier", [](U use) { return optimization_barrier(use.operands); }},
+      {"stablehlo.optimization_barrier", barrier_op},
       {"stablehlo.async_start", async_start},
       {"stablehlo.async_done", forward},
       {"mhlo.copy", forward},

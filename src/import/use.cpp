@@ -13,17 +13,17 @@ namespace {
 Values convert_encoded(const Use& use, const std::string& encoding) {
   std::optional<Op> op;
   Op::for_each_kind([&]<class T>(const T* /*kind*/) {
-    if constexpr (is_one_of<T, View, Gather, Scatter, Dot, Scan, Sort, CustomCall, Manual, Communicate, Sweep>) {
+    if constexpr (is_one_of<T, View, Gather, Scatter, Dot, Scan, Sort, CustomCall, Manual, Communicate, Sweep,
+                            OwnGradient, Recompute>) {
       if (std::string_view(use.op->getName().stripDialect()) == T::name) op = decoded<T>(encoding);
     }
   });
   if (!op) use.refuse("it is not an op of this version of Tessera");
   if (const auto* sweep = op->as<Sweep>()) check_sweep(*sweep, types_of(use.operands));
+  const Draft::Scope scope = Node{.op = *op}.has_control_flow() ? Draft::Scope::open : Draft::Scope::closed;
   std::vector<Region> regions;
   for (unsigned n = 0; n < use.op->getNumRegions(); ++n)
-    regions.push_back(
-        use.builder.draft().region(use.region_parameters(n), use.region(n),
-                                   op->as<Manual>() != nullptr ? Draft::Scope::open : Draft::Scope::closed));
+    regions.push_back(use.builder.draft().region(use.region_parameters(n), use.region(n), scope));
   return use.builder.draft().add(*op, use.operands, std::move(regions));
 }
 

@@ -1,4 +1,4 @@
-// A safetensors file is the length of its header in 8 bytes, that header in JSON, and the elements of its arrays.
+// Reading safetensors files.
 
 #include <nlohmann/json.hpp>
 
@@ -6,6 +6,7 @@
 
 #include <tessera/runtime/checkpoint.hpp>
 
+#include "runtime/safetensors.hpp"
 #include "support/files.hpp"
 
 namespace tessera {
@@ -15,12 +16,7 @@ namespace {
 using nlohmann::json;
 namespace files = std::filesystem;
 
-constexpr std::uint64_t longest_header = 100'000'000;  ///< As the format has it.
 constexpr std::string_view index_ending = ".safetensors.index.json";
-
-/// In the order of `all_types`.
-constexpr std::array<std::string_view, all_types.size()> type_names{"BOOL", "I8",  "I16", "I32",  "I64", "U8", "U16",
-                                                                    "U32",  "U64", "F16", "BF16", "F32", "F64"};
 
 struct Entry {
   std::string file;
@@ -69,7 +65,7 @@ Entry entry_of(const json& described, const std::string& file, std::string_view 
   Entry entry{
       .file = file, .type_name = described.at("dtype"), .bytes = data.substr(offsets[0], offsets[1] - offsets[0])};
   const Dims shape = counts_of(described.at("shape"), "shape");
-  const int64_t code = index_of(type_names, entry.type_name);
+  const int64_t code = index_of(safetensors::type_names, entry.type_name);
   if (code < 0) return entry;
   const TensorType& type = entry.type.emplace(static_cast<DType>(code), shape);
   require(type.bytes() == std::ssize(entry.bytes), "{} takes {} bytes, but its data_offsets span {}", type,
@@ -96,7 +92,7 @@ std::pair<json, std::string_view> header_and_data(std::string_view bytes) {
   require(bytes.size() > sizeof length, "it is cut short: it has only {} bytes", bytes.size());
   std::memcpy(&length, bytes.data(), sizeof length);
   bytes.remove_prefix(sizeof length);
-  require(bytes.starts_with('{') && length <= longest_header, "it is not a safetensors file");
+  require(bytes.starts_with('{') && length <= safetensors::longest_header, "it is not a safetensors file");
   require(length <= bytes.size(), "it is cut short within its header of {} bytes", length);
   return {parse_object(bytes.substr(0, length)), bytes.substr(length)};
 }
@@ -109,7 +105,7 @@ std::string file_in(const files::path& folder) {
     if (const std::string name = at->path().filename(); !name.starts_with('.')) names.insert(name);
   }
   if (error) throw DeviceError("cannot read {}: {}", folder.string(), error.message());
-  for (const char* usual : {"model.safetensors", "model.safetensors.index.json"}) {
+  for (const char* usual : {safetensors::usual_name, "model.safetensors.index.json"}) {
     if (names.contains(usual)) return folder / usual;
   }
   for (const std::string_view ending : {index_ending, std::string_view(".safetensors")}) {
@@ -138,7 +134,7 @@ struct Checkpoint::Contents {
       detail::Entries found;
       for (const auto& item : parts.first.items()) {
         detail::reading(fmt::format("'{}'", item.key()), [&] {
-          if (item.key() != "__metadata__")
+          if (item.key() != detail::safetensors::metadata_key)
             found.emplace(item.key(), detail::entry_of(item.value(), file, parts.second));
           else if (!item.value().is_null()) metadata.merge(item.value().get<std::map<std::string, std::string>>());
         });

@@ -46,6 +46,7 @@ runtime = shared_library(
     'benchmark.cpp',
     'bound_executable.cpp',
     'checkpoint.cpp',
+    'save_checkpoint.cpp',
     'client.cpp',
     'cluster.cpp',
     'comm/shard_copies.cpp',

@@ -1,5 +1,6 @@
 #include <tessera/reshard/traffic.hpp>
 
+#include "schedule/lifetimes.hpp"
 #include "schedule/passes.hpp"
 
 namespace tessera::detail {
@@ -34,7 +35,51 @@ Work work_of(const Script& script, int64_t block, std::unordered_map<const Sched
   return work;
 }
 
+/// The time at which the temporaries take most room.
+int64_t fullest_time(const Script& script, const Lifetimes& lifetimes) {
+  Dims live(lifetimes.end() + 1);
+  for (int64_t buffer = 0; buffer < std::ssize(script.buffers); ++buffer) {
+    const int64_t room = room_of(script.buffers[buffer]);
+    if (room == 0) continue;
+    live[lifetimes.of(buffer).begin] += room;
+    live[lifetimes.of(buffer).end] -= room;
+  }
+  std::partial_sum(live.begin(), live.end(), live.begin());
+  return std::ranges::max_element(live) - live.begin();
+}
+
 }  // namespace
+
+std::string largest_temporaries(const Script& script) {
+  constexpr std::size_t most_lines = 5;
+  constexpr std::size_t longest_label = 100;
+  const Lifetimes lifetimes(script);
+  const int64_t fullest = fullest_time(script, lifetimes);
+  std::map<std::string, std::map<int64_t, int64_t>> made;  // By like steps: the bytes of each buffer.
+  for (int64_t block = 0; block < std::ssize(script.blocks); ++block) {
+    for (std::size_t n = 0; n < lifetimes.starts(block).size(); ++n) {
+      const Step& step = script.blocks[block][n];
+      const std::string label = step.label.size() > longest_label
+                                    ? "... " + step.label.substr(step.label.size() - longest_label)
+                                    : step.label;
+      for_each_buffer(step, [&](int64_t buffer, Access /*access*/) {
+        const Interval life = lifetimes.of(buffer);
+        if (life.begin == lifetimes.starts(block)[n] && life.contains(fullest) && room_of(script.buffers[buffer]) > 0)
+          made[label + (step.locations.empty() ? "" : " at " + step.locations.back())][buffer] =
+              script.buffers[buffer].bytes;
+      });
+    }
+  }
+  std::multimap<int64_t, std::string, std::greater<>> lines;
+  for (const auto& [label, buffers] : made) {
+    int64_t bytes = 0;
+    for (const auto& [buffer, own] : buffers) bytes += own;
+    lines.emplace(bytes, formatted("\n  {} bytes in {} from {}", bytes, buffers.size(), label));
+  }
+  std::string text;
+  for (std::size_t count = 0; const auto& [bytes, line] : lines) text += count++ < most_lines ? line : "";
+  return text;
+}
 
 int64_t temp_bytes(const Script& script) {
   int64_t scratch = 0;

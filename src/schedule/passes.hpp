@@ -34,6 +34,8 @@ void place_buffers(Script& script);
 
 /// Of one call, on each of `replicas`.
 Figures figures_of(const Script& script, int64_t replicas);
+/// For people: the largest temporaries at the time when most are live, each on a line with the step that makes it.
+std::string largest_temporaries(const Script& script);
 /// For each device, with one thread's scratch.
 int64_t temp_bytes(const Script& script);
 

@@ -21,7 +21,7 @@ void note_summands(const Region& body, int64_t n, bool is_added, Versions& versi
       if (versions.uses(id) != 1 || !(carried.contains(id) || added.contains(id))) continue;
       if (node->is<While>() && contains(accumulators_of(*node, versions), k))
         note_summands(node->regions[1], k, counts, versions);
-      if (!is_addition(*node) && !node->is<View, Reshape, Scatter>()) continue;
+      if (!is_addition(*node) && !only_copies(*node) && !node->is<View, Reshape, Scatter>()) continue;
       if (counts) versions.note_summand(id);
       (counts ? added : carried).insert(node->operands.begin(), node->operands.end());
     }

@@ -72,7 +72,7 @@ private:
       const bool converts = dot->dtype != dtype || graph_.types[node_.operands[1]].dtype() != dtype;
       if (distributes && !converts) return {{0}, {1}};
     }
-    if (node_.is<Scatter>() && is_summand() && replaces(node_.regions[0])) return {{0, 2}};
+    if (node_.is<Scatter>() && is_summand() && (replaces(node_.regions[0]) || adds_window())) return {{0, 2}};
     const auto* op = node_.as<Elementwise>();
     if (op == nullptr) return {};
     if (op->fn == Fn::add) return {{0, 1}};
@@ -89,6 +89,11 @@ private:
 
   static bool replaces(const Region& combiner) {
     return combiner.results == Ids{combiner.parameters[1]} && combiner.parameters.size() == 2;
+  }
+  /// Of a scatter: as the gradient of a loop over a stack does.
+  bool adds_window() const {
+    return graph_.reduction_of(node_.regions[0]) == Reduction::sum && node_.as<Scatter>()->addressing.batch.empty() &&
+           !is_narrow_float(graph_.types[node_.results[0]].dtype());
   }
   bool is_summand() const { return node_.results.size() == 1 && versions_.is_summand(node_.results[0]); }
 

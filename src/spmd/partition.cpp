@@ -164,6 +164,7 @@ private:
 
   void divide(const Node& node) {
     const Site site{node, graph_, shardings_, versions_, tiles_};
+    if (only_copies(node)) return versions_.define_copy(node.results[0], node.operands[0], shardings_[node.results[0]]);
     if (node.is<Constrain>())
       return versions_.define_resharded(node.results[0], node.operands[0], shardings_[node.results[0]]);
     if (node.is<Sweep>()) return define(node.results, divide_sweep(site));

@@ -8,6 +8,9 @@
 
 namespace tessera::detail {
 
+/// Gives a program another mesh. Each of its shardings keeps the axes that this has under the same names.
+void move_to_mesh(Program& program, const Mesh& mesh);
+
 /// The sharding that each value should have, and after them that of each of the program's results.
 using Shardings = std::vector<Sharding>;
 

@@ -1,5 +1,6 @@
 #include <deque>
 
+#include "spmd/batch.hpp"
 #include "spmd/factors.hpp"
 #include "spmd/passes.hpp"
 
@@ -15,6 +16,7 @@ struct State {
   std::optional<ShardingConstraint> asked;
   bool isolated = false;  ///< Nothing spreads from it or to it.
   std::vector<std::size_t> edges;
+  Dims rivals_of_batch;  ///< The dimensions that spread only after the others.
 };
 
 /// A factor rule over some values.
@@ -24,6 +26,7 @@ struct Edge {
   bool eager = true;           ///< It neither grows nor sums, so it goes first.
   std::vector<Axes> stripped;  ///< By dimension: the manual axes that the first value has in front of the others'.
   std::optional<std::size_t> shielded;  ///< The value to which nothing spreads along it.
+  double work = 0;                      ///< Of a product.
 };
 
 class Propagation {
@@ -47,6 +50,11 @@ public:
       if (alias < program.results.size() && program.results[alias].type == port.type) unite(id, result(alias));
     }
     collect(graph_.body, program.mesh, {});
+    for (std::size_t n = 0; n < program.results.size(); ++n) {
+      if (!state(result(n)).asked && grouped_.contains(graph_.body.results[n]))
+        unite(graph_.body.results[n], result(n));
+    }
+    find_rivals(joined(graph_.body.parameters, mapped(sequence(std::ssize(program.results)), result)));
     for (std::size_t n = 0; n < edges_.size(); ++n) {
       for (const Id id : edges_[n].values) state(id).edges.push_back(n);
     }
@@ -55,7 +63,9 @@ public:
   Shardings run() {
     for (const int64_t priority : priorities_) {
       priority_ = priority;
+      batch_goes_first_ = has_rivals_;
       settle();
+      if (std::exchange(batch_goes_first_, false)) settle();
     }
     return mapped(homes_, [&](Id id) {
       const State& known = state(id);
@@ -84,11 +94,37 @@ private:
     for (const DimFreedom freedom : constraint->freedom()) priorities_.insert(freedom.priority);
   }
 
+  Id home_of(Id id) { return static_cast<Id>(&state(id) - states_.data()); }
+
+  void find_rivals(const Ids& ports) {
+    std::map<Kinship::Dim, Axes> annotated;
+    for (const Id port : ports) {
+      for (int64_t d = 0; d < std::ssize(state(port).axes); ++d) {
+        if (!state(port).axes[d].empty()) annotated[{home_of(port), d}] = state(port).axes[d];
+      }
+    }
+    if (annotated.size() < 2) return;
+    Kinship kinship;
+    for (const Edge& edge : edges_)
+      kinship.join(mapped(edge.values, [&](Id id) { return home_of(id); }), edge.rule, edge.work);
+    for (const auto& [id, dim] : kinship.rivals_of_batch(annotated)) {
+      state(id).rivals_of_batch.push_back(dim);
+      has_rivals_ = true;
+    }
+  }
+
+  double work_of(const Node& node) const {
+    const Types types = node.is<Dot, Sweep>() ? graph_.types_of(node.operands) : Types{};
+    if (types.empty()) return 0;
+    const Dims extents = node.is<Dot>() ? node.as<Dot>()->extents(types) : node.as<Sweep>()->extents(types);
+    return std::accumulate(extents.begin(), extents.end(), 1.0, std::multiplies<double>{});
+  }
+
   /// Gives both one sharding, unless both are annotated.
   void unite(Id a, Id b) {
     if (state(a).asked && state(b).asked) return link({a, b});
     if (state(b).asked || state(a).isolated) std::swap(a, b);
-    homes_[&state(b) - states_.data()] = static_cast<Id>(&state(a) - states_.data());
+    homes_[home_of(b)] = home_of(a);
   }
 
   void link(const Ids& values, std::vector<Axes> stripped = {}) {
@@ -145,6 +181,7 @@ private:
         const Id first = groups_.try_emplace(member->group, node.operands[0]).first->second;
         at(node.location, [&] { require_same_shapes("sharding_group", graph_.types_of({first, node.operands[0]})); });
         if (state(first).manual == manual) unite(first, node.operands[0]);
+        grouped_.insert(node.operands[0]);
       } else if (const auto* constrain = node.as<Constrain>()) {
         collect_constraint(node, *constrain);
       } else if (std::optional<Factors> rule = factors_of(node, graph_)) {
@@ -153,7 +190,7 @@ private:
           return graph_.types[id].elements() == graph_.types[values[0]].elements();
         });
         const bool eager = same_size && !contains(rule->kinds, FactorKind::reduce);
-        edges_.push_back({values, *std::move(rule), eager});
+        edges_.push_back({.values = values, .rule = *std::move(rule), .eager = eager, .work = work_of(node)});
       }
     }
   }
@@ -179,6 +216,7 @@ private:
     const State& known = state(edge.values[tensor]);
     const int64_t dim = index_of(edge.rule.tensors[tensor], factor);
     if (known.isolated || dim < 0 || (known.asked && known.asked->freedom()[dim].priority > priority_)) return {};
+    if (batch_goes_first_ && contains(known.rivals_of_batch, dim)) return {};
     if (edge.rule.kinds[factor] == FactorKind::merged)
       return read_merged(known.axes, known.shape, dims_with(edge.rule.tensors[tensor], factor));
     if (tensor > 0 || edge.stripped.empty()) return known.axes[dim];
@@ -291,8 +329,11 @@ private:
   Ids homes_;  ///< A forest, whose roots have the states.
   std::vector<Edge> edges_;
   std::map<int64_t, Id> groups_;
+  std::set<Id> grouped_;
   std::set<int64_t> priorities_{0};
   int64_t priority_ = 0;
+  bool has_rivals_ = false;
+  bool batch_goes_first_ = false;
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "spmd/versions.hpp"
 
 #include "graph/rewriter.hpp"
+#include "graph/views.hpp"
 #include "spmd/factors.hpp"
 
 namespace tessera::detail {
@@ -13,13 +14,20 @@ Versions::Versions(const Graph& graph, const Shardings& shardings, TileBuilder& 
       index_(graph),
       has_long_sum_(graph.types.size()),
       comes_from_counters_(graph.types.size()),
-
+      is_weight_(graph.types.size()),
+      memberships_(graph.types.size()),
       tiles_of_(graph.types.size()) {
+  for (const Id id : graph.body.parameters) is_weight_[id] = true;
   std::unordered_map<Id, std::vector<std::shared_ptr<Siblings>>> groups;
   walk(graph.body, [&](const Node& node) {
     if (node.is<View>()) group_siblings(node, groups[node.operands[0]]);
     note_counters(node);
-    const bool keeps_terms = node.is<View, Reshape>() || is_addition(node);
+    if (node.is<ShardingGroup>()) ++memberships_[node.operands[0]];
+    const bool converts = node.is<Elementwise>() && node.as<Elementwise>()->fn == Fn::convert;
+    if (converts || node.is<View, Reshape, Constrain, Barrier>()) {
+      for (std::size_t n = 0; n < node.results.size(); ++n) is_weight_[node.results[n]] = is_weight_[node.operands[n]];
+    }
+    const bool keeps_terms = node.is<View, Reshape>() || is_addition(node) || only_copies(node);
     if (node.is<Dot, Reduce>() ||
         (keeps_terms && std::ranges::any_of(node.operands, [&](Id id) { return has_long_sum(id); })))
       has_long_sum_[node.results[0]] = true;
@@ -46,9 +54,26 @@ std::optional<Dims> Versions::known_indices(Id id) const {
                 [&](int64_t n) { return index_value(type(id).dtype(), constant->element(is_splat ? 0 : n)); });
 }
 
+void Versions::note_gathered(const Value& local, int64_t bytes) {
+  gathered_bytes_ += bytes;
+  largest_gathered_ = std::max(largest_gathered_, bytes);
+  gathered_until_.try_emplace(local.id(), gathered_bytes_);
+}
+
+/// Gathered weights are dropped once a layer's worth of others has been gathered. A loop keeps those from before it.
+bool Versions::has_expired(const Value& local) const {
+  constexpr int64_t kept_weights = 2;
+  constexpr int64_t always_kept_bytes = int64_t{1} << 20;  // Less would not repay a second message.
+  const Draft& draft = tiles_.builder.draft();
+  const auto until = gathered_until_.find(local.id());
+  return until != gathered_until_.end() && draft.depth_of(local.id()) == draft.current_depth() &&
+         tiles_.manual.empty() &&
+         gathered_bytes_ - until->second > std::max(kept_weights * largest_gathered_, always_kept_bytes);
+}
+
 bool Versions::usable(const Tile& tile) const {
   const Sharding& sharding = tile.sharding;
-  return tiles_.builder.draft().in_scope(tile.local.id()) &&
+  return tiles_.builder.draft().in_scope(tile.local.id()) && !has_expired(tile.local) &&
          (tiles_.manual.empty() ||
           (sharding.mesh().same_devices(tiles_.mesh) && independent(sharding.used_axes(), tiles_.manual)));
 }
@@ -92,7 +117,7 @@ Value Versions::remake(const Node& node, const Sharding& sharding) {
 }
 
 void Versions::define_resharded(Id id, Id source, const Sharding& sharding) {
-  if (tiles_.options().frugal && lazy(source) == nullptr) {
+  if ((tiles_.options().frugal || is_weight_[source]) && lazy(source) == nullptr) {
     const Tile nearest = cheapest(source, sharding);
     if (nearest.local.type().bytes() < ArraySpec(type(id), sharding).tile_type().bytes() &&
         nearest.sharding.unreduced().empty()) {
@@ -101,6 +126,14 @@ void Versions::define_resharded(Id id, Id source, const Sharding& sharding) {
     }
   }
   define(id, {get(source, sharding), sharding});
+}
+
+void Versions::define_copy(Id id, Id source, const Sharding& sharding) {
+  const std::vector<Sharding> present = at_hand(source);
+  const Node* user = only_user(id);
+  const bool is_added = is_summand(id) || (user != nullptr && is_addition(*user));
+  if (!is_added || present.empty() || present[0].unreduced().empty()) return define_resharded(id, source, sharding);
+  define(id, {get(source, present[0]), present[0]});
 }
 
 Value Versions::get(Id id, const Sharding& sharding) {
@@ -118,7 +151,9 @@ Value Versions::get(Id id, const Sharding& sharding) {
     const Tile from = cheapest(id, sharding);
     local = hoisted(from.local, [&] { return tiles_.reshard(from, shape, sharding); });
     // What was gathered is not kept under a memory limit; what was reduced is, since it is smaller than the parts.
-    if (tiles_.options().frugal && local.type().bytes() > from.local.type().bytes()) return local;
+    const bool has_grown = local.type().bytes() > from.local.type().bytes();
+    if (tiles_.options().frugal && has_grown) return local;
+    if (is_weight_[id] && has_grown) note_gathered(local, local.type().bytes());
   } else if (!plain.equivalent(sharding)) {
     local = tiles_.reshard({get(id, plain), plain}, shape, sharding);
   } else if (!sharding.unreduced().empty() &&
@@ -130,6 +165,8 @@ Value Versions::get(Id id, const Sharding& sharding) {
   } else {
     local = remake(*lazy(id), sharding);
     if (tiles_.options().frugal && !free_[id]) return local;
+    // Such a view costs nothing to make again, and would keep gathered weights alive.
+    if (is_weight_[id] && only_rearranges(*lazy(id)->as<View>(), type(lazy(id)->operands[0]).shape())) return local;
   }
   tiles_of_[id].push_back({local, sharding});
   return local;

@@ -11,6 +11,11 @@ inline bool is_addition(const Node& node) {
   return op != nullptr && (op->fn == Fn::add || op->fn == Fn::subtract);
 }
 
+/// Whether `node` only gives its operand a value of its own, as `shard_like` does.
+inline bool only_copies(const Node& node) {
+  return node.is<Constrain>() && asks_nothing(node.as<Constrain>()->constraint);
+}
+
 /// The tiles that exist of each value of the global program, and the way to get any other. Views and free values are
 /// made only when a user asks, in the sharding that it wants.
 class Versions {
@@ -19,10 +24,16 @@ public:
 
   const TensorType& type(Id id) const { return graph_.types[id]; }
   bool is_free(Id id) const { return free_[id]; }
-  int64_t uses(Id id) const { return index_.uses(id); }
+  /// Apart from those in sharding groups.
+  int64_t uses(Id id) const { return index_.uses(id) - memberships_[id]; }
+  /// Null if it has other uses.
+  const Node* only_user(Id id) const {
+    if (uses(id) != 1 || index_.is_returned(id)) return nullptr;
+    return *std::ranges::find_if(index_.users(id), [](const Node* user) { return !user->is<ShardingGroup>(); });
+  }
   /// The sum of some of its elements, if nothing else is done with it.
   std::optional<Id> only_sum_of(Id id) const {
-    const Node* user = uses(id) == 1 && !index_.is_returned(id) ? index_.users(id)[0] : nullptr;
+    const Node* user = only_user(id);
     const bool sums = user != nullptr && user->is<Reduce>() && graph_.reduction_of(user->regions[0]) == Reduction::sum;
     return sums ? std::optional(user->results[0]) : std::nullopt;
   }
@@ -51,8 +62,10 @@ public:
   bool is_undecided(Id id) const { return undecided_.contains(id); }
   /// The sharding in which a value that is not lazy was made.
   const Sharding& first_sharding(Id id) const { return tiles_of_[id].at(0).sharding; }
-  /// Defines `id` as `source` under `sharding`. Under a memory limit, what that gathers is gathered for each use.
+  /// Defines `id` as `source` under `sharding`. If that gathers weights, or under a memory limit, their users do it.
   void define_resharded(Id id, Id source, const Sharding& sharding);
+  /// Likewise, but a partial sum stays so if it is about to be added to something.
+  void define_copy(Id id, Id source, const Sharding& sharding);
   Value get(Id id, const Sharding& sharding);
   /// As `get`, and keeps the tile even under a memory limit.
   void keep(Id id, const Sharding& sharding) {
@@ -87,6 +100,9 @@ private:
   }
   void group_siblings(const Node& node, std::vector<std::shared_ptr<Siblings>>& groups);
   bool usable(const Tile& tile) const;
+  /// Notes a tile of weights that should not outlive its layer, for which that many bytes were gathered.
+  void note_gathered(const Value& local, int64_t bytes);
+  bool has_expired(const Value& local) const;
   const Tile& cheapest(Id id, const Sharding& sharding) const;
   Value remake(const Node& node, const Sharding& sharding);
   /// Runs `make` as far out of loops as `source` allows.
@@ -105,7 +121,13 @@ private:
   UseIndex index_;
   std::vector<bool> has_long_sum_;
   std::vector<bool> comes_from_counters_;
+  std::vector<bool> is_weight_;  ///< A parameter of the program, at most converted and rearranged.
+  std::vector<std::int32_t> memberships_;
   std::set<Id> summands_;
+
+  int64_t gathered_bytes_ = 0;  ///< Of all weights so far.
+  int64_t largest_gathered_ = 0;
+  std::unordered_map<Id, int64_t> gathered_until_;  ///< For each such tile: that count when it was made.
 
   std::vector<std::vector<Tile>> tiles_of_;
   std::unordered_map<Id, Value> undecided_;

@@ -29,16 +29,35 @@ public:
   ~PendingFile() { ::unlink(draft_.c_str()); }
 
   void write(std::span<const std::string_view> pieces) const {
-    const mode_t mode = replaced_ || readers_ == Readers::owner ? 0600 : 0666;
-    const int number = draft_.empty() ? ::open(path_.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC)
-                                      : ::open(draft_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
-    const Descriptor file(number, action_);
+    const Descriptor file = create();
     for (const std::string_view piece : pieces) file.write(piece);
-    if (replaced_ && !draft_.empty()) take_permissions(file, *replaced_);
+    finish(file);
   }
 
   void commit() const {
     if (!draft_.empty() && ::rename(draft_.c_str(), path_.c_str()) != 0) throw_errno(action_);
+  }
+
+  /// The two ends of `write`, for those who fill the file themselves.
+  Descriptor create() const {
+    const mode_t mode = replaced_ || readers_ == Readers::owner ? 0600 : 0666;
+    const int number = draft_.empty() ? ::open(path_.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC)
+                                      : ::open(draft_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+    return {number, action_};
+  }
+  void finish(const Descriptor& file) const {
+    if (replaced_ && !draft_.empty()) take_permissions(file, *replaced_);
+  }
+
+  /// Where it is until `commit`. Empty if it has no place to take.
+  const std::string& draft() const { return draft_; }
+  /// Whether a file beside it has the name that the draft of another writer would have.
+  bool is_other_draft(const std::string& name) const {
+    const std::string own = std::filesystem::path(draft_).filename();
+    const std::size_t stem = path_.filename().string().size() + 1;
+    const std::size_t ending = name.find_first_not_of("0123456789abcdef", stem);
+    return name != own && name.size() == own.size() && name.starts_with(own.substr(0, stem)) &&
+           ending == own.rfind('.') && name.substr(ending) == own.substr(ending);
   }
 
 private:

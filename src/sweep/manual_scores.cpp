@@ -80,8 +80,9 @@ private:
       const int64_t place = index_of(taken, id);
       return place < 0 ? rewritten(id) : reshape(tiles[kept.size() + place], source().types[id].shape());
     };
+    Replay replay(draft(), source());
     return mapped(sequence(std::ssize(node.operands)), [&](int64_t n) {
-      return contains(kept, n) ? tiles[index_of(kept, n)] : remade(remakings_.at(node.operands[n]), draft(), value_of);
+      return contains(kept, n) ? tiles[index_of(kept, n)] : remade(remakings_.at(node.operands[n]), replay, value_of);
     });
   }
 

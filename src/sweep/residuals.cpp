@@ -46,12 +46,4 @@ std::optional<Remaking> Residuals::remaking_of(Id residual) const {
   return has_scores || std::ranges::all_of(found.inner, is_smaller) ? std::optional(std::move(found)) : std::nullopt;
 }
 
-Value remade(const Remaking& remaking, Draft& draft, const std::function<Value(Id)>& value_of) {
-  std::unordered_map<Id, Value> values;
-  for (const Id id : joined(remaking.outer, remaking.inner)) values[id] = value_of(id);
-  for (const Node* node : remaking.nodes)
-    values[node->results[0]] = draft.add(node->op, mapped(node->operands, [&](Id id) { return values.at(id); }))[0];
-  return values.at(remaking.residual);
-}
-
 }  // namespace tessera::detail

@@ -3,17 +3,10 @@
 // A gradient needs values of the forward pass, its residuals. Where those leave a loop or a manual region, they would
 // have to be stored. So what they are made of leaves instead, and they are made again where they are read.
 
+#include "graph/remaking.hpp"
 #include "sweep/readings.hpp"
 
 namespace tessera::detail {
-
-/// How a residual is made from smaller values.
-struct Remaking {
-  Id residual = 0;
-  std::vector<const Node*> nodes{};
-  Ids inner{};  ///< The values of its region that those use.
-  Ids outer{};  ///< And those from around the region.
-};
 
 /// The scores of one region that are worth making again.
 class Residuals {
@@ -37,8 +30,5 @@ private:
   std::set<Id> matrices_;
   std::set<int64_t> planes_;  ///< Of each space: the elements of the least array with its rows and its columns.
 };
-
-/// `value_of` gives the inner and the outer values.
-Value remade(const Remaking& remaking, Draft& draft, const std::function<Value(Id)>& value_of);
 
 }  // namespace tessera::detail

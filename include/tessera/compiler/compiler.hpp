@@ -34,6 +34,9 @@ public:
   Executable compile(const Computation& computation, const Topology& topology,
                      const CompileOptions& options = {}) const;
 
+  /// The program with the mesh, the shardings, the layouts and the memory kinds that the options give it.
+  static Computation place(const Computation& computation, const CompileOptions& options);
+
   /// The program that each device runs on its tiles.
   static Computation partition(const Computation& computation, const Topology& topology,
                                const CompileOptions& options = {});

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <map>
+#include <variant>
 
 #include <tessera/core/layout.hpp>
+#include <tessera/core/sharding.hpp>
 #include <tessera/reshard/strategy.hpp>
 
 namespace llvm {
@@ -64,11 +66,17 @@ struct TESSERA_API CompileOptions {
   std::string
       cost_figures{};  ///< `costs`: some figures as a CostModel prints, or `@FILE`. They replace those of that model.
   std::optional<std::int64_t> memory_limit{};  ///< `memory_limit`: on `Figures::temp_bytes`, in bytes, KiB, MiB or GiB.
+  /// `device_memory`: on all that one device holds at once. To stay within it, the compiler computes values again.
+  std::optional<std::int64_t> device_memory{};
   PartialSums partial_sums = PartialSums::f32;  ///< `partial_sums`: the type in which sums of f16 and bf16 travel.
   Replicated replicated = Replicated::report;   ///< `replicated`: what to do about an op that cannot be split.
   /// `activations`: with `int8`, a CPU rounds what it multiplies by quantised weights to 8 bits, group by group.
   Activations activations = Activations::exact;
 
+  /// `mesh`: takes the place of the program's. Each sharding keeps the axes that this has under the same names.
+  std::optional<Mesh> mesh{};
+  /// `sharding.PORT`: a sharding, or its text for the program's mesh, such as `x,_`. `auto` leaves it to the compiler.
+  std::map<std::string, std::variant<ShardingConstraint, std::string>> shardings{};
   /// `layout.PORT`: `{0,1}` or `auto`, for which the value is empty. PORT is a name, `parameterN` or `resultN`.
   std::map<std::string, std::optional<Layout>> layouts{};
   std::map<std::string, MemoryKind> memory_kinds{};  ///< `memory_kind.PORT`.

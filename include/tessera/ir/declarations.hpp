@@ -5,6 +5,7 @@
 #include <tessera/ir/attention.hpp>
 #include <tessera/ir/control.hpp>
 #include <tessera/ir/distribution.hpp>
+#include <tessera/ir/gradient.hpp>
 #include <tessera/ir/products.hpp>
 #include <tessera/ir/quantized.hpp>
 #include <tessera/ir/random.hpp>

@@ -8,6 +8,7 @@
 #include <tessera/ir/definitions/distribution.hpp>
 #include <tessera/ir/definitions/draft.hpp>
 #include <tessera/ir/definitions/einsum.hpp>
+#include <tessera/ir/definitions/gradient.hpp>
 #include <tessera/ir/definitions/indexing.hpp>
 #include <tessera/ir/definitions/math.hpp>
 #include <tessera/ir/definitions/print.hpp>

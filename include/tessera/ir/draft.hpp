@@ -7,6 +7,20 @@
 
 namespace tessera::detail {
 
+/// At the end of its scope, gives a variable the value that it has now.
+template <class T>
+class Restored {
+public:
+  explicit Restored(T& variable) : variable_(variable), before_(variable) {}
+  Restored(const Restored&) = delete;
+  Restored& operator=(const Restored&) = delete;
+  ~Restored() { variable_ = std::move(before_); }
+
+private:
+  T& variable_;
+  T before_;
+};
+
 /// A graph under construction. A call that throws leaves it usable.
 class Draft : public std::enable_shared_from_this<Draft> {
 public:
@@ -46,20 +60,31 @@ public:
   /// Runs `action` with new nodes going to the open region at `depth`, in front of the op that is being built there.
   template <class Action>
   auto at_depth(std::size_t depth, Action action) {
-    const std::size_t before = std::exchange(current_, depth);
-    auto result = action();
-    current_ = before;
-    return result;
+    const Restored before(current_);
+    current_ = depth;
+    return action();
   }
   std::size_t current_depth() const { return current_; }
   /// Whether new nodes go to a closed region.
   bool in_combiner() const { return open_[current_].scope == Scope::closed; }
 
-  /// The node that makes a value, until the next one is added; null for a parameter. Requires: it is in scope.
+  /// The node that makes a value, until the next one is added; null for a parameter, or if `extend` made it. Requires:
+  /// it is in scope.
   const Node* producer(Id id) const {
     const Home& home = homes_[id];
     return home.node < 0 ? nullptr : &open_[home.depth].region.nodes[home.node];
   }
+
+  /// Orders the values that are in scope as their producers run.
+  std::pair<std::size_t, int64_t> place_of(Id id) const { return {homes_[id].depth, homes_[id].node}; }
+  /// That of the next value.
+  Id next_id() const { return static_cast<Id>(homes_.size()); }
+  /// How many nodes have been added to the present region.
+  std::size_t node_count() const { return open_[current_].region.nodes.size(); }
+
+  /// Replaces the node that makes `id` by the last one that `make` adds, which has the same results and then more.
+  /// Returns those. Requires: the other nodes that `make` adds use no earlier value.
+  TESSERA_DEFERRED Values extend(Id id, const std::function<Values()>& make);
 
   /// The op that makes `x` and its operands, if that is a `T`.
   template <class T>
@@ -80,8 +105,8 @@ public:
   Graph graph(const Values& results, Keep keep) {
     require(depth() == 0, "a computation cannot be built inside one of its regions");
     open_[0].region.results = uses(results);
-    if (keep == Keep::yes) return {program.graph.types, open_[0].region};
-    return {std::move(program.graph.types), std::move(open_[0].region)};
+    if (keep == Keep::yes) return {program.graph.types, finished(open_[0])};
+    return {std::move(program.graph.types), finished(std::move(open_[0]))};
   }
 
   Value value(Id id) { return {shared_from_this(), id}; }
@@ -95,7 +120,12 @@ private:
     int64_t serial = 0;
     Scope scope = Scope::open;
     std::size_t parent = 0;
+    std::vector<Node> preamble{};  ///< What extended nodes need. It goes in front, and so moves no node until then.
   };
+  static Region finished(Open open) {
+    open.region.nodes.insert(open.region.nodes.begin(), open.preamble.begin(), open.preamble.end());
+    return std::move(open.region);
+  }
   struct ByShape {
     bool operator()(const TensorType& a, const TensorType& b) const {
       return a.dtype() != b.dtype() ? a.dtype() < b.dtype() : a.shape() < b.shape();

@@ -1,9 +1,12 @@
 #pragma once
 
+#include <set>
+
 #include <tessera/ir/ids.hpp>
 #include <tessera/ir/ops/control.hpp>
 #include <tessera/ir/ops/distribution.hpp>
 #include <tessera/ir/ops/indexing.hpp>
+#include <tessera/ir/ops/marks.hpp>
 #include <tessera/ir/ops/reductions.hpp>
 #include <tessera/ir/ops/shapes.hpp>
 #include <tessera/ir/ops/sweep.hpp>
@@ -66,13 +69,14 @@ private:
   std::shared_ptr<const void> op_;
 };
 
-using Op = OneOf<Constant, Iota, Elementwise, View, Pad, Reshape, Concatenate, Gather, Scatter, Dot, Convolution,
-                 Reduce, ReduceWindow, SelectAndScatter, Scan, Sort, While, Case, Barrier, CustomCall, Constrain,
-                 ShardingGroup, Relocate, Manual, Collective, DeviceIndex, Communicate, Sweep>;
+using Op =
+    OneOf<Constant, Iota, Elementwise, View, Pad, Reshape, Concatenate, Gather, Scatter, Dot, Convolution, Reduce,
+          ReduceWindow, SelectAndScatter, Scan, Sort, While, Case, Barrier, CustomCall, Constrain, ShardingGroup,
+          Relocate, Manual, Collective, DeviceIndex, Communicate, Sweep, KnownGradient, OwnGradient, Recompute>;
 
 struct Node;
 
-/// Nodes in an order that defines each value before its uses. Those of While, Case and Manual may use values of the
+/// Nodes in an order that defines each value before its uses. Those of ops with control flow may use values of the
 /// regions around them. All others work on scalars and are closed.
 struct Region {
   Ids parameters;
@@ -95,7 +99,7 @@ struct Node {
   bool is() const {
     return ((op.as<Ts>() != nullptr) || ...);
   }
-  bool has_control_flow() const { return is<While, Case, Manual>(); }
+  bool has_control_flow() const { return is<While, Case, Manual, OwnGradient, Recompute>(); }
 };
 
 struct Graph {
@@ -139,6 +143,38 @@ void walk(const Region& region, const Visit& visit) {
     visit(node);
     for (const Region& inner : node.regions) walk(inner, visit);
   }
+}
+
+/// The values from outside that a region uses.
+inline std::set<Id> captures(const Region& region) {
+  std::set<Id> used(region.results.begin(), region.results.end());
+  Ids defined = region.parameters;
+  walk(region, [&](const Node& node) {
+    used.insert(node.operands.begin(), node.operands.end());
+    defined.insert(defined.end(), node.results.begin(), node.results.end());
+    for (const Region& inner : node.regions) {
+      used.insert(inner.results.begin(), inner.results.end());
+      defined.insert(defined.end(), inner.parameters.begin(), inner.parameters.end());
+    }
+  });
+  for (const Id id : defined) used.erase(id);
+  return used;
+}
+
+/// Its operands, and the values that its regions use from around it.
+inline std::set<Id> inputs_of(const Node& node) {
+  std::set<Id> inputs(node.operands.begin(), node.operands.end());
+  for (const Region& region : node.regions) {
+    if (node.has_control_flow()) inputs.merge(captures(region));
+  }
+  return inputs;
+}
+
+/// Whether it is a custom call with a side effect, or has one inside.
+inline bool has_side_effect(const Node& node) {
+  if (const auto* call = node.as<CustomCall>()) return call->options.has_side_effect;
+  return std::ranges::any_of(node.regions,
+                             [](const Region& region) { return std::ranges::any_of(region.nodes, has_side_effect); });
 }
 
 }  // namespace tessera::detail

@@ -36,6 +36,16 @@ public:
     return as_written ? as_written : trips_of(sides[1], mirrored(fn), sides[0]);
   }
 
+  /// The constant that each trip adds to an integer scalar of the state, if it does.
+  std::optional<Number> step_of(int64_t state) const {
+    const Id counter = body_.parameters[state];
+    const auto [fn, terms] = function_for(body_, body_.results[state]);
+    if (fn == Fn::add && contains(terms, counter)) return constant(body_, terms[terms[0] == counter ? 1 : 0]);
+    if (fn != Fn::subtract || terms[0] != counter) return std::nullopt;
+    const std::optional<Number> down = constant(body_, terms[1]);
+    return down ? std::optional(-*down) : std::nullopt;
+  }
+
 private:
   static Fn mirrored(Fn comparison) {
     switch (comparison) {
@@ -63,15 +73,6 @@ private:
     const std::optional<Bits> bits = draft_.scalar(id);
     if (!bits || !is_integer(dtype)) return std::nullopt;
     return is_signed(dtype) ? static_cast<Number>(sign_extended(dtype, *bits)) : static_cast<Number>(*bits);
-  }
-
-  std::optional<Number> step_of(int64_t state) const {
-    const Id counter = body_.parameters[state];
-    const auto [fn, terms] = function_for(body_, body_.results[state]);
-    if (fn == Fn::add && contains(terms, counter)) return constant(body_, terms[terms[0] == counter ? 1 : 0]);
-    if (fn != Fn::subtract || terms[0] != counter) return std::nullopt;
-    const std::optional<Number> down = constant(body_, terms[1]);
-    return down ? std::optional(-*down) : std::nullopt;
   }
 
   std::optional<int64_t> trips_of(Id counter, Fn comparison, Id limit) const {

@@ -32,6 +32,9 @@ namespace detail {
 TESSERA_DEFERRED Value apply(Fn fn, const Input& x);
 /// For the caller of `b`.
 TESSERA_DEFERRED Value apply(Fn fn, const Operand& a, const Operand& b);
+/// `result`, whose gradient with respect to the `arguments` follows from `derivative`. They broadcast to it.
+TESSERA_DEFERRED Value with_derivative(Derivative derivative, const Value& result, const Values& arguments = {},
+                                       const Dims& attributes = {});
 }  // namespace detail
 
 /// Integers wrap, and floats saturate when they become integers.
@@ -101,8 +104,9 @@ inline Value operator>>(const Value& x, const Operand& count) {
 /// If both choices are numbers, the result is f32.
 TESSERA_DEFERRED Value select(const Value& condition, const Operand& if_true, const Operand& if_false);
 
+/// On a border its gradient is 0.
 inline Value clamp(const Value& x, const Operand& least, const Operand& most) {
-  return minimum(maximum(x, least), most);
+  return detail::with_derivative(detail::Derivative::clamp, minimum(maximum(x, least), most));
 }
 inline Value square(const Input& x) {
   return detail::composed(x, [](const Value& y) { return y * y; });
@@ -126,14 +130,16 @@ inline Value total_order_key(const Input& x) {
   });
 }
 
+/// At 0 its gradient is 0.
 inline Value relu(const Input& x) {
-  return detail::composed(x, [](const Value& y) { return maximum(y, 0); });
+  return detail::composed(
+      x, [](const Value& y) { return detail::with_derivative(detail::Derivative::relu, maximum(y, 0)); });
 }
 inline Value silu(const Input& x) {
   return detail::composed_in_f32(x, [](const Value& y) { return y * sigmoid(y); });
 }
 inline Value softplus(const Input& x) {
-  return detail::composed_in_f32(x, [](const Value& y) { return relu(y) + log1p(exp(-abs(y))); });
+  return detail::composed_in_f32(x, [](const Value& y) { return maximum(y, 0) + log1p(exp(-abs(y))); });
 }
 /// The tanh approximation.
 inline Value gelu(const Input& x) {

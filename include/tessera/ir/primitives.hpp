@@ -18,6 +18,44 @@ inline Body combining(Reduction kind) {
   return [kind](const Values& pair) { return Values{apply(combiner(kind), pair[0], pair[1])}; };
 }
 
+/// A combiner for which each side has one more scalar, an i1 that says whether the side counts at all.
+inline Body skipping_invalid(const Body& combine) {
+  return [combine](const Values& sides) {
+    const auto count = std::ssize(sides) / 2 - 1;
+    const Values left(sides.begin(), sides.begin() + count);
+    const Values right(sides.begin() + count + 1, sides.end() - 1);
+    Values results = combine(joined(left, right));
+    for (int64_t n = 0; n < count; ++n)
+      results[n] = select(sides[count], select(sides.back(), results[n], left[n]), right[n]);
+    return joined(results, {sides[count] | sides.back()});
+  };
+}
+
+/// A combiner of elements with their places, which are negative for those that do not count. `prefer_first` is given
+/// two elements in the order of their places.
+inline Body picking(const Body& prefer_first) {
+  return [prefer_first](const Values& v) {
+    const Value in_order = v[1] < v[3];
+    const Value earlier_wins = prefer_first({select(in_order, v[0], v[2]), select(in_order, v[2], v[0])})[0];
+    const Value left = (v[3] < 0) | ((v[1] >= 0) & equal(earlier_wins, in_order));
+    return Values{select(left, v[0], v[2]), select(left, v[1], v[3])};
+  };
+}
+
+/// Applies a combiner that is made of elementwise ops to whole arrays of one shape.
+inline Values apply_to_arrays(const Body& combine, const Values& arrays) {
+  Draft& draft = arrays[0].draft();
+  const Region body = draft.region(scalars_of(types_of(arrays)), combine, Draft::Scope::closed);
+  std::unordered_map<Id, Value> whole;
+  for (std::size_t n = 0; n < arrays.size(); ++n) whole[body.parameters[n]] = arrays[n];
+  const auto lookup = [&](const Ids& ids) { return mapped(ids, [&](Id id) { return whole.at(id); }); };
+  for (const Node& node : body.nodes) {
+    if (!node.is<Elementwise, Constant>()) throw Unsupported("this region must have elementwise ops alone");
+    whole[node.results[0]] = broadcast(draft.add(node.op, lookup(node.operands))[0], arrays[0].shape());
+  }
+  return lookup(body.results);
+}
+
 inline Value identity_of(Reduction kind, const Value& x) {
   return x.builder().full_of_bits(x.dtype(), identity(kind, x.dtype()));
 }

@@ -33,7 +33,8 @@ inline Value next_after(const Value& x, const Value& towards, Caller caller = {}
     const Value key = total_order_key(x);
     const Value stepped = select((key < total_order_key(towards)) ^ (key < 0), bits + 1, bits - 1);
     const Value moved = bitcast(select(equal(bits << 1, 0), smallest, stepped), x.dtype());
-    return select(is_nan(x) | is_nan(towards), x + towards, select(equal(x, towards), towards, moved));
+    const Value next = select(is_nan(x) | is_nan(towards), x + towards, select(equal(x, towards), towards, moved));
+    return detail::with_derivative(detail::Derivative::identity, next, {x});
   });
 }
 
@@ -60,7 +61,8 @@ inline Value reduce_precision(const Value& x, std::int64_t exponent_bits, std::i
       bits = select((bits & field) > ((bias + new_bias) << mantissa), zero | field,
                     select((bits & field) <= ((bias - new_bias) << mantissa), zero, bits));
     }
-    return select(is_nan(x), x, bitcast(bits, x.dtype()));
+    const Value rounded = select(is_nan(x), x, bitcast(bits, x.dtype()));
+    return detail::with_derivative(detail::Derivative::rounded, rounded, {x}, {exponent_bits, mantissa_bits});
   });
 }
 
@@ -79,8 +81,9 @@ inline Value digamma(const Input& input) {
         square(inverse), {1.0 / 12, -691.0 / 32760, 1.0 / 132, -1.0 / 240, 1.0 / 252, -1.0 / 120, 1.0 / 12, 0});
     const Value right = log(z + 12) - 0.5 * inverse - series - steps;
     const Value left = right - std::numbers::pi / tan(std::numbers::pi * (wide - round_even(wide)));
-    return convert(select((wide <= 0) & equal(wide, floor(wide)), detail::not_a_number, select(reflect, left, right)),
-                   x.dtype());
+    const Value pole = (wide <= 0) & equal(wide, floor(wide));
+    const Value result = select(pole, detail::not_a_number, select(reflect, left, right));
+    return detail::with_derivative(detail::Derivative::digamma, convert(result, x.dtype()), {x});
   });
 }
 
@@ -108,7 +111,8 @@ inline Value zeta(const Value& s, const Value& q, Caller caller = {}) {
     const Value pole = (start <= 0) & equal(start, floor(start));
     total = select((power < 1) | ((start <= 0) & not_equal(power, floor(power))), detail::not_a_number, total);
     total = select(pole, select(equal(power % 2, 0), s.builder().full(f64, HUGE_VAL), detail::not_a_number), total);
-    return convert(select(equal(power, 1), HUGE_VAL, total), s.dtype());
+    total = select(equal(power, 1), HUGE_VAL, total);
+    return detail::with_derivative(detail::Derivative::zeta, convert(total, s.dtype()), {s, q});
   });
 }
 
@@ -119,7 +123,9 @@ inline Value polygamma(const Value& n, const Value& x, Caller caller = {}) {
     const Value order = convert(n, f64);
     const Value higher = (2 * (order % 2) - 1) * exp(lgamma(order + 1)) * zeta(order + 1, convert(x, f64));
     const Value result = select(equal(order, 0), digamma(x), convert(higher, x.dtype()));
-    return select((order < 0) | not_equal(order, floor(order)), detail::not_a_number, result);
+    const Value is_undefined = (order < 0) | not_equal(order, floor(order));
+    return detail::with_derivative(detail::Derivative::polygamma, select(is_undefined, detail::not_a_number, result),
+                                   {n, x});
   });
 }
 
@@ -148,28 +154,40 @@ inline Value erf_inv(const Input& input) {
       }
       root = root * sign(y);
     }
-    return convert(select(equal(abs(y), 1), y * HUGE_VAL, root), x.dtype());
+    root = select(equal(abs(y), 1), y * HUGE_VAL, root);
+    return detail::with_derivative(detail::Derivative::erf_inv, convert(root, x.dtype()), {x});
   });
 }
+
+namespace detail {
+
+/// The modified Bessel function of the first kind and of `order` 0 or 1, at `size` from 0 up, times `exp(-size)`.
+/// It is the power series below a switch and the asymptotic one above, both nested from their last terms.
+inline Value scaled_bessel(int order, const Value& size, DType precision) {
+  const bool precise = precision == f64;
+  const Value is_small = size < (precise ? 20 : 10);
+  const Value small = select(is_small, size, 0);  // Neither series may overflow where it is not chosen.
+  const Value large = select(is_small, 1, size);
+  const Value quarter_square = square(small) / 4;
+  const Value inverse = 1 / large;
+  Value power = size.builder().full(f64, 1);
+  Value asymptotic = power;
+  for (int k = precise ? 40 : 22; k > 0; --k) power = 1 + power * quarter_square * (1.0 / (k * (k + order)));
+  for (int k = precise ? 24 : 12; k > 0; --k)
+    asymptotic = 1 + asymptotic * inverse * (((2 * k - 1) * (2 * k - 1) - 4 * order) / (8.0 * k));
+  if (order == 1) power = power * small / 2;
+  return select(is_small, power * exp(-small), asymptotic * rsqrt(2 * std::numbers::pi * large));
+}
+
+}  // namespace detail
 
 /// The modified Bessel function of the first kind and order 1, times `exp(-|x|)`.
 inline Value bessel_i1e(const Input& input) {
   return detail::composed(input, [](const Value& x) {
     detail::require_float("bessel_i1e", x);
     const Value wide = convert(x, f64);
-    const Value size = abs(wide);
-    // The power series below the switch and the asymptotic one above, both nested from their last terms.
-    const bool precise = x.dtype() == f64;
-    Value power = x.builder().full(f64, 1);
-    Value asymptotic = power;
-    const Value quarter_square = square(size) / 4;
-    const Value inverse = 1 / size;
-    for (int k = precise ? 40 : 22; k > 0; --k) power = 1 + power * quarter_square * (1.0 / (k * (k + 1)));
-    for (int k = precise ? 24 : 12; k > 0; --k)
-      asymptotic = 1 + asymptotic * inverse * (((2 * k - 1) * (2 * k - 1) - 4) / (8.0 * k));
-    const Value result = select(size < (precise ? 20 : 10), power * size / 2 * exp(-size),
-                                asymptotic * rsqrt(2 * std::numbers::pi * size));
-    return convert(result * sign(wide), x.dtype());
+    const Value result = detail::scaled_bessel(1, abs(wide), x.dtype()) * sign(wide);
+    return detail::with_derivative(detail::Derivative::bessel_i1e, convert(result, x.dtype()), {x});
   });
 }
 

@@ -2,6 +2,7 @@
 
 // How StableHLO and Shardy write each op.
 
+#include <tessera/core/codec.hpp>
 #include <tessera/ir/program.hpp>
 
 namespace tessera::detail {
@@ -69,7 +70,7 @@ inline std::string window_text(const Window& window) {
 /// An op with no overload has no standard spelling.
 template <class T>
 MaybeSpelling spell(const T& /*op*/, const Signature& /*signature*/, MeshNames& /*meshes*/) {
-  if constexpr (std::is_empty_v<T> || std::is_same_v<T, Reshape>) return Spelling{formatted("stablehlo.{}", T::name)};
+  if constexpr (is_one_of<T, Reshape, Case, Barrier, DeviceIndex>) return Spelling{formatted("stablehlo.{}", T::name)};
   else return std::nullopt;
 }
 
@@ -104,6 +105,11 @@ inline MaybeSpelling spell(const Constant& op, const Signature& /*signature*/, M
 
 inline MaybeSpelling spell(const While& op, const Signature& /*signature*/, MeshNames& /*meshes*/) {
   return Spelling{"stablehlo.while", op.trips ? formatted("tessera.trips = {} : i64", *op.trips) : ""};
+}
+
+/// To other readers of the text, it does nothing.
+inline MaybeSpelling spell(const KnownGradient& op, const Signature& /*signature*/, MeshNames& /*meshes*/) {
+  return Spelling{"stablehlo.optimization_barrier", "tessera.derivative = " + quote(encoded(op))};
 }
 
 inline MaybeSpelling spell(const Iota& op, const Signature& /*signature*/, MeshNames& /*meshes*/) {

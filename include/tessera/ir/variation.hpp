@@ -4,20 +4,47 @@
 
 namespace tessera::detail {
 
+/// The axes of `mesh` along which `groups` run, unless they follow none.
+inline std::optional<Axes> axes_of_groups(const Mesh& mesh, const std::vector<Dims>& groups) {
+  const auto sorted_positions = [&](const Dims& group) {
+    Dims positions = mapped(group, [&](int64_t device) { return mesh.position(device).value_or(-1); });
+    std::ranges::sort(positions);
+    return positions;
+  };
+  std::vector<Dims> given = mapped(groups, sorted_positions);
+  std::ranges::sort(given);
+  const Dims& first = given.at(0);
+  Axes axes;
+  for (int64_t step = 1; step < std::ssize(first); step *= axes.front().size) {
+    Axis axis{first[step], 2};
+    while (step * axis.size < std::ssize(first) && first[step * axis.size] == axis.stride * axis.size) ++axis.size;
+    if (axis.stride < 1 || mesh.size() % (axis.stride * axis.size) != 0 || !independent(axis, axes))
+      return std::nullopt;
+    axes.insert(axes.begin(), axis);
+  }
+  std::vector<Dims> regular = mapped(groups_along(mesh, axes), sorted_positions);
+  std::ranges::sort(regular);
+  return regular == given ? std::optional(axes) : std::nullopt;
+}
+
 /// Finds the axes along which the values of a manual region may differ from device to device.
 class Variation {
 public:
-  explicit Variation(const Draft& draft) : draft_(draft) {}
+  Variation(const Draft& draft, const Manual& op, const Region& body) : draft_(draft), op_(op), body_(body) {
+    enter(op, body, {});
+  }
+
+  /// Of the region's own axes.
+  Axes own_axes_of(Id id) const { return without(op_.axes, without(op_.axes, of(id))); }
 
   /// Throws if a result may differ along a manual axis that its sharding says nothing about.
-  void check(const Manual& op, const Region& body) {
-    enter(op, body, {});
-    for (std::size_t n = 0; n < std::min(op.out.size(), body.results.size()); ++n) {
-      const Axes unsaid = without(shared(op.axes, of(body.results[n])), op.out[n].sharding().used_axes());
+  void check_results() const {
+    for (std::size_t n = 0; n < std::min(op_.out.size(), body_.results.size()); ++n) {
+      const Axes unsaid = without(own_axes_of(body_.results[n]), op_.out[n].sharding().used_axes());
       require(unsaid.empty(),
               "manual_computation: result {} may differ along {}, but its sharding {} says that it does not; reduce or "
               "gather it along that axis, or vouch for it with check_replication = false",
-              n, braced_names(op.mesh, unsaid), op.out[n].spec());
+              n, braced_names(op_.mesh, unsaid), op_.out[n].spec());
     }
   }
 
@@ -44,22 +71,33 @@ private:
       if (node.is<While>()) visit_loop(node);
       else if (node.is<Case>()) visit_branches(node);
       else if (const auto* nested = node.as<Manual>()) visit_nested(node, *nested);
+      else if (node.is<Recompute>()) visit_branches(node);
+      else if (const auto* collective = node.as<Collective>()) visit_collective(node, *collective);
       else visit_op(node);
     }
   }
 
+  Axes all_axes() const { return merged({{1, op_.mesh.size()}}); }
+
+  void visit_collective(const Node& node, const Collective& op) {
+    const Id result = node.results[0];
+    const auto noted = draft_.along.find(result);
+    std::optional<Axes> axes;
+    if (noted != draft_.along.end()) axes = noted->second;
+    else if (op.kind != Collective::Kind::collective_permute) axes = axes_of_groups(op_.mesh, op.groups);
+    if (!axes) add(result, all_axes());
+    else if (op.gives_all_the_same()) add(result, without(of(node.operands[0]), *axes));
+    else add(result, united(of(node.operands[0]), *axes));
+  }
+
   void visit_op(const Node& node) {
+    const bool passes_on = node.is<Barrier, KnownGradient, OwnGradient>();
     for (std::size_t n = 0; n < node.results.size(); ++n) {
       const Id result = node.results[n];
-      const auto along = draft_.along.find(result);
-      const auto* collective = node.as<Collective>();
-      if (collective != nullptr && collective->gives_all_the_same()) {
-        add(result, without(of(node.operands[0]), along->second));
-        continue;
-      }
-      if (along != draft_.along.end()) add(result, along->second);
-      for (const Id operand : node.is<Barrier>() ? NodeIds({node.operands[n]}) : node.operands)
-        add(result, of(operand));
+      if (draft_.along.contains(result)) add(result, draft_.along.at(result));
+      else if (node.is<DeviceIndex>()) add(result, all_axes());
+      else
+        for (const Id operand : passes_on ? NodeIds({node.operands[n]}) : node.operands) add(result, of(operand));
     }
   }
 
@@ -88,7 +126,7 @@ private:
     for (const Region& branch : node.regions) {
       visit(branch);
       for (std::size_t n = 0; n < node.results.size(); ++n) {
-        add(node.results[n], of(node.operands[0]));
+        for (const Id index : node.operands) add(node.results[n], of(index));
         add(node.results[n], of(branch.results[n]));
       }
     }
@@ -101,6 +139,8 @@ private:
   }
 
   const Draft& draft_;
+  const Manual& op_;
+  const Region& body_;
   std::unordered_map<Id, Axes> axes_;
 };
 

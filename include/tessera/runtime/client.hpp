@@ -212,6 +212,12 @@ public:
   Array wrap_read_only(const ArraySpec& spec, std::span<const void* const> shards,
                        std::function<void()> release = {}) const;
 
+  /// Writes the whole arrays as one safetensors file: `path`, or `model.safetensors` in it if that is a folder. What
+  /// was there stays until all is on the disk, and is then replaced at once. All processes of a cluster call it with a
+  /// path that they share, and each writes its own tiles. If one cannot, all throw.
+  void save_checkpoint(const std::string& path, const NamedArrays& arrays,
+                       const std::map<std::string, std::string>& metadata = {}) const;
+
   /// Gives the freed memory that the default allocator keeps for reuse back to the system. It may wait for the GPUs.
   void release_memory() const;
 

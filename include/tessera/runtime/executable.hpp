@@ -77,6 +77,9 @@ public:
 
   const std::vector<KernelInfo>& kernels() const;
   const Figures& figures() const;
+  /// The most that one device holds in a call: arguments, results, constants and temporaries. `device_memory` limits
+  /// it.
+  std::int64_t device_bytes() const;
   const std::vector<Replication>& replications() const;
 
   /// Its ports and steps, for people.

@@ -108,6 +108,33 @@ private:
   Value length_;
 };
 
+/// Attention over keys and values that are in their order.
+inline Value attend(const Value& queries, const Value& k, const Value& v, const std::optional<Value>& visible,
+                    const ScorePositions& at, const AttentionOptions& options) {
+  const DType wide = queries.dtype() == f64 ? f64 : f32;
+  const int64_t batch = queries.extent(0);
+  const int64_t tokens = queries.extent(1);
+  const int64_t heads = queries.extent(2);
+  const int64_t groups = k.extent(2);
+
+  const Value q = reshape(queries, {batch, tokens, groups, heads / groups, queries.extent(3)});
+  const DotDims over_features{.lhs_contracting = {4}, .rhs_contracting = {3}, .lhs_batch = {0, 2}, .rhs_batch = {0, 2}};
+  const Value products = transpose(dot_general(convert(q, wide), convert(k, wide), over_features), {0, 1, 3, 2, 4});
+  const double scale = options.scale.value_or(1 / std::sqrt(std::max<int64_t>(queries.extent(3), 1)));
+  Value scores = reshape(products, {batch, heads, tokens, k.extent(1)}) * scale;
+  if (options.score) {
+    const Value changed = options.score(scores, at);
+    require(changed.type() == scores.type(), "the score function of attention must return {}, not {}", scores.type(),
+            changed.type());
+    scores = changed;
+  }
+  const Value weights = reshape(softmax(visible ? select(*visible, scores, -HUGE_VAL) : scores), products.shape());
+
+  const DotDims over_keys{.lhs_contracting = {4}, .rhs_contracting = {1}, .lhs_batch = {0, 1}, .rhs_batch = {0, 2}};
+  const Value sums = transpose(dot_general(weights, convert(v, wide), over_keys), {0, 3, 1, 2, 4});
+  return reshape(convert(sums, queries.dtype()), {batch, tokens, heads, v.extent(3)});
+}
+
 inline Value rotation_frequencies(const Value& x, const RopeOptions& options, DType dtype) {
   if (const std::optional<Value>& given = options.frequencies) {
     require(is_float(given->dtype()) && given->rank() == 1 && 2 * given->extent(0) <= x.extent(3),
@@ -144,33 +171,18 @@ Value attention(const Value& queries, const Value& keys, const Value& values, co
     detail::check_attention(queries, keys, values, options);
     const Value k = options.pages ? detail::in_sequence(keys, *options.pages) : keys;
     const Value v = options.pages ? detail::in_sequence(values, *options.pages) : values;
-    const DType wide = queries.dtype() == f64 ? f64 : f32;
-    const std::int64_t batch = queries.extent(0);
-    const std::int64_t tokens = queries.extent(1);
-    const std::int64_t heads = queries.extent(2);
-    const std::int64_t groups = k.extent(2);
     const detail::AttentionMask mask(queries, k.extent(1), options);
-
-    const Value q = reshape(queries, {batch, tokens, groups, heads / groups, queries.extent(3)});
-    const DotDims over_features{
-        .lhs_contracting = {4}, .rhs_contracting = {3}, .lhs_batch = {0, 2}, .rhs_batch = {0, 2}};
-    const Value products = transpose(dot_general(convert(q, wide), convert(k, wide), over_features), {0, 1, 3, 2, 4});
-    const double scale = options.scale.value_or(1 / std::sqrt(std::max<std::int64_t>(queries.extent(3), 1)));
-    Value scores = reshape(products, {batch, heads, tokens, k.extent(1)}) * scale;
-    if (options.score) {
-      const Value changed = options.score(scores, mask.at);
-      detail::require(changed.type() == scores.type(), "the score function of attention must return {}, not {}",
-                      scores.type(), changed.type());
-      scores = changed;
-    }
     const std::optional<Value> visible = mask.visible();
-    const Value weights = reshape(softmax(visible ? select(*visible, scores, -HUGE_VAL) : scores), products.shape());
+    const Value result = detail::attend(queries, k, mask.cleared(v), visible, mask.at, options);
+    const bool may_see_none = options.lengths || queries.extent(1) > k.extent(1);
+    if (!may_see_none || !visible) return may_see_none ? select(mask.sees_any(), result, 0) : result;
 
-    const DotDims over_keys{.lhs_contracting = {4}, .rhs_contracting = {1}, .lhs_batch = {0, 1}, .rhs_batch = {0, 2}};
-    const Value sums = transpose(dot_general(weights, convert(mask.cleared(v), wide), over_keys), {0, 3, 1, 2, 4});
-    const Value result = reshape(convert(sums, queries.dtype()), {batch, tokens, heads, v.extent(3)});
-    const bool may_see_none = options.lengths || tokens > k.extent(1);
-    return may_see_none ? select(mask.sees_any(), result, 0) : result;
+    // The weights of a query that sees nothing are NaN, and so may a key that is not in use be. Either would spread
+    // in a gradient, which is therefore that of a version without them.
+    const Value sees_any = mask.sees_any();
+    const Value never_none = *visible | ~transpose(sees_any, {0, 2, 1, 3});
+    const Value finite = detail::attend(queries, mask.cleared(k), mask.cleared(v), never_none, mask.at, options);
+    return select(sees_any, detail::with_derivative(detail::Derivative::identity, result, {finite}), 0);
   });
 }
 

@@ -47,17 +47,15 @@ Values manual(const Builder& builder, const Mesh& mesh, const Values& operands, 
       op.in[n] = op.in[n].fitted(operands[n].type());
       tiles.push_back(op.inside(operands[n].type(), op.in[n]));
     }
-    const auto leave = [](detail::Draft* open) { open->manuals.pop_back(); };
+    const detail::Restored around(draft.manuals);
     draft.manuals.push_back(&op);
-    std::unique_ptr<detail::Draft, decltype(leave)> inside(&draft, leave);
     std::vector<detail::Region> regions;
     regions.push_back(draft.region(tiles, body, detail::Draft::Scope::open));
-    inside.reset();
     for (std::size_t n = 0; n < std::min(op.out.size(), regions[0].results.size()); ++n) {
       const std::int64_t rank = draft.type(regions[0].results[n]).rank();
       op.out[n] = op.out[n].fitted({f32, Dims(rank, 1)});
     }
-    if (options.check_replication) detail::Variation(draft).check(op, regions[0]);
+    if (options.check_replication) detail::Variation(draft, op, regions[0]).check_results();
     return draft.add(std::move(op), operands, std::move(regions));
   });
 }

@@ -36,7 +36,7 @@ Region Draft::region(const Types& types, const Body& body, Scope scope) {
     Open done = std::move(open_.back());
     open_.pop_back();
     current_ = done.parent;
-    return std::move(done.region);
+    return finished(std::move(done));
   };
   try {
     const Ids parameters = mapped(types, [&](const TensorType& type) { return define(type, mine); });
@@ -47,6 +47,28 @@ Region Draft::region(const Types& types, const Body& body, Scope scope) {
     close();
     throw;
   }
+}
+
+template <int>
+Values Draft::extend(Id id, const std::function<Values()>& make) {
+  const Home home = homes_[id];
+  const std::size_t before = open_[home.depth].region.nodes.size();
+  const Values results = at_depth(home.depth, make);
+  std::vector<Node>& nodes = open_[home.depth].region.nodes;
+  Ids ids = nodes[home.node].results;
+  const Values more(results.begin() + std::ssize(ids), results.end());
+  for (const Value& result : more) {
+    ids.push_back(result.id());
+    homes_[result.id()] = home;
+  }
+  nodes[home.node] = std::move(nodes.back());
+  nodes[home.node].results = ids;
+  for (std::size_t n = before; n + 1 < nodes.size(); ++n) {
+    for (const Id result : nodes[n].results) homes_[result].node = -1;
+    open_[home.depth].preamble.push_back(std::move(nodes[n]));
+  }
+  nodes.erase(nodes.begin() + static_cast<std::ptrdiff_t>(before), nodes.end());
+  return more;
 }
 
 }  // namespace tessera::detail

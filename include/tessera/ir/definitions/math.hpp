@@ -90,6 +90,14 @@ Value apply(Fn fn, const Operand& a, const Operand& b) {
   });
 }
 
+template <int>
+Value with_derivative(Derivative derivative, const Value& result, const Values& arguments, const Dims& attributes) {
+  Draft& draft = result.draft();
+  if (!is_float(result.dtype()) || draft.in_combiner()) return result;
+  const Values spread = mapped(arguments, [&](const Value& argument) { return broadcast(argument, result.shape()); });
+  return emit(KnownGradient{derivative, attributes}, joined({result}, spread));
+}
+
 }  // namespace detail
 
 template <int>

@@ -19,6 +19,9 @@ struct While {
     require_region(name, signature.regions[1], signature.operands, signature.operands);
     return signature.operands;
   }
+
+  /// A second loop, backwards, which reads what the first now stacks for each trip.
+  void pull_back(Pullback& at) const;
 };
 
 /// Runs the region that its operand numbers, or the last if it is out of range.
@@ -31,6 +34,9 @@ struct Case {
     for (const RegionType& branch : signature.regions) require_region(name, branch, {}, signature.regions[0].results);
     return signature.regions[0].results;
   }
+
+  /// A second choice, which reads what the first now also returns.
+  void pull_back(Pullback& at) const;
 };
 
 /// Returns its operands. Nothing is shared, moved or fused across it.
@@ -41,6 +47,9 @@ struct Barrier {
     require_counts(name, signature, signature.operands.size());
     return signature.operands;
   }
+
+  /// A barrier.
+  void pull_back(Pullback& at) const;
 };
 
 struct CustomCall {
@@ -100,6 +109,9 @@ struct CustomCall {
     }
     return rule;
   }
+
+  static constexpr std::string_view no_gradient =
+      "give it one by with_gradient, or pass its results through stop_gradient";
 
 private:
   void check_rule(const Types& types) const {

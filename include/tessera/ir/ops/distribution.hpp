@@ -25,6 +25,9 @@ struct Constrain {
     return signature.operands;
   }
   static Factors factors(const Signature& signature) { return Elementwise::factors(signature); }
+
+  /// The same constraint. Where weights were gathered it is open, so that their gradient is reduced into tiles.
+  void pull_back(Pullback& at) const;
 };
 
 /// All values in one group get the same sharding.
@@ -36,6 +39,8 @@ struct ShardingGroup {
     require_counts(name, signature, 1);
     return {};
   }
+
+  static constexpr std::string_view no_gradient = "it has no results";
 };
 
 /// Returns its operand, in another kind of memory.
@@ -49,6 +54,9 @@ struct Relocate {
     return signature.operands;
   }
   static Factors factors(const Signature& signature) { return Elementwise::factors(signature); }
+
+  /// The cotangent stays where it is.
+  void pull_back(Pullback& at) const;
 };
 
 /// A region that sees one tile along `axes`, and communicates along them by collectives alone.
@@ -92,6 +100,9 @@ struct Manual {
     }
     return results;
   }
+
+  /// A second region, to which each device passes what it needs of the first.
+  void pull_back(Pullback& at) const;
 
 private:
   void check(const TensorType& type, const ShardingConstraint& constraint) const {
@@ -171,6 +182,9 @@ struct Collective {
     for (int64_t& factor : tensor) factor = factor == split_dim || factor == concat_dim ? Factors::none : factor;
     return {Factors::passing(std::ssize(tensor)).kinds, {tensor, tensor}};
   }
+
+  /// The transposed collective, with the value of each device as a variable of its own.
+  void pull_back(Pullback& at) const;
 };
 
 /// The number of the device that runs it.
@@ -181,6 +195,8 @@ struct DeviceIndex {
     require_counts(name, signature, 0);
     return {TensorType(u32)};
   }
+
+  static constexpr std::string_view no_gradient = "it has no operands";
 };
 
 struct Schedule;
@@ -198,6 +214,8 @@ struct Communicate {
               source);
     return {type};
   }
+
+  static constexpr std::string_view no_gradient = "take the gradient before the program is partitioned";
 };
 
 }  // namespace tessera::detail

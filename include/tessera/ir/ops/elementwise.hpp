@@ -32,6 +32,9 @@ struct Elementwise {
     const int64_t rank = signature.results[0].rank();
     return {Factors::passing(rank).kinds, std::vector(signature.operands.size() + 1, sequence(rank))};
   }
+
+  /// At a tie, `maximum` and `minimum` give half to each side. `abs` has the slope 1 at 0.
+  void pull_back(Pullback& at) const;
 };
 
 }  // namespace tessera::detail

@@ -16,6 +16,20 @@ enum class Fn : std::uint8_t {
 };
 // clang-format on
 
+/// The derivatives of functions that are composed of others, where the chain rule would not do.
+enum class Derivative : std::uint8_t {
+  zero,
+  relu,      ///< Of a maximum that gives nothing at a tie.
+  clamp,     ///< Likewise of the minimum of a maximum.
+  identity,  ///< The argument gets the cotangent as it is.
+  rounded,   ///< Or with the precision that the function has.
+  erf_inv,
+  digamma,
+  bessel_i1e,
+  polygamma,
+  zeta,
+};
+
 enum class Domain : std::uint8_t { any, number, real, integer, bits };
 
 struct FnInfo {

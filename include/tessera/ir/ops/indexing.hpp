@@ -87,6 +87,9 @@ struct Gather {
   Factors factors(const Signature& signature) const {
     return addressing.factors(signature.operands[0].shape(), shape, FactorKind::reduce);
   }
+
+  /// A scatter that adds.
+  void pull_back(Pullback& at) const;
 };
 
 /// How a kernel deals with the updates of a scatter that may meet.
@@ -141,6 +144,9 @@ struct Scatter {
     rule.tensors = joined(joined(joined(tables, {indices}), std::vector(count, updates)), tables);
     return rule;
   }
+
+  /// A gather. Of updates that meet, the last one counts if they replace, and equal extremes share alike.
+  void pull_back(Pullback& at) const;
 };
 
 }  // namespace tessera::detail

@@ -52,12 +52,23 @@ struct Factors {
   }
 };
 
+class Pullback;
+
+/// Its `pull_back` turns the cotangents of its results into those of its operands. That needs the builder's functions,
+/// so its body is in the file of the same name in `ir/gradients/`.
+template <class T>
+concept HasGradientRule = requires(const T& op, Pullback& at) { op.pull_back(at); };
+
+template <class T>
+concept SaysWhyItHasNoGradient = std::convertible_to<decltype(T::no_gradient), std::string_view>;
+
 /// An op names itself and infers its result types, throwing ProgramError where they do not exist.
 template <class T>
-concept Operation = requires(const T& op, const Signature& signature) {
-  { T::name } -> std::convertible_to<std::string_view>;
-  { op.infer(signature) } -> std::same_as<Types>;
-};
+concept Operation =
+    (HasGradientRule<T> || SaysWhyItHasNoGradient<T>) && requires(const T& op, const Signature& signature) {
+      { T::name } -> std::convertible_to<std::string_view>;
+      { op.infer(signature) } -> std::same_as<Types>;
+    };
 
 /// An op with a factor rule. Any other runs replicated, unless the partitioner knows it.
 template <class T>

@@ -80,6 +80,9 @@ struct Dot {
                    [&](int64_t label) { return contains(result, label) ? FactorKind::pass : FactorKind::reduce; }),
             {lhs, rhs, result}};
   }
+
+  /// For each operand, a product with the other.
+  void pull_back(Pullback& at) const;
 };
 
 /// Becomes a View and a Dot before it is partitioned.
@@ -116,6 +119,9 @@ struct Convolution {
     for (std::size_t d = 0; d < out.size(); ++d) shape[dims.output[d]] = out[d];
     return {TensorType(dtype, shape)};
   }
+
+  /// For each operand, a convolution with the other.
+  void pull_back(Pullback& at) const;
 };
 
 }  // namespace tessera::detail

@@ -2,6 +2,7 @@
 
 // Ops that apply a region to the elements along some dimensions.
 
+#include <tessera/core/index_map.hpp>
 #include <tessera/ir/ops/products.hpp>
 
 namespace tessera::detail {
@@ -40,6 +41,9 @@ struct Reduce {
       rule.tensors.insert(rule.tensors.end(), signature.results.size(), tensor);
     return rule;
   }
+
+  /// Equal extremes share alike. A product, or a combiner of the user's, counts as a tree of elementwise ops.
+  void pull_back(Pullback& at) const;
 };
 
 /// Padding takes no part, so the initial value counts once. Becomes a View and a Reduce, or a Scan.
@@ -53,6 +57,9 @@ struct ReduceWindow {
     require_within(name, "window sizes", sizes, inputs[0].rank(), 1);
     return with_shape(inputs, window_counts(name, window, sizes, inputs[0].shape()));
   }
+
+  /// Of equal extremes, the first counts.
+  void pull_back(Pullback& at) const;
 };
 
 /// Operands: input, source, initial value. Regions: select, scatter. Becomes simpler ops before it is partitioned.
@@ -75,6 +82,9 @@ struct SelectAndScatter {
     require_combiner(name, signature.regions[1], {input});
     return {input};
   }
+
+  /// That of a scatter to the places that were picked.
+  void pull_back(Pullback& at) const;
 };
 
 /// Each result element combines the input elements up to it, or from it on.
@@ -96,7 +106,34 @@ struct Scan {
     if (!signature.regions[0].reduction) tensor[dim] = Factors::none;
     return {Factors::passing(std::ssize(tensor)).kinds, std::vector(2 * signature.operands.size(), tensor)};
   }
+
+  /// A sum runs the other way. Any other counts as a tree of elementwise ops.
+  void pull_back(Pullback& at) const;
 };
+
+/// Reads `x` at every place of a window: the view's dimensions are the places, and then the window's.
+inline IndexMap unfolded(const Dims& counts, const Dims& sizes, const Window& window) {
+  IndexMap map{joined(counts, sizes)};
+  const int64_t rank = std::ssize(counts);
+  for (int64_t d = 0; d < rank; ++d)
+    map.reads.push_back(
+        {{{d, window.strides[d]}, {rank + d, window.window_dilation[d]}}, -window.low[d], window.base_dilation[d]});
+  return map;
+}
+
+/// The Scan that a window is, if it covers all up to its place or all from there on.
+inline std::optional<Scan> as_scan(const ReduceWindow& op, const Dims& shape) {
+  const int64_t dim = std::max_element(op.sizes.begin(), op.sizes.end()) - op.sizes.begin();
+  if (shape.empty() || shape[dim] < 2 || op.sizes[dim] < shape[dim] || product(op.sizes) != op.sizes[dim])
+    return std::nullopt;
+  const bool reverse = op.window.low[dim] == 0;
+  Window running = with_defaults({}, shape.size());
+  (reverse ? running.high : running.low)[dim] = op.sizes[dim] - 1;
+  const auto all = [](const Window& window) {
+    return std::tie(window.strides, window.low, window.high, window.base_dilation, window.window_dilation);
+  };
+  return all(running) == all(op.window) ? std::optional(Scan{dim, reverse}) : std::nullopt;
+}
 
 /// A stable sort. The region takes two elements of each operand in turn and says whether the first comes earlier.
 struct Sort {
@@ -129,6 +166,9 @@ struct Sort {
     rule.tensors = joined(std::vector(signature.operands.size(), in), std::vector(signature.operands.size(), out));
     return rule;
   }
+
+  /// Puts each element back where it came from.
+  void pull_back(Pullback& at) const;
 };
 
 }  // namespace tessera::detail

@@ -28,6 +28,8 @@ struct Constant {
             bytes->size());
     return {type};
   }
+
+  static constexpr std::string_view no_gradient = "it has no operands";
 };
 
 struct Iota {
@@ -40,6 +42,8 @@ struct Iota {
     require_dims(name, {dim}, type);
     return {type};
   }
+
+  static constexpr std::string_view no_gradient = "it has no operands";
 };
 
 /// A broadcast, transpose, slice, reversal, pad or sliding window, or several of them at once.
@@ -82,6 +86,9 @@ struct View {
     rule.tensors = {source, sequence(std::ssize(map.shape))};
     return rule;
   }
+
+  /// Sums over what was broadcast, and reads the rest through the inverse map.
+  void pull_back(Pullback& at) const;
 };
 
 /// Pads with its second operand. Negative amounts at the edges cut.
@@ -111,6 +118,9 @@ struct Pad {
     require_within(name, "interior amounts", interior, source.rank(), 0);
     return {source.with_shape(reads(source.shape()).shape)};
   }
+
+  /// As for a view. The second operand gets the sum of the rest.
+  void pull_back(Pullback& at) const;
 };
 
 struct Reshape {
@@ -137,6 +147,9 @@ struct Reshape {
     }
     return rule;
   }
+
+  /// A reshape back.
+  void pull_back(Pullback& at) const;
 };
 
 struct Concatenate {
@@ -165,6 +178,9 @@ struct Concatenate {
     rule.kinds[dim] = FactorKind::window;
     return rule;
   }
+
+  /// A slice for each piece.
+  void pull_back(Pullback& at) const;
 };
 
 }  // namespace tessera::detail

@@ -175,6 +175,8 @@ struct Sweep {
     return rule;
   }
 
+  static constexpr std::string_view no_gradient = "take the gradient before the program is partitioned";
+
 private:
   static bool has_any(const Dims& some, const Dims& wanted) {
     return std::find_first_of(some.begin(), some.end(), wanted.begin(), wanted.end()) != some.end();
