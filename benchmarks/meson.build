@@ -14,6 +14,7 @@ endif
 if get_option('compiler')
   executable('attention-benchmark', 'attention.cpp', dependencies: tessera_dep, override_options: ['optimization=1'])
   executable('compile-benchmark', 'compile.cpp', dependencies: tessera_dep, override_options: ['optimization=0'])
+  executable('train-benchmark', 'train/benchmark.cpp', dependencies: tessera_dep, override_options: ['optimization=0'])
   executable('weights-benchmark', 'weights.cpp', dependencies: tessera_dep, override_options: ['optimization=0'])
   gpu_workloads = static_library(
     'gpu-workloads',

@@ -11,6 +11,7 @@ endforeach
 
 llama = executable('llama', 'llama/main.cpp', dependencies: [tessera_dep, json], kwargs: unoptimised)
 
+train = executable('train', 'train/main.cpp', dependencies: tessera_dep, kwargs: unoptimised)
 decoder = executable('decoder', 'decoder.cpp', dependencies: tessera_dep, kwargs: unoptimised)
 test(
   'decoder-and-serving',

@@ -139,6 +139,7 @@ passes = static_library(
     'gpu/tile_options.cpp',
     'gpu/tile_sweep.cpp',
     'graph/batched_indices.cpp',
+    'graph/dead_nodes.cpp',
     'graph/evaluate.cpp',
     'graph/expand.cpp',
     'graph/expand_products.cpp',

@@ -16,6 +16,7 @@ support = static_library(
   'test-support',
   files(
     'support/attention_generator.cpp',
+    'support/differences.cpp',
     'support/generator.cpp',
     'support/harness.cpp',
     'support/interpret.cpp',
@@ -46,6 +47,7 @@ unit = executable(
     'compiler/compiler.cpp',
     'compiler/docs.cpp',
     'compiler/numerics.cpp',
+    'compiler/training.cpp',
     'core/values.cpp',
     'cpu/corners.cpp',
     'cpu/passes.cpp',
@@ -64,6 +66,7 @@ unit = executable(
     'import/stablehlo.cpp',
     'ir/attention.cpp',
     'ir/builder.cpp',
+    'ir/gradients.cpp',
     'ir/mistakes.cpp',
     'ir/model_kit.cpp',
     'kernel/ir.cpp',
@@ -76,6 +79,7 @@ unit = executable(
     'runtime/gpu_calls.cpp',
     'runtime/gpu_drivers.cpp',
     'runtime/lifetimes.cpp',
+    'runtime/saving.cpp',
     'schedule/passes.cpp',
     'simulator/tests/faults.cpp',
     'simulator/tests/instructions.cpp',
@@ -105,6 +109,9 @@ endif
 mpirun = find_program('mpirun', required: false)
 has_open_mpi = mpi.found() and mpi.name() == 'ompi-c' and mpirun.found()
 test('files', files('cli/files.sh'), args: [tessera_command] + (has_open_mpi ? ['with-mpi'] : []), suite: 'cli', timeout: 300)
+if get_option('examples')
+  test('train', files('cli/train.sh'), args: [train] + (has_open_mpi ? ['with-mpi'] : []), suite: 'examples', timeout: 600)
+endif
 
 if has_open_mpi
   cluster = executable(

@@ -15,7 +15,7 @@ struct SimplifyOptions {
 /// Ensures: no Pad, no mark for gradients, and no op on an empty array apart from those with regions of their own.
 Graph simplify(const Graph& graph, const SimplifyOptions& options);
 
-/// Drops the nodes that no result, annotation or side effect needs.
+/// Drops the nodes, and the results of loops, branches and barriers, that no result, annotation or side effect needs.
 void remove_dead_nodes(Graph& graph, bool keep_annotations);
 
 /// Rewrites convolutions and the other ops with windows as views, products, reductions and scans.

@@ -1,31 +1,6 @@
 #include "graph/rewriter.hpp"
 
-#include "graph/passes.hpp"
-
 namespace tessera::detail {
-namespace {
-
-void remove_dead_nodes(Region& region, std::vector<bool>& live, bool keep_annotations) {
-  for (const Id id : region.results) live[id] = true;
-  std::vector<Node> kept;
-  for (auto node = region.nodes.rbegin(); node != region.nodes.rend(); ++node) {
-    const bool is_annotation = keep_annotations && node->is<Constrain, ShardingGroup>();
-    if (!is_annotation && !has_side_effect(*node) &&
-        std::ranges::none_of(node->results, [&](Id id) { return live[id]; }))
-      continue;
-    for (const Id id : node->operands) live[id] = true;
-    for (Region& inner : node->regions) remove_dead_nodes(inner, live, keep_annotations);
-    kept.push_back(std::move(*node));
-  }
-  region.nodes.assign(std::make_move_iterator(kept.rbegin()), std::make_move_iterator(kept.rend()));
-}
-
-}  // namespace
-
-void remove_dead_nodes(Graph& graph, bool keep_annotations) {
-  std::vector<bool> live(graph.types.size());
-  remove_dead_nodes(graph.body, live, keep_annotations);
-}
 
 Graph Rewriter::run() {
   const Values parameters =

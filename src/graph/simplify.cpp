@@ -6,6 +6,7 @@
 #include "graph/folding_builder.hpp"
 #include "graph/passes.hpp"
 #include "graph/rewriter.hpp"
+#include "graph/stacks.hpp"
 
 namespace tessera::detail {
 namespace {
@@ -124,7 +125,9 @@ private:
       return state;
     }
     Dims changing = sequence(std::ssize(operands));
-    std::erase_if(changing, [&](int64_t n) { return body.results[n] == body.parameters[n]; });
+    std::erase_if(changing, [&](int64_t n) {
+      return body.results[n] == body.parameters[n] || is_overwritten_in_vain(node, n, source(), use_index());
+    });
     const auto whole_state = [&](const Values& changed) {
       Values state = operands;
       for (std::size_t n = 0; n < changing.size(); ++n) state[changing[n]] = changed[n];

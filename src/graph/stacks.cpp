@@ -61,7 +61,8 @@ bool takes_slab(const Addressing& addressing, const Dims& slab, const Dims& stac
          slab[0] == 1 && product(slab) * stack[0] == product(stack);
 }
 
-bool is_stack(const Node& loop, const Stack& stack, const Graph& graph, const UseIndex& index) {
+/// Apart from the write, a trip uses the stack in so many ways.
+bool is_stack(const Node& loop, const Stack& stack, int64_t reads, const Graph& graph, const UseIndex& index) {
   const Id before = loop.regions[1].parameters[stack.state];
   const Dims& shape = graph.types[before].shape();
   const Node* write = stack.write;
@@ -69,7 +70,7 @@ bool is_stack(const Node& loop, const Stack& stack, const Graph& graph, const Us
     return false;
   return write->regions[0].results == Ids{write->regions[0].parameters[1]} &&
          takes_slab(write->as<Scatter>()->addressing, graph.types[stack.slab()].shape(), shape) &&
-         index.uses(before) == 1 && index.uses(write->results[0]) == 1 && loop.as<While>()->trips == shape[0];
+         index.uses(before) == 1 + reads && index.uses(write->results[0]) == 1 && loop.as<While>()->trips == shape[0];
 }
 
 }  // namespace
@@ -78,7 +79,7 @@ std::vector<Stack> stacks_of(const Node& loop, const Graph& graph, const UseInde
   std::vector<Stack> found;
   for (int64_t n = 0; n < std::ssize(loop.results); ++n) {
     const Stack stack{n, index.producer(loop.regions[1].results[n])};
-    if (is_stack(loop, stack, graph, index)) found.push_back(stack);
+    if (is_stack(loop, stack, /*reads=*/0, graph, index)) found.push_back(stack);
   }
   return found;
 }
@@ -93,6 +94,17 @@ bool writes_every_slab(const Node& loop, const Stack& stack, const Graph& graph,
   }
   std::ranges::sort(places);
   return std::ssize(places) == trips && places == sequence(trips);
+}
+
+bool is_overwritten_in_vain(const Node& loop, int64_t state, const Graph& graph, const UseIndex& index) {
+  const Id before = loop.regions[1].parameters[state];
+  const Stack stack{state, index.producer(loop.regions[1].results[state])};
+  const auto reads_that_slab = [&](const Node* user) {
+    return reads_slab(*user, before, graph) && user->operands[1] == stack.place();
+  };
+  return index.uses(loop.results[state]) == 0 && index.uses(loop.regions[0].parameters[state]) == 0 &&
+         is_stack(loop, stack, /*reads=*/1, graph, index) &&
+         std::ranges::any_of(index.users(before), reads_that_slab) && writes_every_slab(loop, stack, graph, index);
 }
 
 bool reads_slab(const Node& node, Id array, const Graph& graph) {

@@ -20,6 +20,10 @@ std::vector<Stack> stacks_of(const Node& loop, const Graph& graph, const UseInde
 /// Whether each trip is known to write another slab.
 bool writes_every_slab(const Node& loop, const Stack& stack, const Graph& graph, const UseIndex& index);
 
+/// Whether each trip reads another slab of that state and then overwrites it for no one to see, as in the gradient of a
+/// loop that stacks.
+bool is_overwritten_in_vain(const Node& loop, int64_t state, const Graph& graph, const UseIndex& index);
+
 /// Whether `node` is a gather of one whole slab of `array`.
 bool reads_slab(const Node& node, Id array, const Graph& graph);
 

@@ -40,6 +40,7 @@ public:
     const auto result = [&](std::size_t n) { return static_cast<Id>(graph_.types.size() + n); };
     for (std::size_t n = 0; n < program.results.size(); ++n) {
       ask(result(n), program.results[n].placement.sharding);
+      wishes_.push_back(edges_.size());
       link({graph_.body.results[n], result(n)});
     }
     for (std::size_t n = 0; n < program.parameters.size(); ++n) {
@@ -161,6 +162,7 @@ private:
   void collect_constraint(const Node& node, const Constrain& op) {
     at(node.location, [&] { ask(node.results[0], op.constraint); });
     if (op.spread == Constrain::Spread::none) return;
+    if (op.spread == Constrain::Spread::both && asks_nothing(op.constraint)) wishes_.push_back(edges_.size());
     link({node.operands[0], node.results[0]});
     if (op.spread != Constrain::Spread::both) edges_.back().shielded = op.spread == Constrain::Spread::forward ? 0 : 1;
   }
@@ -307,6 +309,7 @@ private:
       queued[n] = true;
       queues[edges_[n].eager ? 0 : 1].push_back(n);
     };
+    for (const std::size_t n : wishes_) enqueue(n);
     for (std::size_t n = 0; n < edges_.size(); ++n) enqueue(n);
     while (!queues[0].empty() || !queues[1].empty()) {
       const bool eager = !queues[0].empty();
@@ -328,6 +331,7 @@ private:
   std::vector<State> states_;
   Ids homes_;  ///< A forest, whose roots have the states.
   std::vector<Edge> edges_;
+  std::vector<std::size_t> wishes_;  ///< The edges to results and to `shard_like`, which go first.
   std::map<int64_t, Id> groups_;
   std::set<Id> grouped_;
   std::set<int64_t> priorities_{0};

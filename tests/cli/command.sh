@@ -23,6 +23,15 @@ says 0 '"registers":' inspect "$attention" --json --target gfx942
 says 0 '"lower_bound_bytes":28672' plan --mesh x=8 --type 128x64xf32 --from x,_ --to _,x --json
 says 0 '| 0,1 |' plan --mesh x=2,y=2 --type 8x8xf32 --from x,_ --to y,x
 
+# A gradient is the same on another mesh.
+loss=$tests/programs/loss.mlir
+says 0 'bytes moved' run "$loss" --random-inputs --gradient 1,0 --output-dir gradient
+says 0 'bytes moved' run --gradient 1,0 "$loss" --random-inputs --option mesh=data=3,model=2 --option sharding.parameter1=_,model \
+  --expect gradient/0.npy --expect gradient/1.npy --expect gradient/2.npy --output-dir moved --shards
+test -s moved/1.device5.npy
+says 1 'parameter 2, but there are 2' inspect "$loss" --gradient 2
+says 2 'already compiled' inspect one.tsr --gradient 0
+
 # Results that are inputs again, and then are not what is expected.
 says 0 'bytes moved' run "$tests/programs/control.mlir" --random-inputs --output-dir first
 expect=(--expect first/0.npy --expect first/1.npy --expect first/2.npy)

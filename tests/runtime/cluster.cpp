@@ -12,7 +12,9 @@
 
 #include "runtime/exec/loaded_image.hpp"
 #include "runtime/on_simulator.hpp"
+#include "support/files.hpp"
 #include "support/generator.hpp"
+#include "support/saving.hpp"
 
 namespace tessera::test {
 namespace {
@@ -63,6 +65,21 @@ TEST_CASE("results") {
   const Array split = client.zeros({{f32, {8}}, Mesh{{"x", 8}}.shard("x")});
   CHECK_REFUSED("is not here; reshard the array first", split.to_vector<float>());
   CHECK(cluster.gather(std::string(cluster.rank(), 'x')).size() == (cluster.rank() == 0 ? cluster.size() : 0));
+}
+
+TEST_CASE("checkpoints") {
+  const Cluster cluster = Cluster::mpi();
+  const Client client = Client::host({.devices = 8 / cluster.size(), .cluster = cluster});
+  const detail::TemporaryFolder own;
+  const std::string path = cluster.all_gather(own / "state")[0];
+  for (std::uint64_t seed = 0; seed < 4; ++seed) CHECK_NO_FAULT(round_trip_fault(client, path, seed));
+
+  const Array array = client.zeros({{f32, {8}}, Mesh{{"x", 8}}.shard("x")});
+  CHECK_REFUSED("the processes differ", client.save_checkpoint(path, {{fmt::to_string(cluster.rank()), array}}));
+  CHECK_REFUSED("'w' of a checkpoint is empty",
+                client.save_checkpoint(path, {{"w", cluster.rank() == 1 ? Array() : array}}));
+  CHECK(Checkpoint::open(path).metadata().at("seed") == "3");
+  cluster.all_gather("");  // The folder is the first process's.
 }
 
 TEST_CASE("plans") {

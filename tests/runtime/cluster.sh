@@ -23,6 +23,7 @@ ends_with() {
 passes 2 results
 passes 4 results
 passes 4 plans
+passes 4 checkpoints
 passes 4 communicator
 passes 4 nccl
 passes 2 'sums by nccl'

@@ -11,7 +11,7 @@ constexpr int64_t most_elements = 1500;
 
 class Generator {
 public:
-  explicit Generator(std::uint64_t seed) : random_(seed) {
+  Generator(std::uint64_t seed, Arithmetic arithmetic) : random_(seed), is_smooth_(arithmetic == Arithmetic::smooth) {
     mesh_ = random_.among<Mesh>({{{"x", 2}},
                                  {{"x", 3}},
                                  {{"x", 4}},
@@ -22,6 +22,7 @@ public:
                                  {{"x", 1}}});
     if (random_.one_in(8)) mesh_ = Mesh(mesh_.axes(), random_.shuffled(mesh_.devices()));
     dtype_ = random_.among({f32, f32, f32, f32, i32, i32, f64, i64, i8, u8, i16, u16, u32, bf16, bf16, f16, f16});
+    if (is_smooth_) dtype_ = f64;
     pool_.push_back(parameter(shape(random_.between(1, 3)), dtype_));
   }
 
@@ -31,6 +32,7 @@ public:
       if (next.type().elements() <= most_elements && next.rank() <= 5)
         pool_.push_back(random_.one_in(5) ? constrain(next, sharding(next.shape())) : next);
     }
+    if (is_smooth_) return builder_.build({loss()});
     std::vector<Result> results;
     for (const Value& value : Values{pool_.back(), random_.among(pool_)})
       results.emplace_back("", value, placement(value.shape()));
@@ -38,6 +40,37 @@ public:
   }
 
 private:
+  /// Weighs each element of some values differently. At times those are gradients themselves.
+  Value loss() {
+    const auto weighed = [&](const Values& values) {
+      Value total = builder_.full(f64, 0);
+      for (const Value& x : values)
+        total = total + sum(x * reshape(cos(builder_.iota({f64, {x.type().elements()}})), x.shape()));
+      return total;
+    };
+    const Value plain = weighed({pool_.back(), random_.among(pool_)});
+    return random_.one_in(3) ? plain + weighed(grad(sin(plain / 16), {pool_[0], random_.among(pool_)})) : plain;
+  }
+
+  Value smooth_function(const Value& x, const Value& y) {
+    const Value small = tanh(x) / 2;
+    const Value positive = 1.5 + small;
+    switch (random_.between(0, 11)) {
+      case 0: return pow(positive, sin(y)) + sqrt(positive) * rsqrt(2 + cos(y));
+      case 1: return exp(small) * log(positive) + expm1(small) * log1p(small);
+      case 2: return asin(small) * acos(small) + atan(y) + tan(small);
+      case 3: return sinh(small) * cosh(small) + asinh(y) + acosh(1 + positive) * atanh(small);
+      case 4: return erf(x) * erfc(y) + erf_inv(small) + cbrt(positive);
+      case 5: return lgamma(positive) + atan2(y, positive) + y / positive;
+      case 6: return softplus(x) + sigmoid(y) * gelu(x);
+      case 7: return relu(x) + clamp(y, -0.4, 0.7) * abs(x);
+      case 8: return softmax(x + y, dim_of(x)) + log_softmax(x, dim_of(x));
+      case 9: return layer_norm(x, 0.1) + minimum(x, y);
+      case 10: return bessel_i1e(x) + y % (0.3 + positive);
+      default: return recompute([](const Value& a, const Value& b) { return sin(a * b) * b; }, x, y);
+    }
+  }
+
   int64_t extent() {
     return random_.one_in(60)  ? 0
            : random_.one_in(6) ? random_.among<int64_t>({16, 17, 24, 33, 40})
@@ -90,11 +123,12 @@ private:
   double huge() const { return std::ldexp(1, dtype_ == f64 ? 1021 : dtype_ == f16 ? 13 : 125); }
   /// Keeps finite floats small whole numbers, so that no order of summing changes them.
   Value tamed(const Value& x) const {
+    if (is_smooth_) return sin(x);
     return is_float(dtype_) ? select(is_finite(x), clamp(x, -9, 9), x) : convert(x, dtype_);
   }
   /// For a sum that may still be partial. What follows must see all of it, or some parts would overflow and cancel.
   Value strained(const Value& x) {
-    if (!is_float(dtype_) || !random_.one_in(3)) return tamed(x);
+    if (is_smooth_ || !is_float(dtype_) || !random_.one_in(3)) return tamed(x);
     switch (random_.between(0, 4)) {
       case 0: return tamed(x * huge());
       case 1: return tamed(x / (1 / huge()));
@@ -111,6 +145,8 @@ private:
            : is_float(dtype_) || !random_.one_in(3) ? Reduction::sum
                                                     : Reduction::product;
   }
+  /// A scatter that multiplies has no gradient.
+  Reduction kind_or_product() { return is_smooth_ && random_.one_in(4) ? Reduction::product : kind(); }
   Value indices(const Dims& shape) { return parameter(shape, random_.among({i32, i32, i64, i8, u32})); }
 
   Window window(int64_t rank) {
@@ -123,12 +159,16 @@ private:
 
   Value elementwise(const Value& x) {
     const Value y = random_.one_in(4) && x.rank() > 0 ? other({x.extent(-1)}) : other(x.shape());
+    if (is_smooth_ && !random_.one_in(3)) return smooth_function(x, y);
     switch (random_.between(0, 6)) {
       case 0: return tamed(x * y);
       case 1: return select(x < y, x, -y);
       case 2: return maximum(x, y);
       case 3: return is_float(dtype_) ? -x : x / y + (x >> y);
-      case 4: return is_float(dtype_) ? tamed(minimum(x * huge(), y * huge()) / huge()) : convert(x < 300, dtype_) + y;
+      case 4:
+        return is_smooth_         ? minimum(x, y)
+               : is_float(dtype_) ? tamed(minimum(x * huge(), y * huge()) / huge())
+                                  : convert(x < 300, dtype_) + y;
       default: return tamed(random_.one_in(2) ? x + y : x - y);
     }
   }
@@ -189,7 +229,7 @@ private:
       shape.push_back(d >= 0 ? x.extent(d) : extent());
     }
     if (product(shape) > most_elements) return x;
-    if (!random_.one_in(4)) return strained(dot_general(x, other(shape), dims));
+    if (is_smooth_ || !random_.one_in(4)) return strained(dot_general(x, other(shape), dims));
     const DType narrow = random_.among({i8, u8, i16});
     return tamed(convert(dot_general(convert(x, narrow), convert(other(shape), narrow), dims, i32), x.dtype()));
   }
@@ -216,17 +256,19 @@ private:
     }
     if (random_.one_in(4) && !is_float(dtype_))
       return reduce_with({x}, {other({})}, some_dims(x), [](const Values& v) { return Values{v[0] ^ v[1]}; })[0];
-    return strained(random_.one_in(4) ? reduce_with({x}, {other({})}, some_dims(x), combining(kind()))[0]
-                                      : reduce(x, kind(), some_dims(x), random_.among({KeepDims::no, keep_dims})));
+    return strained(random_.one_in(4)
+                        ? reduce_with({x}, {other({})}, some_dims(x), combining(kind()))[0]
+                        : reduce(x, kind_or_product(), some_dims(x), random_.among({KeepDims::no, keep_dims})));
   }
 
   Value windowed(const Value& x) {
     const Dims sizes = each(x, 1, 3);
     Window sliding = window(x.rank());
-    if (random_.one_in(3)) return strained(cumulative(x, kind(), dim_of(x), random_.among({From::start, From::end})));
+    if (random_.one_in(3))
+      return strained(cumulative(x, kind_or_product(), dim_of(x), random_.among({From::start, From::end})));
     if (random_.one_in(4) && !is_float(dtype_))
       return reduce_window({x}, {other({})}, sizes, sliding, [](const Values& v) { return Values{v[0] ^ v[1]}; })[0];
-    if (random_.one_in(2)) return tamed(reduce_window(x, kind(), sizes, sliding));
+    if (random_.one_in(2)) return tamed(reduce_window(x, kind_or_product(), sizes, sliding));
     sliding.base_dilation = sliding.window_dilation = {};
     const Value source = other(reduce_window(x, Reduction::max, sizes, sliding).shape());
     return tamed(select_and_scatter(
@@ -281,7 +323,7 @@ private:
   /// Some ops that give back the type of `x`.
   Value shape_keeping(const Value& x) {
     const Values outer = pool_;
-    const Value middle = step(x, false);
+    const Value middle = step(x, is_smooth_ && random_.one_in(4));
     pool_ = outer;
     return middle.shape() == x.shape()     ? middle
            : middle.type().elements() == 0 ? stencil(x)
@@ -293,7 +335,8 @@ private:
     if (random_.one_in(3))
       return switch_case(parameter({}, i32) % 3, {[&] { return Values{shape_keeping(x)}; }, [&] { return Values{x}; },
                                                   [&] { return Values{shape_keeping(x)}; }})[0];
-    const Value count = random_.one_in(2) ? builder_.full(i32, random_.between(0, 3)) : parameter({}, i32) % 4;
+    const Value count =
+        is_smooth_ || random_.one_in(2) ? builder_.full(i32, random_.between(0, 3)) : parameter({}, i32) % 4;
     return for_loop(count, {x, other(x.shape())}, [&](const Value&, const Values& state) {
       const Value next = shape_keeping(state[0]);
       return random_.among<Values>({{next, state[1]}, {state[1], next}, {next, state[0]}});
@@ -313,14 +356,14 @@ private:
                   [&](const Values& tile) -> Values {
                     const Value own = tamed(tile[0] + convert(axis_index(builder_, name), dtype_));
                     switch (random_.between(0, 6)) {
-                      case 0: return {tamed(all_reduce(own, name, kind()))};
+                      case 0: return {tamed(all_reduce(own, name, kind_or_product()))};
                       case 1: return {all_gather(own, name, dim_of(x))};
                       case 2: return {tamed(reduce_scatter(own, name, dim, kind()))};
                       case 3: return {all_to_all(own, name, dim, dim_of(x))};
                       case 4: return {collective_broadcast(own, name)};
                       case 5: return {collective_permute(own, name, {{0, axis.size - 1}})};
                       default:
-                        return for_loop(axis_index(builder_, name), {own},
+                        return for_loop(is_smooth_ ? builder_.full(i32, 2) : axis_index(builder_, name), {own},
                                         [&](const Value&, const Values& now) { return Values{stencil(now[0])}; });
                     }
                   })[0];
@@ -328,6 +371,7 @@ private:
 
   Value step(const Value& x, bool nests) {
     if (x.rank() == 0) return tamed(x + other(shape(random_.between(1, 3))));
+    if (is_smooth_ && nests && random_.one_in(5)) return random_.one_in(2) ? controlled(x) : by_hand(x);
     switch (random_.between(0, nests ? 19 : 17)) {
       case 0: return reshaped(x);
       case 1: return transpose(x, random_.shuffled(sequence(x.rank())));
@@ -352,6 +396,7 @@ private:
   }
 
   Random random_;
+  bool is_smooth_;
   Mesh mesh_;
   DType dtype_;
   Builder builder_;
@@ -393,15 +438,21 @@ std::string check(std::uint64_t seed, int ops, Machine& machine) {
 
 }  // namespace
 
-Computation generate_program(std::uint64_t seed, int ops) { return Generator(seed).run(ops); }
+Computation generate_program(std::uint64_t seed, int ops, Arithmetic arithmetic) {
+  return Generator(seed, arithmetic).run(ops);
+}
 
-std::string check_generated(std::uint64_t seed, Machine& machine) {
+std::string shortest_fault(std::uint64_t seed, const std::function<std::string(int ops)>& fault_with) {
   const int ops = 1 + static_cast<int>(seed % 6);
-  if (check(seed, ops, machine).empty()) return {};
+  if (fault_with(ops).empty()) return {};
   for (int fewer = 0;; ++fewer) {
-    if (const std::string fault = check(seed, fewer, machine); !fault.empty() || fewer == ops)
+    if (const std::string fault = fault_with(fewer); !fault.empty() || fewer == ops)
       return fmt::format("seed {}, {} ops: {}", seed, fewer, fault);
   }
+}
+
+std::string check_generated(std::uint64_t seed, Machine& machine) {
+  return shortest_fault(seed, [&](int ops) { return check(seed, ops, machine); });
 }
 
 }  // namespace tessera::test

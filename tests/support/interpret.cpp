@@ -33,7 +33,7 @@ private:
     for (const Node& node : region.nodes) {
       if (node.is<While>()) run_loop(node, devices);
       else if (node.is<Manual>()) run_manual(node, *node.as<Manual>(), devices);
-      else if (node.is<Case>()) run_branches(node, devices);
+      else if (node.is<Case, Recompute>()) run_branches(node, devices);
       else
         for (const int64_t device : devices) bind(device, node.results, run_op(node, device));
     }
@@ -75,7 +75,8 @@ private:
     for (std::size_t n = 0; n < node.regions.size(); ++n) {
       Dims takers = devices;
       std::erase_if(takers, [&](int64_t device) {
-        return std::min<Bits>(lookup(device, node.operands[0]).elements[0], node.regions.size() - 1) != n;
+        return node.is<Case>() &&
+               std::min<Bits>(lookup(device, node.operands[0]).elements[0], node.regions.size() - 1) != n;
       });
       if (!takers.empty()) run_region(node.regions[n], takers);
       for (const int64_t device : takers) bind(device, node.results, lookup(device, node.regions[n].results));

@@ -14,7 +14,7 @@ public:
 
   template <class T>
   Tensors operator()(const T& /*op*/) const {
-    if (is_one_of<T, Barrier, Constrain, Relocate>) return in_;
+    if (is_one_of<T, Barrier, Constrain, Relocate, KnownGradient, OwnGradient>) return in_;
     if (is_one_of<T, ShardingGroup>) return {};
     throw Unsupported("the interpreter cannot run {}", T::name);
   }

@@ -27,7 +27,7 @@ public:
       : draft_(draft), initial_(initial), condition_(condition), body_(body) {}
 
   std::optional<int64_t> trips() const {
-    const auto is_plain = [](const Node& node) { return node.is<Elementwise, Constant>(); };
+    const auto is_plain = [](const Node& node) { return node.is<Elementwise, Constant, Constrain>(); };
     if (condition_.results.size() != 1 || body_.results.size() != initial_.size()) return std::nullopt;
     if (!std::all_of(condition_.nodes.begin(), condition_.nodes.end(), is_plain)) return std::nullopt;
     const auto [fn, sides] = function_for(condition_, condition_.results[0]);
@@ -57,18 +57,31 @@ private:
     }
   }
 
+  static const Node* producer_in(const Region& region, Id id) {
+    const auto found = std::ranges::find_if(region.nodes, [&](const Node& node) { return contains(node.results, id); });
+    return found == region.nodes.end() ? nullptr : &*found;
+  }
+
+  /// JAX constrains even counters, where only some axes are manual.
+  static Id unconstrained(const Region& region, Id id) {
+    const Node* node = producer_in(region, id);
+    return node != nullptr && node->is<Constrain>() ? unconstrained(region, node->operands[0]) : id;
+  }
+
   /// The function that makes `id` in `region`, with its operands; or `select`, which no rule here looks at.
   static std::pair<Fn, Ids> function_for(const Region& region, Id id) {
-    for (const Node& node : region.nodes) {
-      if (node.is<Elementwise>() && node.results[0] == id) return {node.as<Elementwise>()->fn, node.operands};
-    }
-    return {Fn::select, {}};
+    const Node* node = producer_in(region, unconstrained(region, id));
+    if (node == nullptr || !node->is<Elementwise>()) return {Fn::select, {}};
+    return {node->as<Elementwise>()->fn,
+            mapped(node->operands, [&](Id operand) { return unconstrained(region, operand); })};
   }
 
   /// The value of an integer constant, or of a state that starts as one and never changes.
   std::optional<Number> constant(const Region& region, Id id) const {
     const int64_t state = index_of(region.parameters, id);
     if (state >= 0 && body_.results[state] == body_.parameters[state]) id = initial_[state].id();
+    while (draft_.in_scope(id) && draft_.producer(id) != nullptr && draft_.producer(id)->is<Constrain>())
+      id = draft_.producer(id)->operands[0];
     const DType dtype = draft_.type(id).dtype();
     const std::optional<Bits> bits = draft_.scalar(id);
     if (!bits || !is_integer(dtype)) return std::nullopt;

@@ -14,13 +14,18 @@ struct Places {
 
   /// The greatest index vector at which a window fits.
   Value last_starts() const {
-    return indices.builder().constant(
-        mapped(addressing.indexed, [&](int64_t d) { return table[d] - addressing.window(d, slices); }));
+    const Dims lasts = mapped(addressing.indexed, [&](int64_t d) { return table[d] - addressing.window(d, slices); });
+    const auto is_i32 = [](int64_t last) { return last <= INT32_MAX; };
+    if (indices.dtype() != i32 || !std::ranges::all_of(lasts, is_i32)) return indices.builder().constant(lasts);
+    return indices.builder().constant(std::vector<std::int32_t>(lasts.begin(), lasts.end()));
   }
+  /// The indices in a type that compares with that.
+  Value starts() const { return last_starts().dtype() == i32 ? indices : as_index(indices); }
   /// For each element of the slices, whether its window fits.
   Value fit() const {
-    const Value starts = as_index(indices);
-    const Value all_fit = reduce_in_type((starts >= 0) & (starts <= last_starts()), Reduction::min, {-1});
+    const Value fits = (starts() >= 0) & (starts() <= last_starts());
+    const Value all_fit =
+        fits.extent(-1) == 1 ? slab_at(fits, fits.rank() - 1, 0) : reduce_in_type(fits, Reduction::min, {-1});
     return broadcast_in_dim(all_fit, slices, addressing.batch);
   }
   bool may_meet() const { return !addressing.unique && !addressing.rivals(slices).empty(); }
@@ -52,7 +57,7 @@ inline void Gather::pull_back(Pullback& at) const {
   if (fill) throw Unsupported("a gather with a fill has no gradient; take that before the program is partitioned");
   const Value table = at.operand();
   Places places{addressing, at.operand(1), table.shape(), shape};
-  places.indices = clamp(as_index(places.indices), 0, places.last_starts());
+  places.indices = clamp(places.starts(), 0, places.last_starts());
   places.addressing.sorted = false;
   // A window is added in place, so that a loop over a stack takes linear time.
   if (addressing.batch.empty()) at.totals.set(table, places.add(at.totals.of(table), at.cotangent()));
@@ -84,7 +89,8 @@ inline void pull_back_update(Update kind, const Places& places, std::size_t n, P
   if (kind == Update::competes) {
     const Value stays = equal(table, at.result(n));
     const Value wins = equal(updates, places.read(at.result(n))) & places.fit();
-    const Value share = g / convert(places.add(convert(stays, i32), convert(wins, i32)), g.dtype());
+    const Value winners = places.add(at.builder.full({i32, places.table}, 0), convert(wins, i32)) + convert(stays, i32);
+    const Value share = g / convert(winners, g.dtype());
     at.give(table, [&] { return select(stays, share, 0); });
     at.give(updates, [&] { return select(wins, places.read(share), 0); });
     return;

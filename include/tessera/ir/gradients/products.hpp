@@ -33,15 +33,23 @@ struct TransposedProduct {
   DType dtype;  ///< Of its result.
 };
 
+using Multiply = std::function<Value(const TransposedProduct&)>;
+
 /// Gives operand `n` what `multiply` makes.
-inline void give_product(Pullback& at, std::size_t n, const std::function<Value(const TransposedProduct&)>& multiply) {
+inline void give_product(Pullback& at, std::size_t n, const Multiply& multiply) {
   if (!at.wants(at.operand(n))) return;
   const TransposedProduct product(at, n);
   at.totals.add(product.target, convert(multiply(product), product.target.dtype()));
 }
 
+/// The cotangent of the smaller operand is the last use of the larger, whose memory is then free for its own.
+inline std::array<std::size_t, 2> smaller_first(const Pullback& at) {
+  const std::size_t smaller = at.operand(0).type().bytes() < at.operand(1).type().bytes() ? 0 : 1;
+  return {smaller, 1 - smaller};
+}
+
 inline void Dot::pull_back(Pullback& at) const {
-  for (const std::size_t n : {0, 1}) {
+  for (const std::size_t n : smaller_first(at)) {
     give_product(at, n, [&](const TransposedProduct& product) {
       const Dims& own = n == 0 ? lhs : rhs;
       std::array sides{std::pair(product.g, result), std::pair(product.other, n == 0 ? rhs : lhs)};
@@ -100,7 +108,7 @@ inline void Convolution::pull_back(Pullback& at) const {
   const Dims places = pick(at.result().shape(), spatial(dims.output));
   const int64_t groups = feature_groups * batch_groups;
 
-  give_product(at, 0, [&](const TransposedProduct& product) {
+  const auto of_input = [&](const TransposedProduct& product) {
     const Value filter = with_groups_moved(product.other, groups, dims.filter[0], dims.filter[1]);
     const Value spread = convolution(product.g, reverse(filter, spatial(dims.filter)),
                                      {.window = transposed_window(window, taps, extents, places),
@@ -109,8 +117,8 @@ inline void Convolution::pull_back(Pullback& at) const {
                                       .dtype = product.dtype,
                                       .precision = precision});
     return with_groups_moved(spread, batch_groups, dims.input[1], dims.input[0]);
-  });
-  give_product(at, 1, [&](const TransposedProduct& product) {
+  };
+  const auto of_filter = [&](const TransposedProduct& product) {
     Window over_input = window;
     std::swap(over_input.strides, over_input.window_dilation);
     for (std::size_t d = 0; d < taps.size(); ++d) {
@@ -124,7 +132,8 @@ inline void Convolution::pull_back(Pullback& at) const {
                         .batch_groups = feature_groups,
                         .dtype = product.dtype,
                         .precision = precision});
-  });
+  };
+  for (const std::size_t n : smaller_first(at)) give_product(at, n, n == 0 ? Multiply(of_input) : of_filter);
 }
 
 }  // namespace tessera::detail
