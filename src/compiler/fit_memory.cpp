@@ -63,7 +63,9 @@ private:
     const auto bytes_of = [](const NamedSpec& port) { return port.spec.tile_type().bytes(); };
     const auto largest = std::ranges::max_element(ports_.parameters, {}, bytes_of);
     if (largest == ports_.parameters.end()) return "";
-    return formatted(" The largest argument is '{}', with tiles of {}.", largest->name, largest->spec.tile_type());
+    const std::string name =
+        largest->name.empty() ? formatted("parameter{}", largest - ports_.parameters.begin()) : largest->name;
+    return formatted(" The largest argument is '{}', with tiles of {}.", name, largest->spec.tile_type());
   }
 
   [[noreturn]] void refuse() const {

@@ -94,13 +94,14 @@ struct Attempt {
     });
     for (const Pass<Graph>& pass : backend.graph_passes()) passes.run(pass.name, program, [&] { pass.run(graph); });
     if (savings.value_bytes > 0) {
-      passes.run("recompute-values", program,
-                 [&] { graph = recompute_values(graph, choose_fused(graph, backend), savings.value_bytes, rates()); });
+      passes.run("recompute-values", program, [&] {
+        graph = recompute_values(graph, choose_fused(graph, backend, /*frugal=*/true), savings.value_bytes, rates());
+      });
     }
     passes.run("read-before-updates", program, [&] { read_before_updates(graph); });
 
     StagedScript staged;
-    passes.run("fuse", staged, [&] { staged = make_stages(program, backend); });
+    passes.run("fuse", staged, [&] { staged = make_stages(program, backend, savings.are_wanted()); });
     passes.run("coalesce", staged, [&] { coalesce_copies(staged); });
     passes.run("write-early", staged, [&] { write_results_early(staged); });
     passes.run("group", staged, [&] { group_stages(staged, backend, savings.are_wanted()); });

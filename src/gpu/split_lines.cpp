@@ -104,7 +104,7 @@ private:
     const int64_t rank = inputs[0].rank();
     const Dims order = joined(other_dims(rank, {op.dim}), {op.dim});
     const Dims back = mapped(sequence(rank), [&](int64_t d) { return index_of(order, d); });
-    const Values rows = optimization_barrier(mapped(inputs, [&](const Value& x) { return transpose(x, order); }));
+    const Values rows = mapped(inputs, [&](const Value& x) { return stored(transpose(x, order)); });
     return mapped(sort(rows, rank - 1, body_of(before)), [&](const Value& x) { return transpose(x, back); });
   }
 

@@ -14,7 +14,7 @@ constexpr int64_t least_share = 4096;           ///< A value below this part of 
 
 struct Setting {
   const Graph& graph;
-  const std::vector<bool>& fused;
+  const std::vector<bool>& fused;  ///< Or another name for a stored value.
   const Rates& rates;
 };
 
@@ -53,7 +53,8 @@ private:
 
   bool is_fused(const Node& node) const { return node.results.size() == 1 && setting_.fused[node.results[0]]; }
   static bool is_repeatable(const Node& node) {
-    return !node.has_control_flow() && !node.is<Barrier>() && can_run_again(node);
+    const bool separates = node.is<Barrier>() && !node.as<Barrier>()->only_stores;
+    return !node.has_control_flow() && !separates && can_run_again(node);
   }
 
   Ids stored_under(const std::set<Id>& ids) const {
@@ -216,7 +217,12 @@ private:
 }  // namespace
 
 Graph recompute_values(const Graph& graph, const std::vector<bool>& fused, int64_t bytes, const Rates& rates) {
-  const Setting setting{graph, fused, rates};
+  std::vector<bool> takes_no_room = fused;
+  walk(graph.body, [&](const Node& node) {
+    if (node.is<Barrier>() && node.as<Barrier>()->only_stores && !fused[node.operands[0]])
+      takes_no_room[node.results[0]] = true;
+  });
+  const Setting setting{graph, takes_no_room, rates};
   const int64_t budget = Player(setting, graph.body, unlimited).peak() - bytes;
   const Region played = Player(setting, graph.body, budget).played();
 

@@ -134,7 +134,7 @@ double seconds_of(const Node& node, const Graph& graph, const Rates& rates) {
     }
     return seconds * static_cast<double>(node.is<While>() ? node.as<While>()->trips.value_or(1) : 1);
   }
-  if (node.is<View, Reshape, Iota, Constant>()) return 0;
+  if (node.is<View, Reshape, Iota, Constant, Barrier>()) return 0;
   double bytes = 0;
   for (const Id id : node.results) bytes += static_cast<double>(graph.types[id].bytes());
   if (node.is<Reduce, Communicate>()) bytes += static_cast<double>(graph.types[node.operands[0]].bytes());

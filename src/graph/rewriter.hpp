@@ -57,6 +57,9 @@ private:
 /// An element of an array of indices, as `as_index` gives it.
 int64_t index_value(DType dtype, Bits bits);
 
+/// `x`, in a buffer of its own.
+inline Value stored(const Value& x) { return emit(Barrier{.only_stores = true}, {x}); }
+
 /// Dimension `dim` as `parts` rows, with `fill` after its end.
 Value in_parts(const Value& x, int64_t dim, int64_t parts, Bits fill);
 

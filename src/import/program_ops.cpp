@@ -58,7 +58,11 @@ Values propagation_barrier(const Use& use) {
 
 Values constraint_op(const Use& use) {
   Scanner in = use.attributes.after({"sharding", "out_sharding"}).value_or(use.attributes.header());
-  return {constrain(use[0], of_rank(use.importer.annotations().read(in), use[0].type()))};
+  const ShardingConstraint asked = of_rank(use.importer.annotations().read(in), use[0].type());
+  // An empty mesh is read as all devices.
+  const ShardingConstraint nothing = asking_nothing(use[0].rank());
+  const Sharding anywhere = Sharding::replicated(use.importer.annotations().devices(), use[0].rank());
+  return {constrain(use[0], asked == ShardingConstraint(anywhere, nothing.freedom()) ? nothing : asked)};
 }
 
 Values data_flow_edge(const Use& use) { return use.attributes.after({"sharding"}) ? constraint_op(use) : use.operands; }

@@ -156,7 +156,6 @@ private:
     bool can_rise = true;
     for (int64_t other = at - 1; other >= std::max<int64_t>(at - farthest_join, 0); --other) {
       const Entry& earlier = entries_[other];
-      if (frugal_ && std::holds_alternative<Communication>(earlier.staged.step.action)) break;
       const bool independent = commute(earlier, later);
       const Dims common = independent ? shared_input(earlier, later) : conflicts(earlier.uses, later.uses);
       const bool can_meet =
@@ -168,6 +167,7 @@ private:
         entries_.erase(entries_.begin() + (can_rise ? at : other));
         return can_rise ? other : at - 1;
       }
+      if (frugal_ && (!earlier.is_group() || earlier.has_product())) break;
       can_rise = can_rise && independent;
     }
     return std::nullopt;
@@ -201,6 +201,7 @@ private:
 
   std::optional<Entry> join(const Entry& first, const Entry& second, const Dims& common) const {
     if (first.staged.stages.size() + second.staged.stages.size() > most_stages) return std::nullopt;
+    if (first.staged.barriers_before != second.staged.barriers_before) return std::nullopt;
     if (first.code + second.code > most_kernel_code) return std::nullopt;
     if (first.has_product() && ends_in_large_product(second, common)) return std::nullopt;
 
@@ -212,6 +213,7 @@ private:
     Entry both{
         .staged = joined_groups(first.staged, second.staged), .uses = first.uses, .code = first.code + second.code};
     both.staged.grid = std::move(grid);
+    both.staged.barriers_before = first.staged.barriers_before;
     const std::unique_ptr<TileModel> model = backend_.tile_model(both.staged, buffers_);
     if (!model->fits() || model->most_tasks() < needed) return std::nullopt;
     both.needed_tasks = std::max(needed, tasks_for(*model));

@@ -17,10 +17,10 @@ void read_before_updates(Graph& graph);
 
 /// Decides which values get buffers, and fuses all others into the stages that use them.
 /// Ensures: each launch has one stage, and each buffer is written by one op, apart from those that copies initialise.
-StagedScript make_stages(const Program& program, const Backend& backend);
+StagedScript make_stages(const Program& program, const Backend& backend, bool frugal = false);
 
 /// Joins stages into groups that can pass their tiles on, and gives each group its grid. If `frugal`, none moves past a
-/// communication, since that makes buffers live longer.
+/// product or a step of another kind, since that makes buffers live longer.
 void group_stages(StagedScript& script, const Backend& backend, bool frugal);
 
 }  // namespace tessera::detail

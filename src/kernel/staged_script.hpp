@@ -25,6 +25,7 @@ struct StagedStep {
   std::shared_ptr<const ReadyKernel> ready;
   /// In the body of a counted loop: what some integer scalars that it reads hold in each trip.
   std::map<int64_t, std::vector<Bits>> scalars_by_trip;
+  int64_t barriers_before = 0;  ///< No group reaches across one.
 
   int64_t extent(int64_t dim) const { return stages[0].loops[grid[dim][0]].extent; }
   Dims extents() const {

@@ -97,12 +97,20 @@ private:
   }
   bool is_summand() const { return node_.results.size() == 1 && versions_.is_summand(node_.results[0]); }
 
-  /// The axes along which all of `operands` are partial sums. On its way to an accumulator, a term that is whole can
-  /// join them: one device adds it.
+  /// Whether all that happens to its result is that a long sum is added to it.
+  bool meets_another_sum() const {
+    const Id result = node_.results[0];
+    const Node* user = versions_.only_user(result);
+    const auto is_other_sum = [&](Id id) { return id != result && versions_.has_long_sum(id); };
+    return user != nullptr && is_addition(*user) && std::ranges::any_of(user->operands, is_other_sum);
+  }
+
+  /// The axes along which all of `operands` are partial sums. On its way to an accumulator or to another such sum, a
+  /// term that is whole can join them: one device adds it.
   Axes partial_axes(const Dims& operands) const {
     const auto* op = node_.as<Elementwise>();
-    const bool takes_whole =
-        is_summand() && op != nullptr && op->fn == Fn::add && !is_narrow_float(graph_.types[node_.results[0]].dtype());
+    const bool takes_whole = (is_summand() || meets_another_sum()) && op != nullptr && op->fn == Fn::add &&
+                             !is_narrow_float(graph_.types[node_.results[0]].dtype());
     std::optional<Axes> axes;
     for (const int64_t n : operands) {
       const bool is_sum = !at_hand_[n].empty() && at_hand_[n][0].reduction() == Reduction::sum;

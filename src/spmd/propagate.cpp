@@ -187,6 +187,8 @@ private:
       } else if (const auto* constrain = node.as<Constrain>()) {
         collect_constraint(node, *constrain);
       } else if (std::optional<Factors> rule = factors_of(node, graph_)) {
+        // Its users make their own tiles, and need not agree because they share it.
+        if (node.is<View>() && graph_.types[node.operands[0]].elements() == 1) states_[node.results[0]].isolated = true;
         const Ids values = joined<Id>(node.operands, node.results);
         const bool same_size = std::all_of(values.begin(), values.end(), [&](Id id) {
           return graph_.types[id].elements() == graph_.types[values[0]].elements();

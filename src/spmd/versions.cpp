@@ -28,7 +28,8 @@ Versions::Versions(const Graph& graph, const Shardings& shardings, TileBuilder& 
       for (std::size_t n = 0; n < node.results.size(); ++n) is_weight_[node.results[n]] = is_weight_[node.operands[n]];
     }
     const bool keeps_terms = node.is<View, Reshape>() || is_addition(node) || only_copies(node);
-    if (node.is<Dot, Reduce>() ||
+    const bool adds_updates = node.is<Scatter>() && graph.reduction_of(node.regions[0]) == Reduction::sum;
+    if (node.is<Dot, Reduce>() || adds_updates ||
         (keeps_terms && std::ranges::any_of(node.operands, [&](Id id) { return has_long_sum(id); })))
       has_long_sum_[node.results[0]] = true;
   });

@@ -37,7 +37,7 @@ public:
     const bool sums = user != nullptr && user->is<Reduce>() && graph_.reduction_of(user->regions[0]) == Reduction::sum;
     return sums ? std::optional(user->results[0]) : std::nullopt;
   }
-  /// Whether it is a product or a reduction, or has one among its terms.
+  /// Whether it is a product, a reduction or a scatter that adds, or has one among its terms.
   bool has_long_sum(Id id) const { return has_long_sum_[id]; }
   /// Whether it seems to follow from constants and the counters of counted loops.
   bool comes_from_counters(Id id) const { return comes_from_counters_[id]; }

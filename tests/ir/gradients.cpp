@@ -250,9 +250,9 @@ TEST_SUITE("ir") {
     const Builder builder;
     const Value x = builder.parameter("x", f32);
     const Value count = builder.parameter("count", i32);
+    const auto trip = [](const Value&, const Values& state) { return Values{sin(state[0])}; };
     const std::string next_line = fmt::format("gradients.cpp:{}:", __LINE__ + 1);
-    const Value looped =
-        for_loop(count, {x}, [](const Value&, const Values& state) { return Values{sin(state[0])}; })[0];
+    const Value looped = for_loop(count, {x}, trip)[0];
     const Value called = custom_call(builder, "mine", {x}, {f32})[0];
     CHECK_REFUSED("a while loop has a gradient only if its count is known", grad(looped, x));
     CHECK_REFUSED(next_line.c_str(), grad(looped, x));

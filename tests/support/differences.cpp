@@ -70,8 +70,9 @@ std::string gradient_fault(const Computation& loss, std::uint64_t seed, const Se
     if (!agrees(1e-6) && !agrees(1e-8))
       return fmt::format("along parameter {}, the slope is {}, but differences give {}", floats[n], slope, measured);
   }
-  const Computation read_back = import_stablehlo(both.to_string());
-  return read_back == both ? "" : fmt::format("its gradient\n{}reads back as\n{}", both, read_back);
+  const bool reads_back =
+      interpret(import_stablehlo(both.to_string()).program(), arguments) == interpret(both.program(), arguments);
+  return reads_back ? "" : fmt::format("this gradient means something else when it is read back:\n{}", both);
 }
 
 std::string check_generated_gradient(std::uint64_t seed, Machine& machine) {

@@ -43,7 +43,7 @@ private:
     const Dims dims = sequence(x.rank());
     const Dims order =
         sorted_by(dims, [&](int64_t d) { return contains(operand.op.result, operand.labels[d]) ? 0 : 1; });
-    const Value turned = optimization_barrier({transpose(x, order)})[0];
+    const Value turned = stored(transpose(x, order));
     return transpose(turned, mapped(dims, [&](int64_t d) { return index_of(order, d); }));
   }
 

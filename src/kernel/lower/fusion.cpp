@@ -50,8 +50,9 @@ struct Facts {
 
 class Fusion {
 public:
-  Fusion(const Graph& graph, const Backend& backend)
+  Fusion(const Graph& graph, const Backend& backend, bool frugal)
       : graph_(graph),
+        frugal_(frugal),
         cache_bytes_(backend.traits().cache_bytes),
         most_buffers_(backend.most_fused_buffers()),
         sharing_results_(static_cast<double>(backend.results_sharing_element())),
@@ -217,6 +218,7 @@ private:
     const Facts& facts = facts_[id];
     if (elements(id) == 1) return facts.work + facts.loads <= most_repeated_scalar;
     if (facts.loads == 0 && facts.work <= most_free_work) return true;
+    if (frugal_ && !has_small_sources(id)) return false;
     // A value that is used in its own phase can pass through the cache, but a large one for a later phase cannot.
     const bool far = graph_.types[id].bytes() > cache_bytes_ &&
                      std::any_of(facts.readings.begin(), facts.readings.end(),
@@ -227,12 +229,15 @@ private:
     return redundancy(id) * once <= once + storing + redundancy(id) * load;
   }
 
-  /// Its sources must be no larger than it is, since they then live as long as it would have.
+  /// Whether they are no larger than it is. If it is not stored, they live as long as it would have.
+  bool has_small_sources(Id id) const {
+    return facts_[id].loaded_bytes <= least_sharing * static_cast<double>(element_bytes(graph_.types[id].dtype()));
+  }
+
   bool spares_huge_buffer(Id id) const {
     const Facts& facts = facts_[id];
-    const TensorType& type = graph_.types[id];
-    return facts.is_swept && type.bytes() >= huge_bytes && facts.work <= most_swept_work &&
-           facts.loaded_bytes <= least_sharing * static_cast<double>(element_bytes(type.dtype()));
+    return facts.is_swept && graph_.types[id].bytes() >= huge_bytes && facts.work <= most_swept_work &&
+           has_small_sources(id);
   }
 
   /// Adds up what the expression of a node takes, down to the buffers.
@@ -290,6 +295,7 @@ private:
   }
 
   const Graph& graph_;
+  bool frugal_;
   int64_t cache_bytes_;
   std::optional<int64_t> most_buffers_;
   double sharing_results_;
@@ -309,6 +315,8 @@ bool can_fuse(const Node& node, const Graph& graph) {
          (node.is<Constant>() && graph.types[node.results[0]].rank() == 0);
 }
 
-std::vector<bool> choose_fused(const Graph& graph, const Backend& backend) { return Fusion(graph, backend).run(); }
+std::vector<bool> choose_fused(const Graph& graph, const Backend& backend, bool frugal) {
+  return Fusion(graph, backend, frugal).run();
+}
 
 }  // namespace tessera::detail

@@ -7,8 +7,6 @@ namespace {
 
 constexpr int64_t least_reuse = 4;  ///< Below it, storing an operand costs more than computing it again.
 
-Value stored(const Value& x) { return optimization_barrier({x})[0]; }
-
 }  // namespace
 
 Graph OperandIsolator::isolate_all() {

@@ -20,10 +20,10 @@ StoredArray row_major(int64_t buffer, const TensorType& type) {
 
 class Lowering {
 public:
-  Lowering(const Program& program, const Backend& backend)
+  Lowering(const Program& program, const Backend& backend, bool frugal)
       : program_(program),
         graph_(program.graph),
-        sources_{graph_, backend, UseIndex(graph_), choose_fused(graph_, backend),
+        sources_{graph_, backend, UseIndex(graph_), choose_fused(graph_, backend, frugal),
                  std::vector<std::optional<StoredArray>>(graph_.types.size())} {}
 
   StagedScript run() {
@@ -82,7 +82,7 @@ private:
   StagedStep& add_step(std::string label, Action action) {
     Step step{std::move(label), std::move(action)};
     if (location_->file) step.locations.push_back(location_->as_written());
-    return script_.blocks[block_].emplace_back(StagedStep{std::move(step)});
+    return script_.blocks[block_].emplace_back(StagedStep{.step = std::move(step), .barriers_before = barriers_});
   }
 
   void add_stage(const std::string& label, Stage stage) {
@@ -249,6 +249,12 @@ private:
                flops_of(op, graph_.types_of(node.operands)));
   }
 
+  /// What follows it may compute something again so as not to keep it, and must not be drawn to what came before.
+  void lower_barrier(const Node& node) {
+    for (std::size_t n = 0; n < node.results.size(); ++n) sources_.stored[node.results[n]] = readable(node.operands[n]);
+    if (!node.as<Barrier>()->only_stores) ++barriers_;
+  }
+
   void lower(const Node& node) {
     if (!node.results.empty() && sources_.is_fused[node.results[0]]) return;
     if (const auto* constant = node.as<Constant>()) {
@@ -258,8 +264,7 @@ private:
       sources_.constants[buffer] = constant;
       script_.constants.push_back({constant->bytes, *constant->bytes});
     } else if (node.is<Barrier>()) {
-      for (std::size_t n = 0; n < node.results.size(); ++n)
-        sources_.stored[node.results[n]] = readable(node.operands[n]);
+      lower_barrier(node);
     } else if (const auto* relocate = node.as<Relocate>()) {
       const StoredArray moved = temporary(graph_.types[node.results[0]], relocate->kind);
       sources_.stored[node.results[0]] = moved;
@@ -292,12 +297,15 @@ private:
   std::unordered_map<Id, StoredArray> wanted_;
   StagedScript script_;
   int64_t block_ = 0;
+  int64_t barriers_ = 0;
   const Location nowhere_;
   const Location* location_ = &nowhere_;  ///< Of the node that is being lowered.
 };
 
 }  // namespace
 
-StagedScript make_stages(const Program& program, const Backend& backend) { return Lowering(program, backend).run(); }
+StagedScript make_stages(const Program& program, const Backend& backend, bool frugal) {
+  return Lowering(program, backend, frugal).run();
+}
 
 }  // namespace tessera::detail

@@ -225,7 +225,7 @@ void reorder(const NewOrder& wanted, Graph& graph) {
     const Ids before_barrier{static_cast<Id>(graph.types.size())};
     graph.types.push_back(TensorType(graph.types[result[0]]));
     nodes.back().results = before_barrier;
-    nodes.push_back({Barrier{}, before_barrier, result, {}, nodes.back().location});
+    nodes.push_back({Barrier{.only_stores = true}, before_barrier, result, {}, nodes.back().location});
   }
   wanted.region->nodes = std::move(nodes);
 }

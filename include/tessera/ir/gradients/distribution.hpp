@@ -58,7 +58,8 @@ public:
     const std::vector<ShardingConstraint> residual_shardings = mapped(passes.residuals(), own_tiles);
     const Values residuals = return_residuals(passes, residual_shardings);
     const Values terms = run_backward(passes, variation, residuals, residual_shardings);
-    for (std::size_t n = 0; n < inputs_.size(); ++n) at_.give(inputs_[n].value, [&] { return sum(terms[n], {0}); });
+    for (std::size_t n = 0; n < inputs_.size(); ++n)
+      at_.give(inputs_[n].value, [&] { return sum_over(terms[n], {0}); });
   }
 
 private:

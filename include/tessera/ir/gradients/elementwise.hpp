@@ -5,6 +5,13 @@
 
 namespace tessera::detail {
 
+/// With a whole number as the exponent, derivatives of a higher order than that are zero, also at 0.
+inline std::optional<Value> base_cotangent(const Value& g, const Value& base, const Value& exponent) {
+  const std::optional<double> known = constant_in(exponent);
+  if (known == 0.0) return std::nullopt;
+  return g * (exponent * pow(base, known ? base.builder().full(base.type(), *known - 1) : exponent - 1));
+}
+
 /// The cotangent of the first operand of `y = fn(a, b)`, from the cotangent `g` of `y`. Empty if it is zero.
 inline std::optional<Value> first_cotangent(Fn fn, const Value& g, const Value& y, const Value& a, const Value& b) {
   constexpr double erf_slope = 2 * std::numbers::inv_sqrtpi;
@@ -39,7 +46,7 @@ inline std::optional<Value> first_cotangent(Fn fn, const Value& g, const Value& 
     case Fn::remainder: return g;
     case Fn::multiply: return g * b;
     case Fn::divide: return g / b;
-    case Fn::power: return constant_in(b) == 0.0 ? std::nullopt : std::optional(g * (b * pow(a, b - 1)));
+    case Fn::power: return base_cotangent(g, a, b);
     case Fn::atan2: return g * (b / (square(a) + square(b)));
     case Fn::maximum: return g * select(equal(a, b), 0.5, convert(a > b, g.dtype()));
     case Fn::minimum: return g * select(equal(a, b), 0.5, convert(a < b, g.dtype()));

@@ -11,6 +11,11 @@ namespace tessera::detail {
 inline Ids ids_of(const Values& values) { return mapped(values, &Value::id); }
 inline Value zeros_like(const Value& x) { return x.builder().full_of_bits(x.type(), 0); }
 
+/// As `sum`, with no reduction if there is one term.
+inline Value sum_over(const Value& x, const Dims& dims) {
+  return product(pick(x.shape(), dims)) == 1 ? reshape(x, pick(x.shape(), other_dims(x.rank(), dims))) : sum(x, dims);
+}
+
 /// The sum of the cotangents that each value has been given so far.
 class Totals {
 public:

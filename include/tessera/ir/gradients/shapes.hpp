@@ -26,7 +26,7 @@ inline Value view_cotangent(const IndexMap& map, const Value& x, Value g) {
   Dims repeated = sequence(g.rank());
   for (const DimRead& read : map.reads) repeated = without(repeated, mapped(read.terms, &DimRead::Term::dim));
   const Dims moving = other_dims(g.rank(), repeated);
-  if (!repeated.empty()) g = sum(g, repeated);
+  g = sum_over(g, repeated);
   IndexMap inverse{x.shape(), std::vector<DimRead>(moving.size())};
   for (int64_t d = 0; d < x.rank(); ++d) {
     const DimRead& read = map.reads[d];

@@ -42,6 +42,7 @@ struct Case {
 /// Returns its operands. Nothing is shared, moved or fused across it.
 struct Barrier {
   static constexpr std::string_view name = "optimization_barrier";
+  bool only_stores = false;  ///< A backend has put it there to give its operands buffers, and means no more by it.
 
   static Types infer(const Signature& signature) {
     require_counts(name, signature, signature.operands.size());
