@@ -119,7 +119,7 @@ def export(config: Config) -> str:
 
 def main(platform: str = "host") -> None:
     jax.config.update("jax_num_cpu_devices", MOST_DEVICES)
-    print("| Model | The builder's step | Its time over the export's | Temporaries | Bytes moved |\n" + "| --- " * 5 + "|")
+    print("| Model | A step | The builder's time over the export's | Temporaries | Bytes moved |\n" + "| --- " * 5 + "|")
     for name, config in CONFIGS.items():
         with tempfile.NamedTemporaryFile("w", suffix=".mlir") as file:
             file.write(export(config))

@@ -123,7 +123,7 @@ private:
   double huge() const { return std::ldexp(1, dtype_ == f64 ? 1021 : dtype_ == f16 ? 13 : 125); }
   /// Keeps finite floats small whole numbers, so that no order of summing changes them.
   Value tamed(const Value& x) const {
-    if (is_smooth_) return sin(x);
+    if (is_smooth_) return sin(finite(x));
     return is_float(dtype_) ? select(is_finite(x), clamp(x, -9, 9), x) : convert(x, dtype_);
   }
   /// For a sum that may still be partial. What follows must see all of it, or some parts would overflow and cancel.

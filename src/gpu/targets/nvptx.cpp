@@ -94,6 +94,18 @@ Figures figures_of(std::string_view code) {
   return found;
 }
 
+/// ptxas spills a few registers if one more block then fits on a multiprocessor. Such a kernel is told that one will
+/// do.
+std::string with_more_registers(std::string ptx, const Figures& figures) {
+  constexpr int64_t most_registers = 255;
+  for (auto [kernel, own] : figures) {
+    if (own["spill_bytes"] == 0 || own["registers"] >= most_registers) continue;
+    const std::size_t bounds = ptx.find(".maxntid", ptx.find(formatted(".entry {}(", kernel)));
+    if (bounds != std::string::npos) ptx.insert(bounds, ".minnctapersm 1\n");
+  }
+  return ptx;
+}
+
 class NvptxTarget final : public LlvmTarget {
 public:
   NvptxTarget(Processor processor, const TargetDescription& description, const GpuTargetOptions& options)
@@ -126,7 +138,9 @@ public:
   std::string emit(llvm::Module& module, Output output) const override {
     const std::string ptx = with_needed_target(LlvmTarget::emit(module, Output::assembly));
     if (output == Output::assembly || ptxas_.empty()) return ptx;
-    return CudaModule{run_tool({ptxas_, architecture_}, ptx, ".ptx"), ptx}.bytes();
+    const std::string cubin = run_tool({ptxas_, architecture_}, ptx, ".ptx");
+    const std::string freer = with_more_registers(ptx, figures_of(cubin));
+    return CudaModule{freer == ptx ? cubin : run_tool({ptxas_, architecture_}, freer, ".ptx"), ptx}.bytes();
   }
 
   bool can_link() const override { return !ptxas_.empty(); }

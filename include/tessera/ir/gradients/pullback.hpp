@@ -3,37 +3,18 @@
 // The backward pass: it goes through a tape from its end, and has each op's rule pass the cotangents on.
 
 #include <tessera/ir/gradients/shifts.hpp>
+#include <tessera/ir/gradients/totals.hpp>
 #include <tessera/ir/primitives.hpp>
 #include <tessera/ir/replay.hpp>
 
 namespace tessera::detail {
 
 inline Ids ids_of(const Values& values) { return mapped(values, &Value::id); }
-inline Value zeros_like(const Value& x) { return x.builder().full_of_bits(x.type(), 0); }
 
 /// As `sum`, with no reduction if there is one term.
 inline Value sum_over(const Value& x, const Dims& dims) {
   return product(pick(x.shape(), dims)) == 1 ? reshape(x, pick(x.shape(), other_dims(x.rank(), dims))) : sum(x, dims);
 }
-
-/// The sum of the cotangents that each value has been given so far.
-class Totals {
-public:
-  bool has(const Value& x) const { return totals_.contains(x.id()); }
-  Value of(const Value& x) const { return has(x) ? totals_.at(x.id()) : zeros_like(x); }
-  Values of(const Values& all) const {
-    return mapped(all, [&](const Value& x) { return of(x); });
-  }
-
-  void add(const Value& x, const Value& cotangent) { set(x, has(x) ? of(x) + cotangent : cotangent); }
-  void set(const Value& x, const Value& total) { totals_[x.id()] = total; }
-  void set(const Values& all, const Values& totals) {
-    for (std::size_t n = 0; n < all.size(); ++n) set(all[n], totals[n]);
-  }
-
-private:
-  std::unordered_map<Id, Value> totals_;
-};
 
 /// Adds to the totals of `inputs` what they get of the outputs' `cotangents`, through the values from `first` on.
 inline void pull_back(const Values& outputs, const Values& cotangents, const Values& inputs, Id first, Totals& totals);

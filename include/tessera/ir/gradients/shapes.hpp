@@ -42,8 +42,20 @@ inline Value view_cotangent(const IndexMap& map, const Value& x, Value g) {
   return g.shape() == x.shape() && inverse == IndexMap::identity(x.shape()) ? g : emit(View{inverse}, {g});
 }
 
+/// The dimension along which `map` takes a run of `source`, if it does no more than that.
+inline std::optional<int64_t> sliced_dim(IndexMap map, const Dims& source) {
+  const int64_t dim = std::ranges::mismatch(map.shape, source).in1 - map.shape.begin();
+  if (map.shape.size() != source.size() || dim == std::ssize(source) || map.may_miss(source)) return std::nullopt;
+  map.shape[dim] = source[dim];
+  map.reads[dim].offset = 0;
+  return map == IndexMap::identity(source) ? std::optional(dim) : std::nullopt;
+}
+
 inline void View::pull_back(Pullback& at) const {
-  at.give(0, [&] { return view_cotangent(map, at.operand(), at.cotangent()); });
+  const Value x = at.operand();
+  if (const std::optional<int64_t> dim = sliced_dim(map, x.shape()))
+    at.totals.add_piece(x, *dim, map.reads[*dim].offset, at.cotangent());
+  else at.totals.add(x, view_cotangent(map, x, at.cotangent()));
 }
 
 inline void Pad::pull_back(Pullback& at) const {
