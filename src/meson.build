@@ -197,6 +197,7 @@ passes = static_library(
     'spmd/partition.cpp',
     'spmd/propagate.cpp',
     'spmd/rearrange.cpp',
+    'spmd/reduce_early.cpp',
     'spmd/rules.cpp',
     'spmd/sweeps.cpp',
     'spmd/tiles.cpp',

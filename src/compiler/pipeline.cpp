@@ -71,7 +71,10 @@ struct Attempt {
       passes.run("partition", program, [&] { program = partition(program, shardings, for_partition(), replications); });
     }
     const SimplifyOptions local{.per_device = true, .hoist = !frugal};
-    passes.run("partition-simplify", program, [&] { program.graph = simplify(program.graph, local); });
+    passes.run("partition-simplify", program, [&] {
+      program.graph = simplify(program.graph, local);
+      reduce_early(program.graph);
+    });
     passes.run("layouts", program, [&] { assign_layouts(program); });
     return program;
   }

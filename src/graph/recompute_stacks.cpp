@@ -11,8 +11,12 @@ constexpr std::size_t most_remade_values = 4096;  ///< For one slab.
 /// The stacks of one loop, and which of them are dropped so far.
 class LoopStacks {
 public:
-  LoopStacks(const Node& loop, const Graph& graph, const UseIndex& index)
-      : graph_(graph), index_(index), outer_(captures(loop.regions[1])), trips_(loop.as<While>()->trips.value_or(0)) {
+  LoopStacks(const Node& loop, const Graph& graph, const UseIndex& index, const std::set<Id>& all_stacks)
+      : graph_(graph),
+        index_(index),
+        all_stacks_(all_stacks),
+        outer_(captures(loop.regions[1])),
+        trips_(loop.as<While>()->trips.value_or(0)) {
     kept_ = stacks_read_by_slab(loop, graph, index);
     if (kept_.empty()) return;
     const Stack first = kept_[0];
@@ -62,6 +66,12 @@ private:
   Id origin(Id id) const { return origin_of(id, graph_, index_); }
   int64_t bytes_of(Id id) const { return graph_.types[id].bytes(); }
 
+  /// The stack of another loop may itself be dropped.
+  bool can_remake(const Node& node) const {
+    const auto is_stack = [&](Id id) { return all_stacks_.contains(id); };
+    return can_run_again(node) && std::ranges::none_of(inputs_of(node), is_stack);
+  }
+
   /// From the other stacks and the state, unless it needs a state that is as large as all the slabs.
   std::optional<Remaking> remaking_of(const Stack& stack) const {
     Remaking found{stack.slab()};
@@ -75,7 +85,7 @@ private:
       const bool is_stacked = stacked_.contains(origin(id)) && origin(id) != origin(stack.slab());
       if (outer_.contains(id)) {
         found.outer.push_back(id);
-      } else if (is_stacked || node == nullptr || !can_run_again(*node)) {
+      } else if (is_stacked || node == nullptr || !can_remake(*node)) {
         if (!is_stacked && (bytes_of(id) >= all_bytes_ || origin(id) == origin(stack.slab()))) return std::nullopt;
         found.inner.push_back(id);
       } else if (nodes.insert(node).second) {
@@ -89,6 +99,7 @@ private:
 
   const Graph& graph_;
   const UseIndex& index_;
+  const std::set<Id>& all_stacks_;
   std::set<Id> outer_;
   int64_t trips_;
   int64_t all_bytes_ = 0;  ///< Of one trip's slabs, at the start.
@@ -102,9 +113,12 @@ private:
 
 std::optional<Graph> recompute_stacks(const Graph& graph, int64_t bytes, const Rates& rates) {
   const UseIndex index(graph);
+  std::set<Id> all_stacks;
   std::vector<LoopStacks> loops;
   walk(graph.body, [&](const Node& node) {
-    if (node.is<While>()) loops.emplace_back(node, graph, index);
+    if (!node.is<While>()) return;
+    loops.emplace_back(node, graph, index, all_stacks);
+    for (const Stack& stack : stacks_read_by_slab(node, graph, index)) all_stacks.insert(node.results[stack.state]);
   });
   auto offers = mapped(loops, [&](const LoopStacks& loop) { return loop.cheapest(rates); });
   int64_t saved = 0;

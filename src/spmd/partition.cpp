@@ -179,6 +179,16 @@ private:
     const Division division = choose_division(node, rule, graph_, shardings_, versions_, tiles_);
     report_replication(node, rule, division);
     define(node.results, divide_op(site, division));
+    if (node.is<Gather>()) split_batch_at_once(node, division.results[0]);
+  }
+
+  /// A lookup may leave the whole batch on each device, split as the table is. Its users would then each move it.
+  void split_batch_at_once(const Node& node, const Sharding& made) {
+    const Id id = node.results[0];
+    const Sharding& wanted = shardings_[id];
+    const auto is_lost = [&](int64_t dim) { return made.axes(dim).empty() && !wanted.axes(dim).empty(); };
+    if (versions_.uses(id) > 1 && std::ranges::any_of(node.as<Gather>()->addressing.batch, is_lost))
+      versions_.define(id, {versions_.get(id, wanted), wanted});
   }
 
   /// Reports an op that needs whole a dimension which is split in every tile of its operand.

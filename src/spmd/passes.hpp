@@ -29,6 +29,9 @@ struct PartitionOptions {
 Program partition(const Program& global, const Shardings& shardings, const PartitionOptions& options,
                   std::vector<Replication>& replications);
 
+/// Moves each communication that leaves less than it takes up to the op that makes its source, if it is the only use.
+void reduce_early(Graph& per_device);
+
 /// Gives every port of a per-device program a layout, and every donated parameter the result that it becomes, if any.
 void assign_layouts(Program& program);
 

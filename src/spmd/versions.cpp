@@ -64,7 +64,7 @@ void Versions::note_gathered(const Value& local, int64_t bytes) {
 /// Gathered weights are dropped once a layer's worth of others has been gathered. A loop keeps those from before it.
 bool Versions::has_expired(const Value& local) const {
   constexpr int64_t kept_weights = 2;
-  constexpr int64_t always_kept_bytes = int64_t{1} << 20;  // Less would not repay a second message.
+  constexpr int64_t always_kept_bytes = int64_t{4} << 20;  // Less would not repay a second message.
   const Draft& draft = tiles_.builder.draft();
   const auto until = gathered_until_.find(local.id());
   return until != gathered_until_.end() && draft.depth_of(local.id()) == draft.current_depth() &&

@@ -154,7 +154,7 @@ TEST_SUITE("compiler") {
 
   TEST_CASE("FSDP needs no constraint, and keeps no gathered weights") {
     for (const bool is_stacked : {false, true}) {
-      const Model model{.width = 256, .is_fsdp = true, .is_stacked = is_stacked};
+      const Model model{.width = 384, .is_fsdp = true, .is_stacked = is_stacked};
       Model by_hand = model;
       by_hand.constrains_batch = by_hand.constrains_weights = true;
       const Computation step = model.step();
@@ -169,6 +169,18 @@ TEST_SUITE("compiler") {
       CHECK(compile(step).figures().temp_bytes < compile(replicated.step()).figures().temp_bytes + weights / 4);
     }
     CHECK_NO_FAULT(gradient_fault(Model{.layers = 2, .width = 4, .rows = 8, .dtype = f64, .is_fsdp = true}.forward()));
+  }
+
+  TEST_CASE("a gradient that is written out is reduced before the next is made") {
+    constexpr std::int64_t width = 256;
+    const Mesh mesh{{"data", 8}};
+    const Builder builder;
+    const Value x = builder.parameter("x", {f32, {2048, width}}, mesh.shard("data"));
+    Values gradients;
+    for (int layer = 0; layer < 16; ++layer) gradients.push_back(transpose(matmul(transpose(x), x + layer)));
+    const Value clipping = sum(sin(x));
+    const auto clipped = [&](const Value& gradient) { return Result("", gradient * clipping, mesh.shard("data")); };
+    CHECK(compile(builder.build(detail::mapped(gradients, clipped))).figures().temp_bytes < 8 * width * width * 4);
   }
 
   TEST_CASE("the gradients of several batches are reduced once") {

@@ -39,6 +39,8 @@ TEST_SUITE("ir") {
   TEST_CASE("the gradients of generated programs agree with finite differences") {
     Machine host;
     for (std::uint64_t seed = 0; seed < 40; ++seed) CHECK_NO_FAULT(check_generated_gradient(seed, host));
+    // In less memory, a loop that reads one stack drops another.
+    CHECK_NO_FAULT(check_generated_gradient(5080, host));
   }
 
   TEST_CASE("ties and kinks go as in JAX") {

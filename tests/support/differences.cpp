@@ -28,6 +28,19 @@ Tensor whole_of(const Client& client, const Array& array) {
   return read(client.reshard(array, Mesh{{"all", client.topology().devices()}}.shard()));
 }
 
+/// With a tenth less of temporaries, if the compiler can do with that, it must give the same.
+std::string fault_in_less_memory(const Computation& program, const Tensors& arguments, Setup setup, const Outcome& free,
+                                 const Tensors& expected) {
+  setup.options.device_memory = free.executable.device_bytes() - free.executable.figures().temp_bytes / 10;
+  try {
+    const std::string fault = disagreement(run(program, arguments, setup), expected, tolerance);
+    return fault.empty() ? "" : "under device_memory: " + fault;
+  } catch (const ProgramError& error) {
+    if (std::string_view(error.what()).find("over the device_memory") == std::string_view::npos) throw;
+    return "";
+  }
+}
+
 }  // namespace
 
 std::string gradient_fault(const Computation& loss, std::uint64_t seed, const Setup& setup) {
@@ -70,6 +83,7 @@ std::string gradient_fault(const Computation& loss, std::uint64_t seed, const Se
     if (!agrees(1e-6) && !agrees(1e-8))
       return fmt::format("along parameter {}, the slope is {}, but differences give {}", floats[n], slope, measured);
   }
+  if (std::string fault = fault_in_less_memory(both, arguments, setup, outcome, results); !fault.empty()) return fault;
   const bool reads_back =
       interpret(import_stablehlo(both.to_string()).program(), arguments) == interpret(both.program(), arguments);
   return reads_back ? "" : fmt::format("this gradient means something else when it is read back:\n{}", both);

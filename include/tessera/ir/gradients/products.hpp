@@ -42,14 +42,11 @@ inline void give_product(Pullback& at, std::size_t n, const Multiply& multiply) 
   at.totals.add(product.target, convert(multiply(product), product.target.dtype()));
 }
 
-/// The cotangent of the smaller operand is the last use of the larger, whose memory is then free for its own.
-inline std::array<std::size_t, 2> smaller_first(const Pullback& at) {
-  const std::size_t smaller = at.operand(0).type().bytes() < at.operand(1).type().bytes() ? 0 : 1;
-  return {smaller, 1 - smaller};
-}
+/// The second is mostly the weights. Their cotangent is the last use of the first, whose memory is then free.
+inline constexpr std::array<std::size_t, 2> order_of_operands{1, 0};
 
 inline void Dot::pull_back(Pullback& at) const {
-  for (const std::size_t n : smaller_first(at)) {
+  for (const std::size_t n : order_of_operands) {
     give_product(at, n, [&](const TransposedProduct& product) {
       const Dims& own = n == 0 ? lhs : rhs;
       std::array sides{std::pair(product.g, result), std::pair(product.other, n == 0 ? rhs : lhs)};
@@ -133,7 +130,7 @@ inline void Convolution::pull_back(Pullback& at) const {
                         .dtype = product.dtype,
                         .precision = precision});
   };
-  for (const std::size_t n : smaller_first(at)) give_product(at, n, n == 0 ? Multiply(of_input) : of_filter);
+  for (const std::size_t n : order_of_operands) give_product(at, n, n == 0 ? Multiply(of_input) : of_filter);
 }
 
 }  // namespace tessera::detail
