@@ -118,7 +118,7 @@ public:
 
   void run() {
     BoundExecutable step = with_state(load(training_step(flags_.config)));
-    say(fmt::format("Mesh {}, with {:.1f} MiB on each device", flags_.config.mesh,
+    say(fmt::format("Mesh {}, with {:.1f} MiB on each device", step.executable().parameter("tokens").sharding().mesh(),
                     std::ldexp(step.executable().device_bytes(), -20)));
     auto last_report = std::pair(done_, std::chrono::steady_clock::now());
     while (done_ < flags_.steps) {
@@ -202,6 +202,7 @@ void train(Flags flags) {
   Config& config = flags.config;
   config.dtype = parse_dtype(flags.dtype);
   config.mesh = {{"data", flags.data}, {"model", flags.model}};
+  if (std::isnan(flags.rate)) throw ProgramError("--rate must be a number");
   if (config.width % (2 * config.heads) != 0) throw ProgramError("--width must be a multiple of twice --heads");
   const Client client = make_client(flags);
   try {

@@ -29,6 +29,7 @@ void add_program(CLI::App& verb, Request& request) {
                   "Return the first result, a float scalar, and then its gradient for each of these arguments, from 0")
       ->delimiter(',')
       ->allow_extra_args(false)
+      ->check(CLI::Number)
       ->type_name("I,J,...");
   const auto as_option = [&request](const std::string& key) {
     return [&request, key](const std::string& value) { request.options.push_back(key + "=" + value); };

@@ -77,7 +77,8 @@ private:
             temp_bytes(script), options_.memory_limit.value_or(0), listed);
     const DeviceBytes bytes(ports_, script);
     throw ProgramError(
-        "'{}' needs {} bytes on each device, over the device_memory of {}: {} of arguments, {} of results that replace "
+        "'{}' takes {} bytes on each device in the smallest form that was tried, over the device_memory of {}: {} of "
+        "arguments, {} of results that replace "
         "no donated argument, {} of constants and {} of temporaries.{}{}",
         ports_.name, bytes.total(), options_.device_memory.value_or(0), bytes.arguments, bytes.results, bytes.constants,
         bytes.temporaries, largest_argument(), listed);

@@ -123,6 +123,7 @@ void Versions::define_resharded(Id id, Id source, const Sharding& sharding) {
     if (nearest.local.type().bytes() < ArraySpec(type(id), sharding).tile_type().bytes() &&
         nearest.sharding.unreduced().empty()) {
       promised_.insert_or_assign(id, sharding);
+      if (!tiles_.options().frugal) gathered_from_.insert_or_assign(id, source);
       return define(id, nearest);
     }
   }
@@ -138,6 +139,7 @@ void Versions::define_copy(Id id, Id source, const Sharding& sharding) {
 }
 
 Value Versions::get(Id id, const Sharding& sharding) {
+  if (gathered_from_.contains(id)) return get(gathered_from_.at(id), sharding);
   if (const auto parameter = undecided_.extract(id)) {
     tiles_.builder.draft().retype(parameter.mapped().id(), ArraySpec(type(id), sharding).tile_type());
     define(id, {parameter.mapped(), sharding});

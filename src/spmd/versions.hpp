@@ -132,6 +132,7 @@ private:
   std::vector<std::vector<Tile>> tiles_of_;
   std::unordered_map<Id, Value> undecided_;
   std::unordered_map<Id, Sharding> promised_;  ///< What values that are gathered for each use count as.
+  std::unordered_map<Id, Id> gathered_from_;   ///< Of those that are weights: the value whose tiles they share.
   std::unordered_map<Id, std::shared_ptr<Siblings>> siblings_;
   std::unordered_map<std::string, Value> fetched_;
 };

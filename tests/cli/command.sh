@@ -30,6 +30,7 @@ says 0 'bytes moved' run --gradient 1,0 "$loss" --random-inputs --option mesh=da
   --expect gradient/0.npy --expect gradient/1.npy --expect gradient/2.npy --output-dir moved --shards
 test -s moved/1.device5.npy
 says 1 'parameter 2, but there are 2' inspect "$loss" --gradient 2
+says 2 '--gradient' inspect "$loss" --gradient ''
 says 2 'already compiled' inspect one.tsr --gradient 0
 
 # Results that are inputs again, and then are not what is expected.

@@ -175,10 +175,12 @@ TEST_SUITE("compiler") {
     constexpr std::int64_t width = 256;
     const Mesh mesh{{"data", 8}};
     const Builder builder;
-    const Value x = builder.parameter("x", {f32, {2048, width}}, mesh.shard("data"));
     Values gradients;
-    for (int layer = 0; layer < 16; ++layer) gradients.push_back(transpose(matmul(transpose(x), x + layer)));
-    const Value clipping = sum(sin(x));
+    for (int layer = 0; layer < 16; ++layer) {
+      const Value x = builder.parameter("", {f32, {2048, width}}, mesh.shard("data"));
+      gradients.push_back(transpose(matmul(transpose(x), sin(x))));
+    }
+    const Value clipping = builder.parameter("clipping", f32);
     const auto clipped = [&](const Value& gradient) { return Result("", gradient * clipping, mesh.shard("data")); };
     CHECK(compile(builder.build(detail::mapped(gradients, clipped))).figures().temp_bytes < 8 * width * width * 4);
   }

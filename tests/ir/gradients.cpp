@@ -50,6 +50,15 @@ TEST_SUITE("ir") {
     CHECK(slopes([](const Value& x) { return clamp(x, 0, 2); }, {-1, 0, 1, 2, 3}) == "0 0 1 0 0");
     CHECK(slopes([](const Value& x) { return softplus(x); }, {-HUGE_VAL, 0, HUGE_VAL}) == "0 0.5 1");
     CHECK(slopes(derivative([](const Value& x) { return softplus(x); }), {0}) == "0.25");
+    const Function written_out = [](const Value& x) { return 1 / (1 + exp(-x)); };
+    CHECK(slopes(written_out, {-200, 0, 200}) == "0 0.25 0");
+    CHECK(slopes([&](const Value& x) { return log(written_out(x)); }, {-64 * std::numbers::ln2}) == "1");
+    const Function log_add_exp = [](const Value& x) {
+      const Value row = expand_dims(x, 0);
+      const Value zeros = x.builder().full({f32, {2, 1}}, 0) + 0 * stop_gradient(row);
+      return maximum(zeros, row) + log1p(exp(-abs(zeros - row)));
+    };
+    CHECK(slopes(log_add_exp, {0, 0}) == "1 1");
     CHECK(slopes([](const Value& x) { return max(x, {0}); }, {3, 1, 3, 3, 3}) == "0.25 0 0.25 0.25 0.25");
     CHECK(slopes([](const Value& x) { return reduce_window(x, Reduction::max, {2}); }, {1, 1, 1}) == "1 1 0");
     CHECK(slopes([](const Value& x) { return cumulative(x, Reduction::max, 0); }, {1, 1}) == "1.5 0.5");
@@ -116,6 +125,10 @@ TEST_SUITE("ir") {
     CHECK_FALSE(comparisons([&](const Value& x) {
       const Value weights = shifted(x);
       return matmul(weights, transpose(x)) / sum(weights, {1}, keep_dims);
+    }));
+    CHECK_FALSE(comparisons([&](const Value& x) {
+      const Value weights = select(x > 0, shifted(x), 0);
+      return weights / sum(weights, {1}, keep_dims);
     }));
     const Function across = [&](const Value& x) {
       const Value weights = shifted(x);

@@ -135,12 +135,12 @@ TEST_SUITE("passes") {
                {"", random_bits(state, {u16, {7, 4}}, RandomAlgorithm::threefry).bits, mesh.shard("y", "x")}})) == 0);
   }
 
-  TEST_CASE("under a memory limit, sharded weights are gathered again") {
+  TEST_CASE("sharded weights are gathered again, and under a memory limit all of them") {
     constexpr std::int64_t layer = 256 * 256 * 4;
     const Computation step = sharded_training(32, 256);
     const Figures free = compile(step).figures();
     const Figures limited = compile(step, {.memory_limit = 5 * layer / 2}).figures();
-    CHECK(free.temp_bytes > 30 * layer);
+    CHECK(free.temp_bytes < 24 * layer);
     CHECK(limited.temp_bytes <= 5 * layer / 2);
     CHECK(limited.bytes_moved > free.bytes_moved);
     CHECK_REFUSED("over the memory_limit of 1000", compile(step, {.memory_limit = 1000}));

@@ -120,8 +120,8 @@ private:
 inline void While::pull_back(Pullback& at) const {
   if (!trips)
     throw Unsupported(
-        "a while loop has a gradient only if its count is known; count from a constant to a constant, or pass its "
-        "results through stop_gradient");
+        "a while loop has a gradient only if its count is known; count from a constant to a constant, pass its "
+        "results through stop_gradient, or export the result of jax.grad");
   LoopPullback(at, *trips).run();
 }
 

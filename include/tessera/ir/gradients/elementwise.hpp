@@ -1,5 +1,6 @@
 #pragma once
 
+#include <tessera/core/codec.hpp>
 #include <tessera/ir/gradients/pullback.hpp>
 #include <tessera/ir/special.hpp>
 
@@ -74,12 +75,16 @@ inline std::optional<Value> second_cotangent(Fn fn, const Value& g, const Value&
   }
 }
 
+/// Whether they are one value, or are broadcast from one in the same way.
 inline bool are_same(const Value& a, const Value& b) {
   if (a.id() == b.id() || (constant_in(a) && constant_in(a) == constant_in(b))) return true;
-  const auto [view, source] = a.draft().definition<View>(a);
-  const auto [other_view, other_source] = a.draft().definition<View>(b);
-  return view != nullptr && other_view != nullptr && view->map == other_view->map && view->fill == other_view->fill &&
-         are_same(source[0], other_source[0]);
+  Draft& draft = a.draft();
+  const Node* one = draft.producer(a.id());
+  const Node* other = draft.producer(b.id());
+  if (one == nullptr || other == nullptr || a.type() != b.type() || one->op.index() != other->op.index()) return false;
+  const auto* view = one->as<View>();
+  const bool is_same_op = one->is<Reshape>() || (view != nullptr && encoded(*view) == encoded(*other->as<View>()));
+  return is_same_op && are_same(draft.value(one->operands[0]), draft.value(other->operands[0]));
 }
 
 /// `log(exp(a) + exp(b))`, and so a softplus, is written `maximum(a, b) + log1p(exp(-abs(a - b)))`. Both terms have a
@@ -99,6 +104,21 @@ inline bool pull_back_log_add_exp(const Value& greater, Value rest, Pullback& at
   return true;
 }
 
+/// A sigmoid is written `1 / (1 + exp(u))`. Where the exponential is large, the chain rule would multiply it by 0.
+/// Returns false if the divisor is something else.
+inline bool pull_back_sigmoid(Pullback& at) {
+  const Value divisor = at.operand(1);
+  const Values terms = at.operands_of(Fn::add, divisor);
+  for (std::size_t n = 0; n < terms.size(); ++n) {
+    const Values exponent = at.operands_of(Fn::exp, terms[n]);
+    if (exponent.empty() || constant_in(terms[1 - n]) != 1.0 || at.wants(terms[1 - n])) continue;
+    at.give(0, [&] { return at.cotangent() / divisor; });
+    at.give(exponent[0], [&] { return at.cotangent() * (at.result() * (1 / divisor - 1)); });
+    return true;
+  }
+  return false;
+}
+
 inline void Elementwise::pull_back(Pullback& at) const {
   const Value g = at.cotangent();
   const Values in = at.operands();
@@ -108,6 +128,7 @@ inline void Elementwise::pull_back(Pullback& at) const {
     return;
   }
   if (fn == Fn::add && (pull_back_log_add_exp(in[0], in[1], at) || pull_back_log_add_exp(in[1], in[0], at))) return;
+  if (fn == Fn::divide && pull_back_sigmoid(at)) return;
   for (std::size_t n = 0; n < in.size(); ++n) {
     const auto rule = n == 0 ? first_cotangent : second_cotangent;
     if (!at.wants(in[n])) continue;

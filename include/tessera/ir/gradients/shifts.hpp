@@ -10,7 +10,7 @@ namespace tessera::detail {
 /// Follows the effect of one value, the shift, through a tape.
 class ShiftFollower {
 public:
-  ShiftFollower(const Draft& draft, const Tape& tape, const Ids& outputs)
+  ShiftFollower(Draft& draft, const Tape& tape, const Ids& outputs)
       : draft_(draft), tape_(tape), outputs_(outputs.begin(), outputs.end()) {
     for (std::size_t n = 0; n < tape.nodes().size(); ++n) {
       for (const Id source : tape.sources_of(tape.nodes()[n])) users_.emplace(source, n);
@@ -107,7 +107,18 @@ private:
     return moved(effect, [&](int64_t d) { return index_of(kept, d); });
   }
 
+  /// A mask may choose what no factor changes, or no sum.
+  Known through_select(const Node& node) const {
+    const Known a = effect_on(node.operands[1]);
+    const Known b = effect_on(node.operands[2]);
+    if (a && b) return a == b ? a : std::nullopt;
+    const Known either = a ? a : b;
+    const std::optional<double> other = constant_in(draft_.value(node.operands[a ? 2 : 1]));
+    return either && other && (either->scales ? *other == 0 : std::isinf(*other)) ? either : std::nullopt;
+  }
+
   Known through_function(Fn fn, const Node& node) const {
+    if (fn == Fn::select) return through_select(node);
     const Known a = effect_on(node.operands[0]);
     const Known b = effect_on(node.operands.back());
     if (fn == Fn::multiply || fn == Fn::divide) return combined(a, b, /*scales=*/true, fn == Fn::divide ? -1 : 1);
@@ -128,7 +139,7 @@ private:
     return moved(both, [&](int64_t label) { return index_of(op.result, label); });
   }
 
-  const Draft& draft_;
+  Draft& draft_;
   const Tape& tape_;
   std::set<Id> outputs_;
   std::unordered_multimap<Id, std::size_t> users_;  ///< By their places on the tape.
