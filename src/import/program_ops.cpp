@@ -42,6 +42,10 @@ Values call_op(const Use& use) {
   const std::string name = is_numbered ? callee.substr(0, callee.find('_')) : callee;
   if (results.size() == 1 && (name == "relu" || name == "relu6"))
     results[0] = with_derivative(name == "relu" ? Derivative::relu : Derivative::clamp, results[0]);
+  if (name == "frexp" && results.size() == 2 && use.operands.size() == 1 && is_float(use[0].dtype()) &&
+      types_of(results) == Types{use[0].type(), use[0].type().with_dtype(i32)})
+    results[0] =
+        with_derivative(Derivative::identity, results[0], {use[0] * pow(2, -convert(results[1], use[0].dtype()))});
   return results;
 }
 

@@ -59,6 +59,7 @@ TEST_SUITE("ir") {
       return maximum(zeros, row) + log1p(exp(-abs(zeros - row)));
     };
     CHECK(slopes(log_add_exp, {0, 0}) == "1 1");
+    CHECK(slopes([](const Value& x) { return maximum(x, 0) + 0.25 * log1p(exp(4 * -abs(x))); }, {0}) == "0.5");
     CHECK(slopes([](const Value& x) { return max(x, {0}); }, {3, 1, 3, 3, 3}) == "0.25 0 0.25 0.25 0.25");
     CHECK(slopes([](const Value& x) { return reduce_window(x, Reduction::max, {2}); }, {1, 1, 1}) == "1 1 0");
     CHECK(slopes([](const Value& x) { return cumulative(x, Reduction::max, 0); }, {1, 1}) == "1.5 0.5");
@@ -101,6 +102,23 @@ TEST_SUITE("ir") {
     const std::vector<Numbers> results = numbers_from(gradient(program, {0, 1}), {{0}, {0}});
     CHECK(results[1] == Numbers{0});
     CHECK(results[2] == Numbers{0.5});
+  }
+
+  TEST_CASE("JAX's frexp has a gradient, though it works on bits") {
+    const Computation program = import_stablehlo(R"mlir(
+      func.func public @main(%x: tensor<f32>) -> tensor<f32> {
+        %0:2 = call @frexp(%x) : (tensor<f32>) -> (tensor<f32>, tensor<i32>)
+        return %0#0 : tensor<f32>
+      }
+      func.func private @frexp(%x: tensor<f32>) -> (tensor<f32>, tensor<i32>) {
+        %exponent = stablehlo.constant dense<3> : tensor<i32>
+        %step = stablehlo.constant dense<25165824> : tensor<i32>
+        %0 = stablehlo.bitcast_convert %x : (tensor<f32>) -> tensor<i32>
+        %1 = stablehlo.subtract %0, %step : tensor<i32>
+        %2 = stablehlo.bitcast_convert %1 : (tensor<i32>) -> tensor<f32>
+        return %2, %exponent : tensor<f32>, tensor<i32>
+      })mlir");
+    CHECK(text_from(gradient(program, {0}), {{6}}) == "0.75 | 0.125");
   }
 
   TEST_CASE("masked infinities give no NaN") {

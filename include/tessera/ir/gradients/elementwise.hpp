@@ -87,20 +87,38 @@ inline bool are_same(const Value& a, const Value& b) {
   return is_same_op && are_same(draft.value(one->operands[0]), draft.value(other->operands[0]));
 }
 
-/// `log(exp(a) + exp(b))`, and so a softplus, is written `maximum(a, b) + log1p(exp(-abs(a - b)))`. Both terms have a
-/// kink where `a` equals `b`, and their sum has none. Returns false if these are other terms.
+/// Takes a constant factor out of `x`, if that is a product with one.
+inline double take_factor(Value& x, const Pullback& at) {
+  const Values factors = at.operands_of(Fn::multiply, x);
+  for (std::size_t n = 0; n < factors.size(); ++n) {
+    const std::optional<double> number = at.wants(factors[n]) ? std::nullopt : constant_in(factors[n]);
+    if (!number) continue;
+    x = factors[1 - n];
+    return *number;
+  }
+  return 1;
+}
+
+/// `log(exp(k a) + exp(k b)) / k`, and so a softplus, is written `maximum(a, b) + log1p(exp(k * -abs(a - b))) / k`.
+/// Both terms have a kink where `a` equals `b`, and their sum has none. Returns false if these are other terms.
 inline bool pull_back_log_add_exp(const Value& greater, Value rest, Pullback& at) {
   const Values sides = at.operands_of(Fn::maximum, greater);
+  if (sides.empty()) return false;
+  const double outer_factor = take_factor(rest, at);
+  double k = 1;
   for (const Fn fn : {Fn::log1p, Fn::exp, Fn::negate, Fn::abs}) {
     const Values inner = at.operands_of(fn, rest);
-    if (inner.empty() || sides.empty()) return false;
+    if (inner.empty()) return false;
     rest = inner[0];
+    if (fn == Fn::exp) k = take_factor(rest, at);
   }
+  const double rounding = std::ldexp(2, -mantissa_bits(rest.dtype()));
+  if (!(k > 0 && std::abs(k * outer_factor - 1) <= rounding)) return false;
   const Values terms = at.operands_of(Fn::subtract, rest);
   const bool is_difference = !terms.empty() && are_same(terms[0], sides[0]) && are_same(terms[1], sides[1]);
   if (!is_difference && !(are_same(rest, sides[0]) && constant_in(sides[1]) == 0.0)) return false;
-  at.give(sides[0], [&] { return at.cotangent() * sigmoid(rest); });
-  at.give(sides[1], [&] { return at.cotangent() * sigmoid(-rest); });
+  at.give(sides[0], [&] { return at.cotangent() * sigmoid(k * rest); });
+  at.give(sides[1], [&] { return at.cotangent() * sigmoid(-k * rest); });
   return true;
 }
 
