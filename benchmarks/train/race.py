@@ -112,14 +112,19 @@ def export(config: Config) -> str:
     state = {name: (array(*spec),) * 3 for name, spec in weight_specs(config).items()}
     tokens, scalar = array((config.batch, config.context + 1), P("data"), "uint8"), array((), P())
     results = jax.tree.map(lambda each: each.sharding, (scalar, state))
-    step = jax.jit(partial(training_step, config._replace(dtype={"bf16": "bfloat16", "f32": "float32"}[config.dtype])),
-                   donate_argnums=3, out_shardings=results)
+    step = jax.jit(
+        partial(training_step, config._replace(dtype={"bf16": "bfloat16", "f32": "float32"}[config.dtype])),
+        donate_argnums=3,
+        out_shardings=results,
+    )
     return step.lower(tokens, scalar, scalar, state).as_text()
 
 
 def main(platform: str = "host") -> None:
     jax.config.update("jax_num_cpu_devices", MOST_DEVICES)
-    print("| Model | A step | The builder's time over the export's | Temporaries | Bytes moved |\n" + "| --- " * 5 + "|")
+    print(
+        "| Model | A step | The builder's time over the export's | Temporaries | Bytes moved |\n" + "| --- " * 5 + "|"
+    )
     for name, config in CONFIGS.items():
         with tempfile.NamedTemporaryFile("w", suffix=".mlir") as file:
             file.write(export(config))

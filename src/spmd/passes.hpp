@@ -30,7 +30,8 @@ Program partition(const Program& global, const Shardings& shardings, const Parti
                   std::vector<Replication>& replications);
 
 /// Moves each communication that leaves less than it takes up to the op that makes its source, if it is the only use.
-void reduce_early(Graph& per_device);
+/// Requires: a per-device graph.
+void reduce_early(Graph& graph);
 
 /// Gives every port of a per-device program a layout, and every donated parameter the result that it becomes, if any.
 void assign_layouts(Program& program);

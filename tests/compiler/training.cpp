@@ -157,16 +157,17 @@ TEST_SUITE("compiler") {
       const Model model{.width = 384, .is_fsdp = true, .is_stacked = is_stacked};
       Model by_hand = model;
       by_hand.constrains_batch = by_hand.constrains_weights = true;
-      const Computation step = model.step();
-      const std::int64_t moved = bytes_moved(step);
-      CHECK(moved <= bytes_moved(by_hand.step()));
-      // Two gathers and a reduce-scatter, each of three quarters to each of four devices.
-      const std::int64_t weights = (model.layers * 8 * model.width + Model::vocabulary) * model.width * 4;
-      CHECK(bytes_moved(by_hand.step()) <= 3 * 3 * weights + 64);
+      const Figures plain = compile(model.step()).figures();
+      const Figures constrained = compile(by_hand.step()).figures();
+      CHECK(plain.bytes_moved <= constrained.bytes_moved);
+      // Two gathers and a reduce-scatter, each of three quarters to each of four devices. A loop counts once.
+      const std::int64_t layer = 8 * model.width * model.width * 4;
+      const std::int64_t embedding = Model::vocabulary * model.width * 4;
+      CHECK(constrained.bytes_moved <= 3 * 3 * ((is_stacked ? 1 : model.layers) * layer + embedding) + 64);
 
       Model replicated = model;
       replicated.is_fsdp = false;
-      CHECK(compile(step).figures().temp_bytes < compile(replicated.step()).figures().temp_bytes + weights / 4);
+      CHECK(plain.temp_bytes < compile(replicated.step()).figures().temp_bytes + model.layers * layer / 4);
     }
     CHECK_NO_FAULT(gradient_fault(Model{.layers = 2, .width = 4, .rows = 8, .dtype = f64, .is_fsdp = true}.forward()));
   }

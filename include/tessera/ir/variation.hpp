@@ -69,9 +69,8 @@ private:
   void visit(const Region& region) {
     for (const Node& node : region.nodes) {
       if (node.is<While>()) visit_loop(node);
-      else if (node.is<Case>()) visit_branches(node);
+      else if (node.is<Case, Recompute>()) visit_branches(node);
       else if (const auto* nested = node.as<Manual>()) visit_nested(node, *nested);
-      else if (node.is<Recompute>()) visit_branches(node);
       else if (const auto* collective = node.as<Collective>()) visit_collective(node, *collective);
       else visit_op(node);
     }
