@@ -66,6 +66,11 @@ fi
 
 if grep -r -n -E 'v1::|read_format1' src --exclude-dir=image; then fail 'only src/image knows format 1'; fi
 
+# Headers share one namespace, and the linker would mix up the inline members of two types of one name.
+if grep -r -h -o -E '^(struct|class) [A-Z]\w+ (\{|:|final)' include src --include='*.hpp' | cut -d ' ' -f 2 | sort | uniq -d | grep .; then
+  fail 'two headers define this type'
+fi
+
 # A deferred function that no library instantiates would link only for those who include its definition.
 for pair in core:src/runtime/values.cpp reshard:src/runtime/planner.cpp ir:src/compiler/builder.cpp; do
   defined=$(cat "include/tessera/${pair%:*}"/definitions/*.hpp | grep -c '^template <int>')

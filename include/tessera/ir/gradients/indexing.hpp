@@ -6,7 +6,7 @@
 namespace tessera::detail {
 
 /// The places in a table that the slices of a gather or a scatter have.
-struct Places {
+struct TablePlaces {
   Addressing addressing;
   Value indices;
   Dims table;
@@ -56,7 +56,7 @@ struct Places {
 inline void Gather::pull_back(Pullback& at) const {
   if (fill) throw Unsupported("a gather with a fill has no gradient; take that before the program is partitioned");
   const Value table = at.operand();
-  Places places{addressing, at.operand(1), table.shape(), shape};
+  TablePlaces places{addressing, at.operand(1), table.shape(), shape};
   places.indices = clamp(places.starts(), 0, places.last_starts());
   places.addressing.sorted = false;
   // A window is added in place, so that a loop over a stack takes linear time.
@@ -82,7 +82,7 @@ inline Update update_of(const Region& combiner, std::size_t n) {
   return Update::other;
 }
 
-inline void pull_back_update(Update kind, const Places& places, std::size_t n, Pullback& at) {
+inline void pull_back_update(Update kind, const TablePlaces& places, std::size_t n, Pullback& at) {
   const Value table = at.operand(n);
   const Value updates = at.operand(at.node.results.size() + 1 + n);
   const Value g = at.cotangent(n);
@@ -107,7 +107,7 @@ inline void Scatter::pull_back(Pullback& at) const {
   if (overhangs)
     throw Unsupported("a scatter into a tile has no gradient; take that before the program is partitioned");
   const int64_t count = std::ssize(at.node.results);
-  const Places places{addressing, at.operand(count), at.operand().shape(), at.operands().back().shape()};
+  const TablePlaces places{addressing, at.operand(count), at.operand().shape(), at.operands().back().shape()};
   const Region& combiner = at.node.regions[0];
   const Dims given = at.results_with_cotangents();
   const auto is_plain = [&](int64_t n) { return update_of(combiner, n) != Update::other; };
