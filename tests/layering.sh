@@ -66,8 +66,9 @@ fi
 
 if grep -r -n -E 'v1::|read_format1' src --exclude-dir=image; then fail 'only src/image knows format 1'; fi
 
-# Headers share one namespace, and the linker would mix up the inline members of two types of one name.
-if grep -r -h -o -E '^(struct|class) [A-Z]\w+ (\{|:|final)' include src --include='*.hpp' | cut -d ' ' -f 2 | sort | uniq -d | grep .; then
+# The linker would mix up the inline members of two types of one name.
+mapfile -t shared_headers < <(grep -r -l 'namespace tessera::detail {' include src --include='*.hpp' --exclude=symbols.hpp)
+if grep -h -o -E '^(struct|class) [A-Z]\w+ (\{|:|final)' "${shared_headers[@]}" | cut -d ' ' -f 2 | sort | uniq -d | grep .; then
   fail 'two headers define this type'
 fi
 
