@@ -35,26 +35,14 @@ Work work_of(const Script& script, int64_t block, std::unordered_map<const Sched
   return work;
 }
 
-/// The time at which the temporaries take most room.
-int64_t fullest_time(const Script& script, const Lifetimes& lifetimes) {
-  Dims live(lifetimes.end() + 1);
-  for (int64_t buffer = 0; buffer < std::ssize(script.buffers); ++buffer) {
-    const int64_t room = room_of(script.buffers[buffer]);
-    if (room == 0) continue;
-    live[lifetimes.of(buffer).begin] += room;
-    live[lifetimes.of(buffer).end] -= room;
-  }
-  std::partial_sum(live.begin(), live.end(), live.begin());
-  return std::ranges::max_element(live) - live.begin();
-}
-
 }  // namespace
 
 std::string largest_temporaries(const Script& script) {
   constexpr std::size_t most_lines = 5;
   constexpr std::size_t longest_label = 100;
   const Lifetimes lifetimes(script);
-  const int64_t fullest = fullest_time(script, lifetimes);
+  const Dims live = live_bytes(script, lifetimes);
+  const int64_t fullest = std::ranges::max_element(live) - live.begin();
   std::map<std::string, std::map<int64_t, int64_t>> made;  // By like steps: the bytes of each buffer.
   for (int64_t block = 0; block < std::ssize(script.blocks); ++block) {
     for (std::size_t n = 0; n < lifetimes.starts(block).size(); ++n) {

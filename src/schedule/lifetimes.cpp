@@ -37,4 +37,16 @@ Dims Lifetimes::visit(const Script& script, int64_t block) {
   return used;
 }
 
+Dims live_bytes(const Script& script, const Lifetimes& lifetimes) {
+  Dims bytes(lifetimes.end() + 1);
+  for (int64_t buffer = 0; buffer < std::ssize(script.buffers); ++buffer) {
+    const int64_t room = room_of(script.buffers[buffer]);
+    if (room == 0) continue;
+    bytes[lifetimes.of(buffer).begin] += room;
+    bytes[lifetimes.of(buffer).end] -= room;
+  }
+  std::partial_sum(bytes.begin(), bytes.end(), bytes.begin());
+  return bytes;
+}
+
 }  // namespace tessera::detail

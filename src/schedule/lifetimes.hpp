@@ -22,6 +22,9 @@ private:
   int64_t now_ = 0;
 };
 
+/// The room that the temporaries take at each time.
+Dims live_bytes(const Script& script, const Lifetimes& lifetimes);
+
 /// What a buffer takes of an arena.
 inline int64_t room_of(const Buffer& buffer) {
   return buffer.kind == Buffer::Kind::temporary ? round_up(buffer.bytes, buffer_alignment) : 0;

@@ -20,15 +20,8 @@ bool is_worth_overlapping(const Step& step) {
 /// The bytes of the temporaries that are alive at each time, as communications come to hold theirs for longer.
 class MemoryInUse {
 public:
-  explicit MemoryInUse(const Script& script) : script_(script), lifetimes_(script), bytes_(lifetimes_.end() + 1) {
-    for (int64_t buffer = 0; buffer < std::ssize(script.buffers); ++buffer) {
-      const int64_t room = room_of(script.buffers[buffer]);
-      if (room == 0) continue;
-      bytes_[lifetimes_.of(buffer).begin] += room;
-      bytes_[lifetimes_.of(buffer).end] -= room;
-    }
-    std::partial_sum(bytes_.begin(), bytes_.end(), bytes_.begin());
-  }
+  explicit MemoryInUse(const Script& script)
+      : script_(script), lifetimes_(script), bytes_(live_bytes(script, lifetimes_)) {}
 
   int64_t peak() const { return *std::max_element(bytes_.begin(), bytes_.end()); }
 
