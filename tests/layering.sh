@@ -35,6 +35,7 @@ declare -A allowed=(
   [src/cpu]="$kernel support codegen"
   [src/gpu]="$kernel support codegen"
   [src/compiler]="$kernel support codegen spmd schedule"
+  [src/pjrt]="$passes tessera/tessera"
   [src/cli]="$passes tessera/tessera support"
 )
 own=$(find src -mindepth 1 -maxdepth 1 -type d -printf '%f|')tessera
@@ -51,10 +52,10 @@ done
 forbid() {
   if grep -r -n -E "^#include [<\"]($1)" "${@:2}"; then fail "these may not include $1"; fi
 }
-forbid 'llvm|mlir|lld' include src/{support,image,runtime,graph,sweep,spmd,kernel,schedule,cli}
+forbid 'llvm|mlir|lld' include src/{support,image,runtime,graph,sweep,spmd,kernel,schedule,cli,pjrt}
 forbid 'cuda|cublas|hip/|nccl|CL/' include src
 forbid 'mpi' include src --exclude=mpi_session.hpp
-forbid 'flatbuffers|image/executable_generated' include src --exclude-dir=image
+forbid 'flatbuffers|image/executable_generated' include src --exclude-dir=image --exclude=exported.cpp
 forbid 'range/' include src --exclude=collectives.hpp
 
 # Comments may give examples, and LLVM needs a list of its targets.

@@ -44,10 +44,12 @@ subdir('simulator')
 unit = executable(
   'unit',
   files(
+    'compiler/algorithms.cpp',
     'compiler/compiler.cpp',
     'compiler/docs.cpp',
     'compiler/numerics.cpp',
     'compiler/training.cpp',
+    'compiler/types.cpp',
     'core/values.cpp',
     'cpu/corners.cpp',
     'cpu/passes.cpp',
@@ -60,8 +62,10 @@ unit = executable(
     'graph/passes.cpp',
     'image/formats.cpp',
     'import/attributes.cpp',
+    'import/bytecode.cpp',
     'import/kept.cpp',
     'import/manual.cpp',
+    'import/numeric.cpp',
     'import/ops.cpp',
     'import/stablehlo.cpp',
     'ir/attention.cpp',

@@ -11,17 +11,25 @@
 namespace tessera::cli {
 namespace {
 
-/// Floats from -1 to 1, and integers from 0 to 15.
-HostArray random_array(const TensorType& type, std::uint64_t seed) {
+/// Floats from -1 to 1, and integers from 0 to 15, or to 7 in `i4`.
+HostArray random_array(const TensorType& wanted, std::uint64_t seed) {
+  const TensorType type = saved_type(wanted);
+  const DType part = real_type(type.dtype());
+  const detail::Bits largest = wanted.dtype() == i4 ? 7 : 15 & detail::all_ones(part);
   std::string bytes(type.bytes(), '\0');
   std::mt19937_64 bits(seed);
-  for (std::int64_t at = 0; at < type.bytes(); at += detail::element_bytes(type.dtype())) {
+  for (std::int64_t at = 0; at < type.bytes(); at += detail::element_bytes(part)) {
     const detail::Bits element =
-        is_float(type.dtype()) ? detail::from_double(type.dtype(), static_cast<double>(bits() >> 11) * 0x1p-52 - 1)
-                               : bits() & 15 & detail::all_ones(type.dtype());
-    detail::store_bits(type.dtype(), &bytes[at], element);
+        is_float(part) ? detail::from_double(part, static_cast<double>(bits() >> 11) * 0x1p-52 - 1) : bits() & largest;
+    detail::store_bits(part, &bytes[at], element);
   }
   return {type, {}, Contents::of(std::move(bytes))};
+}
+
+HostArray array_of(const Input& input, DType dtype) {
+  HostArray array = input.array();
+  return detail::at({std::make_shared<const std::string>(input.name)},
+                    [&] { return read_as(std::move(array), dtype); });
 }
 
 /// The first process of the cluster that says something else than process 0, if there is one.
@@ -41,7 +49,7 @@ void check_same_input(const Cluster& cluster, const Input& input, const HostArra
 
 /// What `device` holds of `array`, in row-major order, on process 0.
 std::string shard_of(const Request& request, const Client& client, const Array& array, std::int64_t device) {
-  const TensorType type = array.type().with_shape(array.spec().shard(device).box.shape());
+  const TensorType type = saved_type(array.type().with_shape(array.spec().shard(device).box.shape()));
   const bool is_local = client.local_devices().contains(device);
   std::string bytes(is_local ? type.bytes() : 0, '\0');
   if (is_local) array.copy_shard_to(device, {bytes.data(), type, {}});
@@ -52,7 +60,7 @@ std::string shard_of(const Request& request, const Client& client, const Array& 
 
 /// All of `array`, likewise.
 std::string whole_of(const Request& request, const Client& client, Array array) {
-  const TensorType type = array.type();
+  const TensorType type = saved_type(array.type());
   if (request.cluster) array = client.reshard(array, Sharding::replicated({}, type.rank()));
   std::string bytes(request.is_first() ? type.bytes() : 0, '\0');
   if (request.is_first()) array.copy_to({bytes.data(), type, {}});
@@ -71,8 +79,8 @@ std::vector<Array> make_arguments(const Request& request, const Client& client, 
   std::vector<Array> arguments;
   for (std::size_t n = 0; n < parameters.size(); ++n) {
     const ArraySpec& spec = parameters[n].spec;
-    const HostArray array = random ? random_array(spec.type(), n) : inputs[n].array();
-    if (array.type != spec.type())
+    const HostArray array = random ? random_array(spec.type(), n) : array_of(inputs[n], spec.type().dtype());
+    if (array.type != saved_type(spec.type()))
       throw ProgramError("{}: it holds {}, but argument {} is {}", inputs[n].name, array.type, n, spec.type());
     if (request.cluster) check_same_input(*request.cluster, inputs[n], array, n);
     arguments.push_back(client.put(array.view(), spec));
@@ -86,8 +94,10 @@ void check_results(const Request& request, const Client& client, const Executabl
   const std::vector<Input> expected = find_inputs(request.expected, executable.results(), "result");
   for (std::size_t n = 0; n < results.size(); ++n) {
     const std::string bytes = whole_of(request, client, results[n]);
+    if (!request.is_first()) continue;
+    const TensorType& type = results[n].type();
     const std::string found =
-        request.is_first() ? difference(results[n].type(), bytes, expected[n].array(), request.tolerance) : "";
+        difference(saved_type(type), bytes, array_of(expected[n], type.dtype()), request.tolerance);
     if (!found.empty()) throw Error("result {} {} as in {}", n, found, expected[n].name);
   }
 }
@@ -102,7 +112,7 @@ void write_results(const Request& request, const Client& client, const std::vect
     const std::string& name = *names.insert(stem + ".npy").first;
     if (request.is_first())
       files.emplace_back(request.output_dir + "/" + name)
-          .write(std::array<std::string_view, 2>{npy_header(type), bytes});
+          .write(std::array<std::string_view, 2>{npy_header(saved_type(type)), bytes});
   };
   if (!request.output_dir.empty() && request.is_first()) detail::make_folder(request.output_dir);
   for (std::size_t n = 0; !request.output_dir.empty() && n < results.size(); ++n) {

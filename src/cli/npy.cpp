@@ -38,14 +38,14 @@ HostArray parse_npy(Contents file) {
     else in.fail("unknown key");
   });
   const auto codes = detail::mapped(detail::all_types, &detail::TypeTraits::numpy_code);
-  const std::int64_t which = code.empty() ? -1 : detail::index_of(codes, code.substr(1));
+  const std::int64_t which = code.size() < 2 ? -1 : detail::index_of(codes, code.substr(1));
   if (!shape || which < 0)
     throw Unsupported("it has no shape, or its element type '{}' is not a number or bool that Tessera has", code);
   const TensorType type(detail::all_types.at(which).dtype, *shape);
   bytes.remove_prefix(start + length);
   if (std::ssize(bytes) != type.bytes())
     throw ProgramError("{} needs {} bytes of data, but it has {}", type, type.bytes(), bytes.size());
-  const std::int64_t size = detail::element_bytes(type.dtype());
+  const std::int64_t size = detail::element_bytes(real_type(type.dtype()));
   if (code[0] == '>') {
     std::string swapped(bytes);
     for (auto element = swapped.begin(); element != swapped.end(); element += size)
@@ -55,6 +55,25 @@ HostArray parse_npy(Contents file) {
   return {type,
           (column_major ? Layout::column_major(type.rank()) : Layout::row_major(type.rank())).strides(type.shape()),
           std::move(file)};
+}
+
+TensorType saved_type(const TensorType& type) { return type.with_dtype(detail::unpacked_type(type.dtype())); }
+
+HostArray read_as(HostArray array, DType wanted) {
+  const DType found = array.type.dtype();
+  const bool is_untyped = found == f8E4M3FN;
+  if (is_untyped && wanted == f8E5M2) array.type = array.type.with_dtype(wanted);
+  if (!detail::is_packed(wanted) || (!is_untyped && found != detail::unpacked_type(wanted))) return array;
+  std::string bytes(array.data.bytes);
+  for (char& byte : bytes) {
+    const auto bits = static_cast<std::uint8_t>(byte);
+    const detail::Bits low = bits & detail::all_ones(wanted);
+    byte = static_cast<char>(is_signed(wanted) ? detail::sign_extended(wanted, low) : low);
+    if (static_cast<std::uint8_t>(byte) != bits && (!is_untyped || bits != low))
+      throw ProgramError("{} is not a value of {}", is_signed(found) ? +static_cast<std::int8_t>(bits) : +bits,
+                         to_string(wanted));
+  }
+  return {saved_type(array.type.with_dtype(wanted)), array.strides, Contents::of(std::move(bytes))};
 }
 
 std::string npy_header(const TensorType& type) {

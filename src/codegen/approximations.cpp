@@ -54,22 +54,28 @@ Reg log1p(Reg x) {
   return choose(same(sum, 1) | same(x, HUGE_VAL), x, log(sum) * (x / (sum - 1)));
 }
 
-/// An odd function that rises to 1, which it reaches in f32 by `bound`.
-Reg saturating(Reg x, double bound, const std::vector<double>& above, const std::vector<double>& below) {
-  const Reg inside = clamped(x, bound);
-  const Reg square = inside * inside;
-  return clamped(x * polynomial(square, above) / polynomial(square, below), 1);
-}
-
+/// From `exp(2 x) - 1`, whose error fades where the result nears 1. The gradient `1 - tanh^2` would magnify it there.
 Reg tanh(Reg x) {
-  return saturating(x, 9.02, {1.331913968e-08, 2.058353503e-05, 3.494038045e-03, 1.337972095e-01, 1},
-                    {7.762048599e-07, 3.283098384e-04, 2.587108669e-02, 4.671303620e-01, 1});
+  Code& code = *x.code;
+  constexpr double saturated = 9.02;
+  constexpr double shifter = 0x1.8p23 + 127;  // With the bias of exponents.
+  const Reg size = magnitude(x);
+  const Reg doubled = choose(size > saturated, saturated, size) * 2;
+  const Reg shifted = mad(doubled, std::numbers::log2e, shifter);
+  const Reg power = code.bitcast(code.bitcast(shifted, u32) << 23, f32);
+  const Reg grown = mad(small_expm1(mad(shifted - shifter, -std::numbers::ln2, doubled)), power, power - 1);
+  return code.bitcast(code.bitcast(grown / (grown + 2), u32) | (code.bitcast(x, u32) & 0x80000000), f32);
 }
 
 Reg erf(Reg x) {
-  return saturating(x, 3.92,
-                    {2.050089059e-06, 2.848832405e-04, 3.765628177e-03, 5.274875915e-02, 1.904066924e-01, 1.128379146},
-                    {3.809176023e-05, 1.162538710e-03, 1.496923905e-02, 1.141092105e-01, 5.020762785e-01, 1});
+  constexpr double saturated = 3.92;
+  const Reg inside = clamped(x, saturated);
+  const Reg square = inside * inside;
+  const Reg above = polynomial(
+      square, {2.050089059e-06, 2.848832405e-04, 3.765628177e-03, 5.274875915e-02, 1.904066924e-01, 1.128379146});
+  const Reg below =
+      polynomial(square, {3.809176023e-05, 1.162538710e-03, 1.496923905e-02, 1.141092105e-01, 5.020762785e-01, 1});
+  return clamped(x * above / below, 1);
 }
 
 Reg erfc(Reg x) {

@@ -101,7 +101,10 @@ void for_each_place(const Scope& scope, std::span<const int64_t> loops, const st
 void store_all(Scope scope) {
   const std::vector<Store>& stores = scope.stage().stores;
   const Regs values = scope.values(mapped(stores, &Store::value));
-  for (std::size_t n = 0; n < stores.size(); ++n) scope.store(stores[n], values[n]);
+  for (std::size_t n = 0; n < stores.size(); ++n) {
+    if (scope.store_pair(n, values)) ++n;
+    else scope.store(stores[n], values[n]);
+  }
 }
 
 Regs advance(Scope scope, const Regs& state) {

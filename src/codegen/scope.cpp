@@ -321,6 +321,15 @@ void Scope::store(const Store& store, Reg value) {
                    value, mask);
 }
 
+bool Scope::store_pair(std::size_t n, const Regs& values) {
+  if (lanes_ == 1 || mask_ || !stage_->mapping.spread.empty() || !is_first_of_pair(*stage_, dependencies(), n, vector_))
+    return false;
+  const Dims order = mapped(sequence(2 * lanes_), [&](int64_t lane) { return lane / 2 + lane % 2 * lanes_; });
+  const Reg both = code().shuffle(code().splat(values[n], lanes_), code().splat(values[n + 1], lanes_), order);
+  code().store(address(stage_->stores[n].buffer, both.dtype, stage_->stores[n].address), both);
+  return true;
+}
+
 void Scope::prefetch(const Prefetch& ahead) {
   for (int64_t lane = 0; lane < ahead.elements; lane += elements_in(ahead.dtype, buffer_alignment))
     code().prefetch(address(ahead.buffer, ahead.dtype, ahead.address + lane));

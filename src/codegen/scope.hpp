@@ -63,6 +63,8 @@ public:
   Pointer address(int64_t buffer, DType dtype, const Affine& index);
   Reg load(int64_t buffer, DType dtype, const Affine& index, Reg guard = {});
   void store(const Store& store, Reg value);
+  /// Does store `n` of the stage and the next as one, if they interleave. There is a value for each of its stores.
+  bool store_pair(std::size_t n, const Regs& values);
   void prefetch(const Prefetch& ahead);
   Reg mask() const { return mask_; }
   int64_t lanes() const { return lanes_; }

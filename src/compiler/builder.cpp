@@ -80,6 +80,20 @@ template Value einsum(std::string, const Values&, Caller);
 template Value einsum(std::string, const Values&, DType, Caller);
 template Value convolution(const Value&, const Value&, ConvolutionOptions, Caller);
 
+template Value fft(const Value&, const Dims&, Caller);
+template Value ifft(const Value&, const Dims&, Caller);
+template Value rfft(const Value&, const Dims&, Caller);
+template Value irfft(const Value&, std::int64_t, const Dims&, Caller);
+
+template Value cholesky(const Input&);
+template Value triangular_solve(const Value&, const Value&, const SolveOptions&, Caller);
+template Qr qr(const Input&);
+
+template Value ragged_dot(const Value&, const Value&, const Value&, std::optional<DType>, Caller);
+template Value ragged_all_to_all(const Value&, const Value&, const RaggedRuns&, const Split&, Caller);
+template Values detail::group_bounds(const Value&, std::int64_t);
+template Value detail::ragged_exchange(const Value&, const Value&, const RaggedRuns&, const std::vector<Dims>&);
+
 template Values reduce_with(const Values&, const Values&, const Dims&, const Body&, Caller);
 template Value reduce(const Value&, Reduction, const Dims&, KeepDims, Caller);
 template Value mean(const Value&, const Dims&, KeepDims, Caller);

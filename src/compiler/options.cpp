@@ -90,6 +90,7 @@ constexpr std::array keys{
         [](const Options& o) { return o.mesh ? o.mesh->to_string() : ""; }},
     Key{"sharding.PORT", [](Options& o, Text port, Text value) { o.shardings[std::string(port)] = std::string(value); },
         nullptr},
+    choice<&Options::even_ports, truth_names>("even_ports"),
     Key{"layout.PORT",
         [](Options& o, Text port, Text value) {
           o.layouts[std::string(port)] = value == "auto" ? std::nullopt : std::optional(Layout::parse(value));

@@ -4,6 +4,7 @@
 #include "compiler/generate_code.hpp"
 #include "compiler/pass_runner.hpp"
 #include "graph/passes.hpp"
+#include "graph/types/passes.hpp"
 #include "kernel/lower/fusion.hpp"
 #include "kernel/passes.hpp"
 #include "spmd/passes.hpp"
@@ -60,6 +61,12 @@ struct Attempt {
 
   Program front_end(Program program) {
     override_placements(program, options);
+    const Program declared{.parameters = program.parameters, .results = program.results};
+    passes.run("lower-types", program, [&] {
+      if (auto graph = program.per_device ? std::nullopt : expand_algorithms(program.graph, program.mesh))
+        program.graph = *std::move(graph);
+      lower_types(program);
+    });
     if (!program.per_device) {
       const SimplifyOptions global{.hoist = !frugal};
 
@@ -67,15 +74,24 @@ struct Attempt {
       passes.run("simplify", program, [&] { program.graph = simplify(program.graph, global); });
       passes.run("expand", program, [&] { program.graph = simplify(expand(program.graph), global); });
       passes.run("find-sweeps", program, [&] { make_sweeps(program, global); });
-      passes.run("propagate", Sharded{program, shardings}, [&] { shardings = propagate(program); });
+      passes.run("propagate", Sharded{program, shardings}, [&] {
+        shardings = propagate(program);
+        if (options.even_ports) make_ports_even(program, shardings);
+      });
       passes.run("partition", program, [&] { program = partition(program, shardings, for_partition(), replications); });
     }
     const SimplifyOptions local{.per_device = true, .hoist = !frugal};
     passes.run("partition-simplify", program, [&] {
+      if (auto graph = expand_ragged_dots(program.graph, has_dear_branches(topology.target())))
+        program.graph = *std::move(graph);
       program.graph = simplify(program.graph, local);
       reduce_early(program.graph);
     });
-    passes.run("layouts", program, [&] { assign_layouts(program); });
+    passes.run("layouts", program, [&] {
+      assign_layouts(program);
+      declare_ports(program, declared);
+      assign_aliases(program);
+    });
     return program;
   }
 
@@ -84,6 +100,7 @@ struct Attempt {
     const auto take = [&](const std::optional<Graph>& changed) {
       if (changed) graph = simplify(*changed, {.per_device = true, .hoist = !frugal});
     };
+    take(store_ports(program));
     passes.run("update-stacks", program, [&] { take(update_stacks(graph)); });
     if (savings.stack_bytes > 0)
       passes.run("recompute-stacks", program, [&] { take(recompute_stacks(graph, savings.stack_bytes, rates())); });

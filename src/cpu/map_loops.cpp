@@ -10,6 +10,7 @@ using Kind = StageLoop::Kind;
 // Costs are in vector instructions.
 constexpr double scattered_lane_cost = 2;   ///< For each lane of a gather or a scatter.
 constexpr double transposed_load_cost = 4;  ///< Its share of the shuffles of a square.
+constexpr double paired_store_cost = 2;     ///< The shuffles that interleave two vectors.
 constexpr double running_sum_cost = 8;  ///< The shuffles and additions that give each lane the sum of those before it.
 constexpr double joined_lane_cost = 8;  ///< For each lane, when a reduction ends and its lanes are combined.
 constexpr int dearest_vector_function = 100;  ///< A dearer one is a call for each lane.
@@ -116,7 +117,11 @@ private:
         candidate.cost += static_cast<double>(info(expr.fn()).cost * (lanes_ - 1));
     }
     if (stage_.loops[loop].kind == Kind::reduced && stage_.has_two_parts) candidate.cost += running_sum_cost;
-    for (const Store& store : stage_.stores) candidate.cost += store_cost(store, loop);
+    for (std::size_t n = 0; n < stage_.stores.size(); ++n) {
+      const bool is_pair = stage_.kind != Stage::Kind::reduce && is_first_of_pair(stage_, dependencies_, n, loop);
+      candidate.cost += is_pair ? paired_store_cost : store_cost(stage_.stores[n], loop);
+      if (is_pair) ++n;
+    }
     const int64_t extent = stage_.loops[loop].extent;
     candidate.cost *= static_cast<double>(ceil_div(extent, lanes_)) / static_cast<double>(extent);
     return candidate;

@@ -37,6 +37,8 @@ private:
 
   Values rewrite(const Node& node, const Values& operands) override {
     if (const auto* op = node.as<Dot>()) return {wide_dot(*op, operands[0], operands[1])};
+    if (const auto* op = node.as<RaggedDot>(); op != nullptr && is_narrow_float(op->dtype))
+      return {convert(emit(RaggedDot{op->sums_rows, f32, op->precision}, operands), op->dtype)};
     if (const auto* op = node.as<Convolution>()) return {expand_convolution(*op, operands, shape_of(node))};
     if (const auto* op = node.as<SelectAndScatter>()) return {select_and_scatter(*op, node, operands)};
     if (const auto* op = node.as<Sort>()) return sort_start(*op, node, operands);

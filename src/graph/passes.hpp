@@ -15,6 +15,14 @@ struct SimplifyOptions {
 /// Ensures: no Pad, no mark for gradients, and no op on an empty array apart from those with regions of their own.
 Graph simplify(const Graph& graph, const SimplifyOptions& options);
 
+/// Rewrites factorisations and solves as loops and products, and Fourier transforms as such that fit a kernel.
+/// Nothing if there are none.
+std::optional<Graph> expand_algorithms(const Graph& graph, const Mesh& mesh);
+
+/// Rewrites each RaggedDot as a loop over blocks of rows. With `has_dear_branches`, it takes as many trips as the worst
+/// sizes would. Nothing if there is none. Requires: a per-device graph.
+std::optional<Graph> expand_ragged_dots(const Graph& graph, bool has_dear_branches);
+
 /// Drops the nodes, and the results of loops, branches and barriers, that no result, annotation or side effect needs.
 void remove_dead_nodes(Graph& graph, bool keep_annotations);
 

@@ -54,6 +54,12 @@ private:
   std::set<const Node*> early_;
 };
 
+inline bool has_node(const Graph& graph, bool (*is_sought)(const Node&)) {
+  bool found = false;
+  walk(graph.body, [&](const Node& node) { found = found || is_sought(node); });
+  return found;
+}
+
 /// An element of an array of indices, as `as_index` gives it.
 int64_t index_value(DType dtype, Bits bits);
 

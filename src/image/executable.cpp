@@ -1,3 +1,5 @@
+#include <set>
+
 #include "image/image.hpp"
 #include "image/print.hpp"
 
@@ -43,6 +45,19 @@ const std::vector<KernelInfo>& Executable::kernels() const {
   static const std::vector<KernelInfo> none;
   return image_->script ? image_->script->kernels : none;
 }
+
+std::vector<std::string> Executable::custom_calls() const {
+  if (!image_->script) return {};
+  std::set<std::string> targets;
+  for (const std::vector<detail::Step>& block : image_->script->blocks) {
+    for (const detail::Step& step : block) {
+      if (const auto* call = std::get_if<detail::Call>(&step.action)) targets.insert(call->target);
+    }
+  }
+  return {targets.begin(), targets.end()};
+}
+
+std::int64_t Executable::code_bytes() const { return image_->script ? std::ssize(image_->script->code) : 0; }
 
 std::string Executable::to_string() const {
   std::string text = fmt::format("{} for {}, fingerprint {}\n", name(), topology(), fingerprint());

@@ -76,6 +76,7 @@ Values reduce_window_op(const Use& use) {
 
 Values scatter_op(const Use& use) {
   const std::size_t count = use.operands.size() / 2;
+  if (use[0].type().elements() == 0) return promoted(use, use.first(count));
   return scatter(promoted(use, use.first(count)), use[count], promoted(use, use.from(count + 1)),
                  indexing_of(use.attributes, scatter_keys), use.region(0));
 }
@@ -164,7 +165,6 @@ Values in_f32(const Use& use) {
 Values needs_state(const Use& use) {
   use.refuse("it has no state to draw from; use rng_bit_generator, as JAX's keys do");
 }
-Values needs_custom_call(const Use& use) { use.refuse("write it as a custom call and give the kernel when loading"); }
 Values needs_integers(const Use& use) { use.refuse("use integer tensors and multiply by the scale"); }
 
 }  // namespace
@@ -211,8 +211,8 @@ const Converters& array_converters() {
       {"stablehlo.bitcast_convert", [](U use) -> Values { return {bitcast(use[0], use.result().dtype())}; }},
       {"stablehlo.is_finite", [](U use) -> Values { return {is_finite(use[0])}; }},
       {"stablehlo.reduce_precision", reduce_precision_op},
-      {"stablehlo.real", [](U use) { return use.operands; }},
-      {"stablehlo.imag", [](U use) -> Values { return {use.builder.full(use[0].type(), 0)}; }},
+      {"stablehlo.real", [](U use) -> Values { return {real(use[0])}; }},
+      {"stablehlo.imag", [](U use) -> Values { return {imag(use[0])}; }},
 
       {"stablehlo.reshape", [](U use) -> Values { return {reshape(use[0], use.result().shape())}; }},
       {"stablehlo.broadcast",
@@ -271,9 +271,6 @@ const Converters& array_converters() {
       {"stablehlo.rng_bit_generator", random_bits_op},
       {"stablehlo.rng", needs_state},
 
-      {"stablehlo.fft", needs_custom_call},
-      {"stablehlo.cholesky", needs_custom_call},
-      {"stablehlo.triangular_solve", needs_custom_call},
       {"stablehlo.uniform_quantize", needs_integers},
       {"stablehlo.uniform_dequantize", needs_integers},
   };

@@ -8,26 +8,22 @@
 namespace tessera::detail {
 namespace {
 
-template <class T>
-std::string printed(const T& thing) {
-  std::string text;
-  llvm::raw_string_ostream(text) << thing;
-  return text;
-}
-
 bool is_word_character(char c) { return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_' || c == '.'; }
 
 DType element_type(mlir::Type type) {
   if (type.isF16() || type.isBF16() || type.isF32() || type.isF64())
     return type.isF16() ? f16 : type.isBF16() ? bf16 : type.isF32() ? f32 : f64;
   if (type.isInteger(1)) return i1;
-  for (const int bits : {8, 16, 32, 64}) {
+  for (const int bits : {4, 8, 16, 32, 64}) {
     if (type.isInteger(bits)) return type.isUnsignedInteger() ? unsigned_of_width(bits) : signed_of_width(bits);
   }
-  const char* advice = mlir::isa<mlir::ComplexType>(type) ? "keep the real and imaginary parts in two arrays"
-                       : type.isIntOrFloat()
-                           ? "convert to a type of 8 bits or more, or a float of 16 or more, before exporting"
-                           : "for quantized data, use integers and multiply by the scale";
+  if (mlir::isa<mlir::Float8E4M3FNType>(type)) return f8E4M3FN;
+  if (mlir::isa<mlir::Float8E5M2Type>(type)) return f8E5M2;
+  const auto complex = mlir::dyn_cast<mlir::ComplexType>(type);
+  if (complex && (complex.getElementType().isF32() || complex.getElementType().isF64()))
+    return complex_type(element_type(complex.getElementType()));
+  const char* advice = complex || type.isIntOrFloat() ? "convert to one that docs/ops.md lists"
+                                                      : "for quantized data, use integers and multiply by the scale";
   throw Unsupported("the element type {} is not supported; {}", printed(type), advice);
 }
 
@@ -232,6 +228,7 @@ Constant constant_of(mlir::Attribute attribute) {
   std::string bytes;
   if (type.dtype() == i1) std::copy_n(dense.value_begin<bool>(), type.elements(), std::back_inserter(bytes));
   else bytes.assign(dense.getRawData().data(), dense.getRawData().size());
+  if (is_packed(type.dtype())) bytes = packed_bytes(bytes);
   return {type, std::make_shared<const std::string>(std::move(bytes))};
 }
 

@@ -7,6 +7,14 @@
 
 namespace tessera::detail {
 
+/// The text of a type or an attribute.
+template <class T>
+std::string printed(const T& thing) {
+  std::string text;
+  llvm::raw_string_ostream(text) << thing;
+  return text;
+}
+
 /// The attributes of an op or an argument, whether they were written in generic or in custom syntax. Fields of
 /// structured attributes are found by their own names.
 class Attributes {
@@ -19,6 +27,8 @@ public:
   explicit Attributes(mlir::DictionaryAttr dictionary);
   /// Only `value`, under `key`.
   Attributes(const std::string& key, mlir::Attribute value) { add(key, value); }
+
+  void add(const std::string& key, mlir::Attribute value);
 
   /// The tokens of the custom syntax.
   Scanner header() const { return {std::string_view(text_).substr(0, header_size_), "the op"}; }
@@ -44,7 +54,6 @@ public:
 
 private:
   void add(mlir::Attribute dictionary);
-  void add(const std::string& key, mlir::Attribute value);
   std::size_t find(std::string_view word, std::size_t from) const;
 
   std::string text_;

@@ -92,7 +92,7 @@ std::vector<Dims> groups_of(const Use& use, Collective::Kind kind) {
   std::vector<Dims> listed = listed_groups(use, kind == collective_permute ? "source_target_pairs" : "replica_groups");
   check_in_manual_region(use);
   const Dims devices = devices_of(use);
-  const bool has_channel = use.attributes.integer({"handle"}, 0) > 0;
+  const bool has_channel = use.attributes.integer({"handle", "channel_id"}, 0) > 0;
   const bool global = use.attributes.mentions("use_global_device_ids") || (has_channel && kind >= all_to_all);
   const bool between_partitions = !use.importer.has_replicas();
   if (between_partitions && !has_channel)
@@ -222,6 +222,13 @@ Values device_id(const Use& use) {
 }
 
 }  // namespace
+
+Values convert_ragged_all_to_all(const Use& use) {
+  Use call = use;
+  call.attributes =
+      use.attributes.dictionary(use.attributes.raw("mhlo.backend_config") ? "mhlo.backend_config" : "backend_config");
+  return {ragged_exchange(use[0], use[1], {use[2], use[3], use[4], use[5]}, groups_of(call, all_to_all))};
+}
 
 const Converters& collective_converters() {
   static const Converters converters{

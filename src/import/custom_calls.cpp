@@ -1,5 +1,7 @@
 // Custom calls: those that mean something to XLA, and those for the user's kernels.
 
+#include <tessera/ir/spelling.hpp>
+
 #include "import/importer.hpp"
 
 namespace tessera::detail {
@@ -69,8 +71,13 @@ const Converters& known_targets() {
       {shard_to_full, leave_manual},
       {"ApproxTopK", approximate_top_k},
       {"TopK", exact_top_k},
+      {"ragged_all_to_all", convert_ragged_all_to_all},
+      {reflectors_target, [](U use) { return use.builder.draft().add(Reflectors{}, use.operands); }},
+      {reflector_product_target, [](U use) { return use.builder.draft().add(ReflectorProduct{}, use.operands); }},
       // No one can see the layout of a value inside a program, so any will do.
       {"LayoutConstraint", [](U use) { return use.operands; }},
+      // It keeps a value from being removed, for those who look at XLA's program.
+      {"dce_sink", [](U /*use*/) { return Values{}; }},
       {"MoveToHost", [](U use) -> Values { return {place(use[0], MemoryKind::pinned_host)}; }},
       {"MoveToDevice", [](U use) -> Values { return {place(use[0], MemoryKind::device)}; }},
       {"annotate_device_placement",

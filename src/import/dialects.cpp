@@ -20,6 +20,12 @@ using mlir::ParseResult;
 using mlir::succeeded;
 using mlir::success;
 
+mlir::Type with_real_elements(mlir::Type type) {
+  auto tensor = mlir::dyn_cast<mlir::TensorType>(type);
+  const auto complex = tensor ? mlir::dyn_cast<mlir::ComplexType>(tensor.getElementType()) : nullptr;
+  return complex ? tensor.clone(complex.getElementType()) : type;
+}
+
 /// Nearly every custom form is tokens with operands among them, then attributes, then types.
 class OpParser {
 public:
@@ -142,6 +148,7 @@ private:
       if (name_ != "sharding_group") op_.addTypes(given.back());
       const auto tuple = mlir::dyn_cast<mlir::TupleType>(given.back());
       if (name_ == "tuple" && tuple) given.assign(tuple.begin(), tuple.end());
+      else if (name_ == "complex") given.assign(operands_.size(), with_real_elements(given.back()));
       else given.resize(operands_.size(), op_.types.empty() ? given[0] : op_.types[0]);
     }
     return in_.resolveOperands(operands_, given, in_.getNameLoc(), op_.operands);

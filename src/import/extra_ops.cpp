@@ -161,7 +161,7 @@ const Converters& extra_converters() {
       {"chlo.is_inf", [](U use) -> Values { return {equal(abs(use[0]), HUGE_VAL)}; }},
       {"chlo.is_pos_inf", [](U use) -> Values { return {equal(use[0], HUGE_VAL)}; }},
       {"chlo.is_neg_inf", [](U use) -> Values { return {equal(use[0], -HUGE_VAL)}; }},
-      {"chlo.conj", [](U use) -> Values { return {use[0]}; }},
+      {"chlo.conj", unary<conj>},
       {"chlo.constant_like", constant_like},
       {"chlo.mulhi", high_product},
       {"chlo.top_k", top_k_op},

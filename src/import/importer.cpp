@@ -2,8 +2,6 @@
 
 #include <llvm/ADT/SetVector.h>
 
-#include <tessera/compiler/compiler.hpp>
-
 namespace tessera {
 namespace detail {
 namespace {
@@ -52,7 +50,8 @@ int64_t devices_named_by(mlir::Operation* op) {
 
 }  // namespace
 
-Importer::Importer(ParsedText& text) : text_(text), location_(text.start()) {}
+Importer::Importer(ParsedText& text, const ImportOptions& options)
+    : text_(text), options_(options), location_(text.start()) {}
 
 mlir::func::FuncOp Importer::function(const std::string& name) const {
   const auto found = functions_.find(name);
@@ -270,6 +269,7 @@ void Importer::read_module(mlir::Block& body, const Attributes& module) {
 Program Importer::run_main(const Attributes& module) {
   mlir::func::FuncOp main = function("main");
   builder_.locate(location_ = text_.locate(main));
+  if (options_.tokens_are_arrays) give_tokens_arrays(main);
   Ports ports = read_ports(main, module, annotations_);
   Program program{.name = builder_.draft().program.name, .per_device = is_per_device_};
   const auto parameter = [&](const TensorType& type) { return builder_.draft().parameter(type); };
@@ -309,9 +309,9 @@ Computation Importer::run() {
 
 }  // namespace detail
 
-Computation import_stablehlo(std::string_view text, const std::string& file) {
+Computation import_stablehlo(std::string_view text, const std::string& file, const ImportOptions& options) {
   detail::ParsedText parsed(text, file);
-  return detail::Importer(parsed).run();
+  return detail::Importer(parsed, options).run();
 }
 
 }  // namespace tessera

@@ -2,6 +2,7 @@
 
 #include <mlir/Dialect/Func/IR/FuncOps.h>
 
+#include <tessera/compiler/compiler.hpp>
 #include <tessera/ir/declarations.hpp>
 #include <tessera/ir/primitives.hpp>
 
@@ -44,7 +45,7 @@ using Converters = std::unordered_map<std::string_view, Converter>;
 
 /// Ops on arrays that are not a row of the elementwise table, and not in one of the other lists.
 const Converters& array_converters();
-/// Dots and convolutions.
+/// Products, transforms and solves.
 const Converters& product_converters();
 /// Ops that take sizes as operands, which will do if their results have static shapes.
 const Converters& dynamic_converters();
@@ -54,6 +55,7 @@ const Converters& extra_converters();
 const Converters& program_converters();
 const Converters& collective_converters();
 Values convert_custom_call(const Use& use);
+Values convert_ragged_all_to_all(const Use& use);
 
 Values convert_op(const Use& use);
 /// Converts `use` as if its op had that `name`.
@@ -88,7 +90,7 @@ Value pad_dynamically(const Value& x, const Value& fill, const Values& low, cons
 /// Replays a parsed module on a Builder, which does the verifying.
 class Importer {
 public:
-  explicit Importer(ParsedText& text);
+  Importer(ParsedText& text, const ImportOptions& options);
 
   Computation run();
 
@@ -122,6 +124,7 @@ private:
   Program run_main(const Attributes& module);
 
   ParsedText& text_;
+  ImportOptions options_;
   Builder builder_;
   Annotations annotations_{{}};
   Stacks stacks_{builder_, {}};

@@ -1,12 +1,18 @@
 #include "import/ports.hpp"
 
+#include "import/importer.hpp"
+
 namespace tessera::detail {
 namespace {
 
 Placement placement_of(const Attributes& given) {
   Placement placement{.donated = given.integer({"jax.buffer_donor"}, 0) != 0};
-  const std::string layout = given.string("mhlo.layout_mode").value_or("default");
+  std::string layout = given.string("mhlo.layout_mode").value_or("default");
+  constexpr std::string_view packing = ":E(4)}";  // Integers of 4 bits always have it.
+  if (layout.ends_with(packing)) layout.replace(layout.size() - packing.size(), packing.size(), "}");
   placement.auto_layout = layout == "auto";
+  if (layout.find(":T") != std::string::npos)
+    throw Unsupported("the layout {} is not supported: layouts have no tiles", layout);
   if (layout != "auto" && layout != "default") placement.layout = Layout::parse(layout);
   if (const auto kind = given.string("mhlo.memory_kind"); kind && !kind->empty())
     placement.memory_kind = parse_memory_kind(*kind);
@@ -34,6 +40,20 @@ Names exported_names(mlir::func::FuncOp main) {
   return names;
 }
 
+/// That of a `@LayoutConstraint` which gives `value`, perhaps through sharding constraints.
+std::optional<Layout> constrained_layout(mlir::Value value) {
+  mlir::Operation* op = value.getDefiningOp();
+  for (std::int64_t steps = 0; op != nullptr && op->getNumOperands() == 1 && steps < limits::nesting; ++steps) {
+    if (call_target(op) == "LayoutConstraint") {
+      const std::map<int64_t, Layout> layouts = layouts_of(Attributes(op).raw("result_layouts"), op->getResultTypes());
+      return layouts.empty() ? std::nullopt : std::optional(layouts.begin()->second);
+    }
+    if (call_target(op) != "Sharding" && op->getName().stripDialect() != "sharding_constraint") break;
+    op = op->getOperand(0).getDefiningOp();
+  }
+  return std::nullopt;
+}
+
 class PortReader {
 public:
   PortReader(mlir::func::FuncOp main, const Annotations& annotations)
@@ -46,8 +66,10 @@ public:
     read_shardings(module);
     read_layouts(module, "parameter_layouts", "parameter_tiles", ports_.parameters, main_.getArgumentTypes());
     read_layouts(module, "result_layout", "result_tiles", ports_.results, main_.getResultTypes());
+    follow_layout_constraints();
     for (std::vector<Port>* ports : {&ports_.parameters, &ports_.results}) *ports = mapped(*ports, checked_port);
     read_aliases(module);
+    for (Port& parameter : ports_.parameters) drop_alias_of_tiles(parameter);
     check_ports(ports_.parameters, ports_.results);
     for (Port& parameter : ports_.parameters) settle_donation(parameter.placement);
     return std::move(ports_);
@@ -124,6 +146,18 @@ private:
       set_once(ports[n].placement.layout, layout, ports[n], "layouts");
   }
 
+  /// JAX leaves the layout of a result open if a constraint is to decide it.
+  void follow_layout_constraints() {
+    if (!main_.getBody().hasOneBlock() || main_.getBody().front().empty()) return;
+    const mlir::ValueRange returned = main_.getBody().front().back().getOperands();
+    for (std::size_t n = 0; returned.size() == ports_.results.size() && n < returned.size(); ++n) {
+      Placement& placement = ports_.results[n].placement;
+      if (!placement.auto_layout || placement.layout) continue;
+      placement.layout = constrained_layout(returned[n]);
+      placement.auto_layout = !placement.layout;
+    }
+  }
+
   void alias(Interval parameters, Interval results) {
     require(parameters.size() == results.size(), "{} arrays cannot alias {}", parameters.size(), results.size());
     for (int64_t n = 0; n < parameters.size(); ++n) {
@@ -146,6 +180,16 @@ private:
       const Dims path = joined({donor.integer({"parameter_number"})}, donor.integers({"parameter_index"}));
       alias(arguments.of(path), results.of_result(entry.integers({"output_index"})));
     }
+  }
+
+  /// JAX also pairs arrays of different shapes whose tiles are alike.
+  void drop_alias_of_tiles(Port& parameter) const {
+    Placement& own = parameter.placement;
+    if (!own.aliases || annotations_.devices().size() == 1) return;
+    const TensorType& other = ports_.results[*own.aliases].type;
+    if (other.dtype() != parameter.type.dtype() || other == parameter.type) return;
+    own.aliases.reset();
+    own.donated = true;
   }
 
   /// JAX pairs arguments with results by their types alone, so for it an alias that cannot hold is just a donation.
@@ -172,6 +216,37 @@ private:
 
 Attributes attributes_at(mlir::ArrayAttr list, std::size_t n) {
   return Attributes(list && n < list.size() ? mlir::dyn_cast<mlir::DictionaryAttr>(list[n]) : nullptr);
+}
+
+void give_tokens_arrays(mlir::func::FuncOp main) {
+  if (!main.getBody().hasOneBlock() || main.getBody().front().empty()) return;  // Importing it reports that.
+  mlir::Block& body = main.getBody().front();
+  mlir::Operation& end = body.back();
+  if (body.getNumArguments() != main.getNumArguments() || end.getNumOperands() != main.getNumResults()) return;
+  mlir::OpBuilder ops = mlir::OpBuilder::atBlockBegin(&body);
+  const auto empty = mlir::RankedTensorType::get({0}, ops.getI1Type());
+  const auto make = [&](llvm::StringRef name, mlir::Type type, llvm::ArrayRef<mlir::NamedAttribute> attributes) {
+    return ops.create(main.getLoc(), ops.getStringAttr(name), {}, type, attributes)->getResult(0);
+  };
+  llvm::SmallVector<mlir::Attribute> argument_attributes(elements_of(main.getArgAttrsAttr()));
+  llvm::SmallVector<mlir::Attribute> result_attributes(elements_of(main.getResAttrsAttr()));
+  llvm::SmallVector<mlir::Type> arguments(main.getArgumentTypes());
+  llvm::SmallVector<mlir::Type> results(main.getResultTypes());
+  for (mlir::BlockArgument argument : body.getArguments()) {
+    const unsigned n = argument.getArgNumber();
+    if (!is_token(argument.getType())) continue;
+    argument.replaceAllUsesWith(make("stablehlo.create_token", argument.getType(), {}));
+    argument.setType(arguments[n] = empty);
+    if (n < argument_attributes.size()) argument_attributes[n] = ops.getDictionaryAttr({});
+  }
+  for (unsigned n = 0; n < results.size(); ++n) {
+    if (!is_token(results[n])) continue;
+    end.setOperand(n, make("stablehlo.constant", results[n] = empty, {{"value", ops.getZeroAttr(empty)}}));
+    if (n < result_attributes.size()) result_attributes[n] = ops.getDictionaryAttr({});
+  }
+  main.setFunctionType(ops.getFunctionType(arguments, results));
+  main.setArgAttrsAttr(ops.getArrayAttr(argument_attributes));
+  main.setResAttrsAttr(ops.getArrayAttr(result_attributes));
 }
 
 Ports read_ports(mlir::func::FuncOp main, const Attributes& module, const Annotations& annotations) {

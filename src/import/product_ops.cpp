@@ -1,4 +1,4 @@
-// From dots and convolutions to the builder's functions.
+// From products, transforms and solves to the builder's functions.
 
 #include <tessera/ir/spelling.hpp>
 
@@ -17,8 +17,9 @@ Precision precision_of(const Attributes& given) {
   if (std::optional<Scanner> in = given.after({"precision"})) in->each("[", "]", [&] { raise_to(*in); });
   for (const mlir::Attribute entry : elements_of(given.raw("precision_config"))) {
     const auto opaque = mlir::dyn_cast<mlir::OpaqueAttr>(entry);
-    require(static_cast<bool>(opaque), "precision_config must be a list of precisions");
-    Scanner in(opaque.getAttrData(), "precision_config");
+    const auto name = mlir::dyn_cast<mlir::StringAttr>(entry);
+    require(opaque || name, "precision_config must be a list of precisions");
+    Scanner in(opaque ? opaque.getAttrData() : name.getValue(), "precision_config");
     raise_to(in);
   }
   return precision;
@@ -44,10 +45,10 @@ Value rounded_as(const Use& use, std::string_view key, const Value& x) {
   constexpr int64_t tf32_mantissa_bits = 10;
   const std::string name = use.attributes.required({key}).word();
   if (name == "tf32") return reduce_precision(convert(x, f32), tf32_exponent_bits, tf32_mantissa_bits);
-  for (const DType dtype : {f16, bf16, f32, f64}) {
+  for (const DType dtype : {f8E4M3FN, f8E5M2, f16, bf16, f32, f64}) {
     if (name == to_string(dtype)) return convert(x, dtype);
   }
-  use.refuse(formatted("its algorithm has the {} {}; use f16, bf16, tf32, f32 or f64", key, name));
+  use.refuse(formatted("its algorithm has the {} {}; use f8E4M3FN, f8E5M2, f16, bf16, tf32, f32 or f64", key, name));
 }
 
 /// An algorithm of several narrow products stands in for one of f32, so it gets that.
@@ -81,76 +82,95 @@ Values dot_general_op(const Use& use) {
   return {dot_general(use[0], use[1], dims, use.result().dtype())};
 }
 
-/// CHLO's ragged_dot, as one product for each group. What lies outside a group is masked, not multiplied by zero.
-class RaggedDot {
+/// `x` with its dimensions in the order of `runs`, each of which becomes one.
+Value with_runs(const Value& x, const std::vector<Dims>& runs) {
+  const Dims order = std::accumulate(runs.begin(), runs.end(), Dims{},
+                                     [](Dims all, const Dims& run) { return joined(std::move(all), run); });
+  return reshape(transpose(x, order), mapped(runs, [&](const Dims& run) { return product(pick(x.shape(), run)); }));
+}
+
+/// CHLO's ragged_dot. Each place in the dimensions before the ragged one has groups of its own, which follow one
+/// another along the rows of one RaggedDot.
+class RaggedConverter {
 public:
-  explicit RaggedDot(const Use& use)
-      : use_(use),
-        dims_(dot_dims_of(use.attributes)),
-        sizes_(convert(use[2], i64)),
-        ends_(cumulative(sizes_, Reduction::sum, -1)) {
+  explicit RaggedConverter(const Use& use) : use_(use), dims_(dot_dims_of(use.attributes)) {
     const Dims ragged = use.attributes.integers({"lhs_ragged_dimensions"});
     require(ragged.size() == 1, "ragged_dot needs one ragged dimension");
     require_dims("ragged_dot", ragged, use[0].type());
-    require(dims_.lhs_contracting.size() == dims_.rhs_contracting.size(),
-            "ragged_dot must pair its contracting dimensions");
+    require_dims("ragged_dot", joined(dims_.lhs_batch, dims_.lhs_contracting), use[0].type());
+    require(dims_.lhs_contracting.size() == dims_.rhs_contracting.size() &&
+                dims_.lhs_batch.size() == dims_.rhs_batch.size(),
+            "ragged_dot must pair its batch and contracting dimensions");
     ragged_ = ragged[0];
+    free_ = other_dims(use[0].rank(), joined(dims_.lhs_batch, dims_.lhs_contracting));
   }
 
   Value run() const {
     if (contains(dims_.lhs_batch, ragged_)) return dot_general(use_[0], use_[1], dims_, use_.result().dtype());
-    const bool is_summed = contains(dims_.lhs_contracting, ragged_);
-    const Value zeros = use_.builder.full(use_.result(), 0);
-    if (sizes_.extent(-1) == 0) return zeros;
-    return for_loop(sizes_.extent(-1), {zeros}, [&](const Value& group, const Values& state) {
-      return Values{is_summed ? with_slab(state[0], group) : with_rows(state[0], group)};
-    })[0];
+    return reshape(contains(free_, ragged_) ? with_own_matrices() : with_own_results(), use_.result().shape());
   }
 
 private:
-  /// Which elements of `like` are in `group`. `dims` are those that the groups' sizes vary along, then the ragged one.
-  Value members(const Value& group, const Value& like, Dims dims) const {
-    const Value index = use_.builder.iota({i64, like.shape()}, dims.back());
-    dims.resize(sizes_.rank() == 1 ? 0 : dims.size() - 1);
-    const auto spread = [&](const Value& each) {
-      return broadcast_in_dim(dynamic_slab(each, each.rank() - 1, group), like.shape(), dims);
-    };
-    return (index >= spread(ends_ - sizes_)) & (index < spread(ends_));
+  Dims extents(const Dims& dims) const { return pick(use_[0].shape(), dims); }
+  /// Those of `dims` before the ragged one.
+  Dims before(const Dims& dims) const { return {dims.begin(), std::ranges::find(dims, ragged_)}; }
+
+  /// `rows` are the dimensions of the first operand that make up the rows.
+  Value multiply(bool sums_rows, const Dims& rows, const Dims& depth, const Value& second) const {
+    const Dims outer = extents(before(rows));
+    const int64_t length = use_[0].extent(ragged_);
+    const int64_t inner = product(extents({std::ranges::find(rows, ragged_) + 1, rows.end()}));
+    const Value first_rows = reshape(use_.builder.iota({i64, {product(outer)}}), joined(outer, {1})) * length;
+    const Values bounds = mapped(group_bounds(use_[2], length), [&](const Value& own) {
+      const Value all = (first_rows + own) * inner;
+      return reshape(all, {all.type().elements()});
+    });
+    const RaggedDot op{sums_rows, use_.result().dtype(), dims_.precision};
+    return emit(op, {with_runs(use_[0], {rows, depth}), second, bounds[0], bounds[1]});
   }
 
-  /// The ragged dimension is free, and each group has its own right operand.
-  Value with_rows(const Value& result, const Value& group) const {
+  /// The ragged dimension is free.
+  Value with_own_matrices() const {
     const Dims grouped = use_.attributes.integers({"rhs_group_dimensions"});
     require(grouped.size() == 1, "ragged_dot along a free dimension needs one group dimension");
-    require_dims("ragged_dot", grouped, use_[1].type());
-    require(use_[1].extent(grouped[0]) == sizes_.extent(-1), "ragged_dot has {} sizes for {} groups", sizes_.extent(-1),
-            use_[1].extent(grouped[0]));
-    DotDims dims = dims_;
-    for (Dims* side : {&dims.rhs_contracting, &dims.rhs_batch}) {
-      for (int64_t& dim : *side) dim -= dim > grouped[0] ? 1 : 0;
-    }
-    const Value all = dot_general(use_[0], dynamic_slab(use_[1], grouped[0], group), dims, result.dtype());
-    const Dims free = other_dims(use_[0].rank(), joined(dims.lhs_batch, dims.lhs_contracting));
-    return select(members(group, all, sequence(std::ssize(dims.lhs_batch) + index_of(free, ragged_) + 1)), all, result);
+    const Dims known = joined(joined(dims_.rhs_batch, grouped), dims_.rhs_contracting);
+    require_dims("ragged_dot", known, use_[1].type());
+    const Value matrices =
+        with_runs(use_[1], {dims_.rhs_batch, {}, grouped, dims_.rhs_contracting, other_dims(use_[1].rank(), known)});
+    Dims shape = matrices.shape();
+    shape[1] = product(extents(before(free_)));
+    return multiply(false, joined(dims_.lhs_batch, free_), dims_.lhs_contracting,
+                    with_runs(broadcast(matrices, shape), {{0, 1, 2}, {3}, {4}}));
   }
 
-  /// The ragged dimension is summed, and each group has its own slab of the result.
-  Value with_slab(const Value& result, const Value& group) const {
-    const Dims up_to_ragged = sequence(index_of(dims_.lhs_contracting, ragged_) + 1);
-    const auto masked = [&](const Value& x, const Dims& batch, const Dims& summed) {
-      return select(members(group, x, joined(batch, pick(summed, up_to_ragged))), x, 0);
-    };
-    const Value slab = dot_general(masked(use_[0], dims_.lhs_batch, dims_.lhs_contracting),
-                                   masked(use_[1], dims_.rhs_batch, dims_.rhs_contracting), dims_, result.dtype());
-    return with_dynamic_slab(result, 0, group, slab);
+  /// The ragged dimension is summed.
+  Value with_own_results() const {
+    const Dims rows = joined(dims_.rhs_batch, dims_.rhs_contracting);
+    require_dims("ragged_dot", rows, use_[1].type());
+    const Value second = with_runs(use_[1], {rows, other_dims(use_[1].rank(), rows)});
+    const Value each = multiply(true, joined(dims_.lhs_batch, dims_.lhs_contracting), free_, second);
+    const Value apart =
+        reshape(each, {product(extents(dims_.lhs_batch)), product(extents(before(dims_.lhs_contracting))),
+                       use_[2].extent(-1), each.extent(1), each.extent(2)});
+    return transpose(apart.extent(1) == 1 ? slab_at(apart, 1, 0) : reduce_in_type(apart, Reduction::sum, {1}),
+                     {1, 0, 2, 3});
   }
 
   const Use& use_;
   DotDims dims_;
-  Value sizes_;
-  Value ends_;
   int64_t ragged_ = 0;
+  Dims free_;  ///< Of the first operand.
 };
+
+/// As a composite, it has its dimension numbers as a list of lists.
+Values ragged_dot_op(const Use& use) {
+  constexpr std::array keys{"lhs_batching_dimensions",    "rhs_batching_dimensions", "lhs_contracting_dimensions",
+                            "rhs_contracting_dimensions", "lhs_ragged_dimensions",   "rhs_group_dimensions"};
+  Use op = use;
+  for (const auto& [key, dims] : llvm::zip(keys, elements_of(use.attributes.raw("ragged_dot_dimension_numbers"))))
+    op.attributes.add(key, dims);
+  return {RaggedConverter(op).run()};
+}
 
 Values einsum_op(const Use& use) {
   const std::optional<std::string> equation = use.attributes.string("einsum_config");
@@ -230,6 +250,41 @@ Values dynamic_convolution(const Use& use) {
   return convolve(use, input, options);
 }
 
+Values fourier_op(const Use& use) {
+  const Attributes& given = use.attributes;
+  const Dims lengths = given.integers({"fft_length", "length"});
+  require(!lengths.empty() && std::ssize(lengths) <= use[0].rank(), "fft of {} cannot have the lengths {}",
+          use[0].type(), list(lengths));
+  const Dims dims = sequence(std::ssize(lengths), use[0].rank() - std::ssize(lengths));
+  const Value result = given.mentions("IRFFT")  ? irfft(use[0], lengths.back(), dims)
+                       : given.mentions("RFFT") ? rfft(use[0], dims)
+                       : given.mentions("IFFT") ? ifft(use[0], dims)
+                                                : fft(use[0], dims);
+  require(pick((given.mentions("IRFFT") ? result : use[0]).shape(), dims) == lengths,
+          "fft of {} cannot have the lengths {}", use[0].type(), list(lengths));
+  return {result};
+}
+
+bool is_set(const Attributes& given, std::string_view key) {
+  std::optional<Scanner> in = given.after({key});
+  return in && (in->accept("true") || in->accept("1"));
+}
+
+Values cholesky_op(const Use& use) {
+  require_square("cholesky", use[0].type());
+  return {is_set(use.attributes, "lower") ? cholesky(use[0]) : transpose(cholesky(transpose(use[0])))};
+}
+
+Values solve_op(const Use& use) {
+  const Attributes& given = use.attributes;
+  const bool is_adjoint = given.mentions("ADJOINT");
+  return {triangular_solve(is_adjoint ? conj(use[0]) : use[0], use[1],
+                           {.lower = is_set(given, "lower"),
+                            .transposed = is_adjoint || given.mentions("TRANSPOSE"),
+                            .unit_diagonal = is_set(given, "unit_diagonal"),
+                            .from_right = !is_set(given, "left_side")})};
+}
+
 }  // namespace
 
 const Converters& product_converters() {
@@ -239,7 +294,10 @@ const Converters& product_converters() {
       {"stablehlo.dot", dot_op},
       {"stablehlo.einsum", einsum_op},
       {"stablehlo.unary_einsum", einsum_op},
-      {"chlo.ragged_dot", [](U use) -> Values { return {RaggedDot(use).run()}; }},
+      {"chlo.ragged_dot", ragged_dot_op},
+      {"stablehlo.fft", fourier_op},
+      {"stablehlo.cholesky", cholesky_op},
+      {"stablehlo.triangular_solve", solve_op},
       {"stablehlo.convolution", [](U use) { return convolve(use, use[0], convolution_options(use)); }},
       {"stablehlo.dynamic_conv", dynamic_convolution},
   };

@@ -49,6 +49,17 @@ Values call_op(const Use& use) {
   return results;
 }
 
+/// Portable bytecode has no CHLO, whose ops come as composites. Tessera's own are quicker than their decompositions.
+Values composite_op(const Use& use) {
+  const std::string name = use.attributes.string("name").value_or("");
+  const bool is_known = find_fn(name) || name == "chlo.top_k" || name == "chlo.ragged_dot";
+  if (!name.starts_with("chlo.") || !is_known)
+    return use.importer.inline_call(use.attributes.string("decomposition").value_or(""), use.operands);
+  Use op = use;
+  op.attributes = use.attributes.dictionary("composite_attributes");
+  return convert_as(name, op);
+}
+
 /// The compiler alone decides what overlaps.
 Values async_start(const Use& use) { return use.region(0)(use.region_parameters(0).empty() ? Values{} : use.operands); }
 
@@ -116,10 +127,7 @@ const Converters& program_converters() {
 
   static const Converters converters{
       {"func.call", call_op},
-      {"stablehlo.composite",
-       [](U use) {
-         return use.importer.inline_call(use.attributes.string("decomposition").value_or(""), use.operands);
-       }},
+      {"stablehlo.composite", composite_op},
       {"stablehlo.while", while_op},
       {"stablehlo.case", [](U use) { return switch_case(use[0], branches(use, use.op->getNumRegions())); }},
       {"stablehlo.if", [](U use) { return if_else(use[0], branches(use, 2)[0], branches(use, 2)[1]); }},

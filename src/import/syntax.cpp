@@ -8,6 +8,7 @@
 #include <tessera/core/limits.hpp>
 #include <tessera/core/text.hpp>
 
+#include "import/bytecode/reader.hpp"
 #include "import/dialects.hpp"
 
 namespace tessera::detail {
@@ -52,9 +53,19 @@ ParsedText::ParsedText(std::string_view text, const std::string& file)
     : file_(std::make_shared<const std::string>(file)) {
   if (std::ssize(text) > limits::text_bytes)
     throw Unsupported("{}: the text is longer than the limit of {} bytes", file, limits::text_bytes);
+  load_dialects(context_);
+  const std::optional<std::string_view> bytecode = at({file_}, [&] { return find_bytecode(text); });
+  has_lines_ = !bytecode;
+  if (bytecode) {
+    const auto locate = [&](mlir::Location place) { return Location{file_, 0, 0, origin_of(place)}; };
+    at(start(), [&] { read_bytecode(*bytecode, context_, top_, locate); });
+  } else {
+    parse(text);
+  }
+}
+
+void ParsedText::parse(std::string_view text) {
   text = at(start(), [&] { return without_mark(text, "the program"); });
-  if (text.starts_with("ML\xEFR"))
-    throw Unsupported(start().describe("this is MLIR bytecode; pass text, such as JAX's lowered.as_text()"));
   if (text.starts_with("HloModule"))
     throw Unsupported(start().describe("this is HLO text; pass StableHLO, such as JAX's lowered.as_text()"));
   text_ = text;
@@ -63,7 +74,6 @@ ParsedText::ParsedText(std::string_view text, const std::string& file)
   check_nesting();
   pack_masks(text_);
 
-  load_dialects(context_);
   std::string problem;
   const mlir::ScopedDiagnosticHandler handler(&context_, [&](mlir::Diagnostic& diagnostic) {
     if (!problem.empty() || diagnostic.getSeverity() != mlir::DiagnosticSeverity::Error) return mlir::success();
@@ -74,7 +84,7 @@ ParsedText::ParsedText(std::string_view text, const std::string& file)
     return mlir::success();
   });
   llvm::SourceMgr sources;
-  sources.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBuffer(text_, file), {});
+  sources.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBuffer(text_, *file_), {});
   // Only a `loc(...)` hides the place in the text, and keeping the parser's state is slow.
   mlir::AsmParserState* state = text_.find("loc(") == std::string::npos ? nullptr : &state_;
   if (mlir::failed(
@@ -112,6 +122,7 @@ std::shared_ptr<const Origin> ParsedText::origin_of(mlir::Location location) con
 }
 
 Location ParsedText::locate(mlir::Operation* op) const {
+  if (!has_lines_) return {file_, 0, 0, origin_of(op->getLoc())};
   if (const auto* definition = state_.getOpDef(op)) {
     Location location = at_offset(definition->loc.Start.getPointer() - text_.data());
     location.origin = origin_of(op->getLoc());

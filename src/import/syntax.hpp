@@ -11,7 +11,7 @@ namespace tessera::detail {
 /// The attribute in which an op in custom syntax keeps its tokens, apart from operands, types and regions.
 inline constexpr llvm::StringLiteral header_attribute = "tessera.header";
 
-/// A text, parsed by MLIR. Nothing about its ops has been verified.
+/// A text or bytecode, as MLIR's ops. Nothing about its ops has been verified.
 class ParsedText {
 public:
   /// Throws ProgramError with the place of the first mistake.
@@ -20,14 +20,16 @@ public:
   mlir::Block& top() { return top_; }
   /// Where `op` stands in the text. What its `loc(...)` says is the origin.
   Location locate(mlir::Operation* op) const;
-  Location start() const { return {file_, 1, 1}; }
+  Location start() const { return has_lines_ ? Location{file_, 1, 1} : Location{file_}; }
 
 private:
+  void parse(std::string_view text);
   Location at_offset(std::size_t offset) const;
   std::shared_ptr<const Origin> origin_of(mlir::Location location) const;
   void check_nesting() const;
 
   std::shared_ptr<const std::string> file_;
+  bool has_lines_ = true;
   std::string text_;
   std::vector<std::size_t> line_starts_{0};
   mlir::MLIRContext context_{mlir::MLIRContext::Threading::DISABLED};

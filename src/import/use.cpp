@@ -14,7 +14,7 @@ Values convert_encoded(const Use& use, const std::string& encoding) {
   std::optional<Op> op;
   Op::for_each_kind([&]<class T>(const T* /*kind*/) {
     if constexpr (is_one_of<T, View, Gather, Scatter, Dot, Scan, Sort, CustomCall, Manual, Communicate, Sweep,
-                            OwnGradient, Recompute>) {
+                            OwnGradient, Recompute, Fft, RaggedDot>) {
       if (std::string_view(use.op->getName().stripDialect()) == T::name) op = decoded<T>(encoding);
     }
   });

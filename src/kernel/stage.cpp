@@ -154,6 +154,15 @@ bool is_transposed_load(const Stage& stage, const std::vector<LoopSet>& dependen
          std::abs(linear_stride(stage, dependencies, expr.affine, along).value_or(0)) > 1;
 }
 
+bool is_first_of_pair(const Stage& stage, const std::vector<LoopSet>& dependencies, std::size_t n, int64_t loop) {
+  if (n + 1 >= stage.stores.size() || loop == no_loop) return false;
+  const Store& first = stage.stores[n];
+  const Store& second = stage.stores[n + 1];
+  const auto is_plain = [](const Store& store) { return store.guard == always && !store.atomic; };
+  return first.buffer == second.buffer && first.address + 1 == second.address && is_plain(first) && is_plain(second) &&
+         linear_stride(stage, dependencies, first.address, loop) == 2;
+}
+
 const Expr* plain_load(const Stage& stage, Ref ref) {
   const Expr& expr = stage.exprs[ref];
   if (expr.kind == Expr::Kind::apply && expr.fn() == Fn::convert) return plain_load(stage, expr.arguments[0]);

@@ -167,6 +167,9 @@ int64_t aligned_run(const Stage& stage, const std::vector<LoopSet>& dependencies
 bool is_transposed_load(const Stage& stage, const std::vector<LoopSet>& dependencies, const Expr& expr, int64_t along,
                         int64_t across);
 
+/// Whether store `n` and the next fill each other's gaps along `loop`, as the parts of complex numbers do.
+bool is_first_of_pair(const Stage& stage, const std::vector<LoopSet>& dependencies, std::size_t n, int64_t loop);
+
 /// The load that an operand of a product is, apart from conversions, or null.
 const Expr* plain_load(const Stage& stage, Ref ref);
 /// The expressions that `root` is made of, itself too, in their order.

@@ -29,7 +29,17 @@ Dims strides_of(const BasicHostView<Void>& view, const TensorType& expected) {
   if (view.data == nullptr && expected.bytes() > 0) throw ProgramError("the host data for {} is null", expected);
   if (!view.strides.empty() && std::ssize(view.strides) != expected.rank())
     throw ProgramError("the strides {} do not fit {}", list(view.strides), expected);
+  if (is_packed(view.type.dtype()) && !view.strides.empty() && view.strides != row_major_strides(expected.shape()))
+    throw ProgramError("host data of {} must be row-major; give it as {} instead", view.type,
+                       unpacked_type(view.type.dtype()));
   return view.strides.empty() ? row_major_strides(expected.shape()) : view.strides;
+}
+
+/// Has `read` fill a byte for each element of a packed view.
+void read_packed(const MutableHostView& to, const std::function<void(const MutableHostView&)>& read) {
+  std::string elements(to.type.elements(), '\0');
+  read({elements.data(), to.type.with_dtype(unpacked_type(to.type.dtype()))});
+  std::ranges::copy(packed_bytes(elements), static_cast<char*>(to.data));
 }
 
 Dims starts(const std::vector<Run>& runs) { return mapped(runs, &Run::start); }
@@ -44,6 +54,7 @@ Box owned_box(const ArraySpec& spec, int64_t device) {
 Array with_fresh_halos(const Client& client, const Array& array) {
   const ArraySpec& spec = array.spec();
   if (!spec.sharding().has_halos()) return array;
+  if (is_packed(spec.type().dtype())) return client.reshard(array, spec);
   Array refreshed;
   client.prepare(strategies::direct({spec, spec, {.refresh_halos = true}}, {})).execute(array, refreshed).wait();
   return refreshed;
@@ -86,6 +97,8 @@ Event Array::ready() const {
 void Array::copy_to(const MutableHostView& to) const {
   const Dims strides = detail::strides_of(to, type());
   const DType dtype = to.type.dtype();
+  if (detail::is_packed(dtype))
+    return detail::read_packed(to, [this](const MutableHostView& bytes) { copy_to(bytes); });
   if (dtype != type().dtype() && !spec().sharding().unreduced().empty()) {
     // Its parts are combined in its own type.
     std::vector<std::byte> whole(type().bytes());
@@ -113,6 +126,23 @@ void* Array::shard_data(std::int64_t device) const {
   return detail::shard_of(*storage_, device);
 }
 
+Array Array::shard(std::int64_t device) const {
+  const ArraySpec& whole = *detail::usable(storage_).spec;
+  static_cast<void>(whole.shard(device));
+  static_cast<void>(detail::shard_of(*storage_, device));
+  const Mesh& mesh = whole.sharding().mesh();
+  const auto part = std::make_shared<detail::Storage>();
+  part->client = storage_->client;
+  part->spec = std::make_shared<const ArraySpec>(whole.tile_type(),
+                                                 Sharding::replicated({{{"device", 1}}, {device}}, whole.type().rank()),
+                                                 whole.layout(), whole.memory_kind());
+  part->shards = {storage_->shards[mesh.position(device).value_or(0)]};
+  part->is_wrapped = true;
+  part->is_read_only = storage_->is_read_only;
+  part->written = ready();
+  return Array(part);
+}
+
 std::shared_ptr<void> Array::lend() const {
   ++detail::usable(storage_).loans;
   return {storage_.get(), [storage = storage_](void* /*lent*/) { --storage->loans; }};
@@ -123,6 +153,8 @@ bool Array::is_read_only() const { return detail::usable(storage_).is_read_only;
 void Array::copy_shard_to(std::int64_t device, const MutableHostView& to) const {
   const Box owned = detail::owned_box(spec(), device);
   const Dims strides = detail::strides_of(to, type().with_shape(owned.shape()));
+  if (detail::is_packed(to.type.dtype()))
+    return detail::read_packed(to, [&](const MutableHostView& bytes) { copy_shard_to(device, bytes); });
   ready().wait();
   read_shard(*storage_, device, {owned, static_cast<std::byte*>(to.data), to.type.dtype(), strides});
 }
@@ -132,6 +164,10 @@ Array Client::put(const HostView& data, const ArraySpec& spec) const {
   const TensorType& type = spec.type();
   auto* bytes = const_cast<std::byte*>(static_cast<const std::byte*>(data.data));  // It is only read.
   const Dims strides = detail::strides_of(data, type);
+  if (detail::is_packed(data.type.dtype())) {
+    const std::string elements = detail::unpacked_bytes(type.dtype(), data.data, type.elements());
+    return put({elements.data(), type.with_dtype(detail::unpacked_type(type.dtype()))}, spec);
+  }
   const auto block_of = [&](const detail::Piece& piece) {
     detail::UserBlock block{Box::at(detail::starts(piece.to), piece.counts), nullptr, data.type.dtype(), strides,
                             piece.fill};
@@ -151,11 +187,13 @@ Array Client::put(const HostView& data, const ArraySpec& spec) const {
 Array Client::make(const ArraySpec& spec, const FillShard& fill) const {
   const Dims devices = detail::local_devices(*state_, spec);
   const auto storage = make_storage(state_, std::make_shared<const ArraySpec>(spec));
-  // `fill` writes a whole shard at once, so for a GPU it gets a copy.
-  std::vector<std::byte> copy(state_->driver->gpu_of(state_->local.begin) ? spec.tile_type().bytes() : 0);
+  // `fill` writes a whole shard at once, so for a GPU or a packed type it gets a copy.
+  const DType dtype = detail::unpacked_type(spec.type().dtype());
+  const bool needs_copy = state_->driver->gpu_of(state_->local.begin) || dtype != spec.type().dtype();
+  std::vector<std::byte> copy(needs_copy ? spec.tile_type().with_dtype(dtype).bytes() : 0);
   for (const std::int64_t device : devices) {
     const ShardSpec shard = spec.shard(device);
-    const TensorType type = spec.type().with_shape(shard.box.shape());
+    const TensorType type(dtype, shard.box.shape());
     std::byte* tile = copy.empty() ? shard_of(*storage, device) : copy.data();
     std::byte* owned = tile + shard.offset * detail::element_bytes(type.dtype());
     if (shard.box.volume() > 0) fill(device, shard.box, {owned, type, shard.strides});
@@ -205,6 +243,36 @@ Array Client::wrap_read_only(const ArraySpec& spec, std::span<const void* const>
   Array array = wrap(spec, addresses, std::move(release));
   array.storage()->is_read_only = true;
   return array;
+}
+
+Array Client::assemble(const ArraySpec& spec, std::span<const Array> shards) const {
+  const Dims devices = detail::local_devices(*state_, spec);
+  if (shards.size() != devices.size())
+    throw ProgramError("the array {} needs {} shards, not {}", spec, devices.size(), shards.size());
+  const Mesh& mesh = spec.sharding().mesh();
+  const TensorType tile = spec.tile_type();
+  const auto whole = std::make_shared<detail::Storage>();
+  whole->client = state_;
+  whole->spec = std::make_shared<const ArraySpec>(spec);
+  whole->is_wrapped = true;
+  whole->shards.resize(mesh.size());
+  for (std::size_t n = 0; n < devices.size(); ++n) {
+    const detail::Storage& part = detail::usable(shards[n].storage());
+    const ArraySpec& given = *part.spec;
+    const bool is_there =
+        part.client == state_ && part.shards.size() == 1 && given.sharding().mesh().device(0) == devices[n];
+    const bool has_order = given.layout() == spec.layout() || tile.elements() == 0;
+    if (!is_there || given.tile_type() != tile || !has_order || given.memory_kind() != spec.memory_kind())
+      throw ProgramError("{} is not the shard of {} on device {} of this client", given, spec, devices[n]);
+    whole->shards[mesh.position(devices[n]).value_or(0)] = part.shards[0];
+    whole->is_read_only = whole->is_read_only || part.is_read_only || part.loans > 0;
+
+    // An array has one event, which also tells whether it failed.
+    const Event written = shards[n].ready();
+    if (written == whole->written || written == Event()) continue;
+    std::exchange(whole->written, written).wait();
+  }
+  return Array(whole);
 }
 
 }  // namespace tessera

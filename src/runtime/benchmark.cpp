@@ -58,7 +58,7 @@ private:
     for_each_index(rows, [&](const Dims& row) {
       const int64_t first = origin + inner_product(row, strides);
       for (int64_t n = first; n < first + length; ++n, next += size)
-        store_bits(u64, next, values_[(static_cast<std::uint32_t>(n) * 2654435761U * values_.size()) >> 32]);
+        store_bits(complex128, next, values_[(static_cast<std::uint32_t>(n) * 2654435761U * values_.size()) >> 32]);
     });
     bytes.resize(box.volume() * size);
     return bytes;

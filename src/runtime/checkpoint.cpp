@@ -66,7 +66,7 @@ Entry entry_of(const json& described, const std::string& file, std::string_view 
       .file = file, .type_name = described.at("dtype"), .bytes = data.substr(offsets[0], offsets[1] - offsets[0])};
   const Dims shape = counts_of(described.at("shape"), "shape");
   const int64_t code = index_of(safetensors::type_names, entry.type_name);
-  if (code < 0) return entry;
+  if (code < 0 || entry.type_name.empty()) return entry;
   const TensorType& type = entry.type.emplace(static_cast<DType>(code), shape);
   require(type.bytes() == std::ssize(entry.bytes), "{} takes {} bytes, but its data_offsets span {}", type,
           type.bytes(), entry.bytes.size());

@@ -1,8 +1,10 @@
 #include <tessera/core/codec.hpp>
 #include <tessera/reshard/planner.hpp>
 
+#include "runtime/comm/shard_copies.hpp"
 #include "runtime/exec/loaded_image.hpp"
 #include "runtime/memory.hpp"
+#include "runtime/queue.hpp"
 #include "support/digest.hpp"
 #include "support/machine.hpp"
 
@@ -77,6 +79,28 @@ void require_same_executable(const Cluster& cluster, const Executable& executabl
   }
 }
 
+/// Tiles may start in the middle of a byte, so the elements travel in bytes of their own.
+Array reshard_packed(const Client& client, const Array& array, const ArraySpec& to) {
+  const auto shards_of = [](const Array& source) {
+    return [&source](std::int64_t device, const Box& /*box*/, const MutableHostView& shard) {
+      source.copy_shard_to(device, shard);
+    };
+  };
+  const Array moved =
+      client.reshard(client.make(detail::unpacked_spec(array.spec()), shards_of(array)), detail::unpacked_spec(to));
+  moved.ready().wait();
+  const auto storage = make_storage(moved.storage()->client, std::make_shared<const ArraySpec>(to));
+  const TensorType tile = moved.spec().tile_type();
+  std::string elements(tile.bytes(), '\0');
+  for (const std::int64_t device : to.sharding().mesh().devices()) {
+    if (!client.local_devices().contains(device) || elements.empty()) continue;
+    client.state().driver->copy(elements.data(), moved.shard_data(device), tile.bytes(), device);
+    const std::string packed = detail::packed_bytes(elements);
+    client.state().driver->copy(shard_of(*storage, device), packed.data(), std::ssize(packed), device);
+  }
+  return Array(storage);
+}
+
 }  // namespace
 
 Client Client::on(std::string_view platform, ClientOptions options) {
@@ -122,7 +146,18 @@ Client Client::on(std::string_view platform, ClientOptions options) {
 const Topology& Client::topology() const { return state_->topology; }
 std::int64_t Client::threads() const { return state_->threads; }
 Interval Client::local_devices() const { return state_->local; }
+void Client::wait() const { stream_.thread().queue()->drain(); }
 void Client::release_memory() const { detail::release_kept(*state_->allocator); }
+
+std::int64_t Client::count_gpus(std::string_view platform, const GpuOptions& options) {
+  detail::parse_enum<int>(platform, std::array<std::string_view, 3>{"cuda", "hip", "opencl"}, "platform with GPUs");
+  return detail::count_gpus(platform, options);
+}
+
+std::optional<MemoryUse> Client::memory_use(std::int64_t device) const {
+  if (!state_->local.contains(device)) throw ProgramError("device {} is not one of this process", device);
+  return detail::memory_use(*state_->allocator, device);
+}
 
 std::optional<std::int64_t> Client::gpu_of(std::int64_t device) const {
   return state_->local.contains(device) ? state_->driver->gpu_of(device) : std::nullopt;
@@ -151,10 +186,14 @@ LoadedExecutable Client::load(const Executable& executable, const LoadOptions& o
 }
 
 PreparedReshard Client::prepare(const ReshardPlan& plan) const {
+  if (detail::is_packed(plan.problem().from().type().dtype()))
+    throw Unsupported("a plan moves whole bytes, so {} needs Client::reshard or a compiled program",
+                      plan.problem().from().type());
   return PreparedReshard(load(executable_of(plan, topology())));
 }
 
 Array Client::reshard(const Array& array, const ArraySpec& to) const {
+  if (detail::is_packed(array.type().dtype()) && array.type() == to.type()) return reshard_packed(*this, array, to);
   Array result;
   prepare(plan_reshard({array.spec(), to}, {.costs = CostModel::of(topology())})).execute(array, result);
   return result;

@@ -47,7 +47,14 @@ struct Storage {
 /// Whether the user's memory of one type can be copied to or from an array of the other.
 inline bool stands_for(const TensorType& given, const TensorType& wanted) {
   const bool converts = is_float(given.dtype()) && is_float(wanted.dtype());
-  return given.shape() == wanted.shape() && (given.dtype() == wanted.dtype() || converts);
+  return given.shape() == wanted.shape() &&
+         (given.dtype() == wanted.dtype() || given.dtype() == unpacked_type(wanted.dtype()) || converts);
+}
+
+/// The same with a byte for each element of a packed type.
+inline ArraySpec unpacked_spec(const ArraySpec& spec) {
+  return {spec.type().with_dtype(unpacked_type(spec.type().dtype())), spec.sharding(), spec.layout(),
+          spec.memory_kind()};
 }
 
 /// New, unwritten memory for `spec`.

@@ -15,9 +15,14 @@ public:
 
   void* allocate(std::size_t bytes, int64_t device, MemoryKind kind) override {
     const std::scoped_lock lock(mutex_);
+    MemoryUse& use = uses_[device];
     void* data = take_kept(bytes, home_(device, kind));
     if (data == nullptr) data = take_new(bytes, device, kind);
     if (data == nullptr) return nullptr;
+    if (kind == MemoryKind::device) {
+      use.bytes += static_cast<int64_t>(bytes);
+      use.peak_bytes = std::max(use.peak_bytes, use.bytes);
+    }
     in_use_ += bytes;
     most_in_use_ = std::max(most_in_use_, in_use_);
     return data;
@@ -26,6 +31,7 @@ public:
   void deallocate(void* data, std::size_t bytes, int64_t device, MemoryKind kind) noexcept override {
     const std::scoped_lock lock(mutex_);
     in_use_ -= bytes;
+    if (kind == MemoryKind::device) uses_.find(device)->second.bytes -= static_cast<int64_t>(bytes);
     if (keeping_ == Keeping::little && kept_ + bytes > always_kept) trim();
     try {
       free_[{bytes, home_(device, kind)}].push_back({data, device, kind});
@@ -38,6 +44,11 @@ public:
   void release() {
     const std::scoped_lock lock(mutex_);
     trim();
+  }
+
+  MemoryUse use_of(int64_t device) {
+    const std::scoped_lock lock(mutex_);
+    return uses_[device];
   }
 
 private:
@@ -80,6 +91,7 @@ private:
   std::function<int64_t(int64_t, MemoryKind)> home_;
   std::mutex mutex_;
   std::map<std::pair<std::size_t, int64_t>, std::vector<Block>> free_;  ///< By size and home.
+  std::map<int64_t, MemoryUse> uses_;                                   ///< By device.
   std::size_t kept_ = 0;
   std::size_t in_use_ = 0;
   std::size_t most_in_use_ = 0;
@@ -94,6 +106,11 @@ std::shared_ptr<Allocator> pooled(std::unique_ptr<Allocator> source, Keeping kee
 
 void release_kept(Allocator& allocator) {
   if (auto* pool = dynamic_cast<Pool*>(&allocator)) pool->release();
+}
+
+std::optional<MemoryUse> memory_use(Allocator& allocator, int64_t device) {
+  auto* pool = dynamic_cast<Pool*>(&allocator);
+  return pool != nullptr ? std::optional(pool->use_of(device)) : std::nullopt;
 }
 
 std::shared_ptr<std::byte> allocate(const std::shared_ptr<Allocator>& allocator, int64_t bytes, int64_t device,

@@ -23,6 +23,9 @@ std::shared_ptr<Allocator> pooled(std::unique_ptr<Allocator> source, Keeping kee
 /// Frees what `allocator` keeps, if it is a pool.
 void release_kept(Allocator& allocator);
 
+/// Nothing unless `allocator` is a pool.
+std::optional<MemoryUse> memory_use(Allocator& allocator, int64_t device);
+
 /// All memory kinds are the same here.
 std::shared_ptr<Allocator> make_host_allocator();
 

@@ -31,6 +31,8 @@ void check_array(const std::string& name, const Array& array, const Client& clie
           name);
   require(array.spec().sharding().unreduced().empty(), "the array '{}' of a checkpoint is unreduced; reshard it first",
           name);
+  if (safetensors::type_names.at(static_cast<std::size_t>(array.type().dtype())).empty())
+    throw Unsupported("the array '{}' of a checkpoint is {}, and safetensors has no such type", name, array.type());
 }
 
 /// The widest elements come first, so that all are aligned.

@@ -7,9 +7,11 @@ namespace {
 
 bool is_open(const Placement& placement) { return placement.auto_layout && !placement.layout; }
 
+}  // namespace
+
 /// An `auto` layout is that of the port's alias, the one in which a transpose next to the port moves nothing, or that
 /// of an elementwise source.
-void choose_layouts(Program& program) {
+void assign_layouts(Program& program) {
   const Graph& graph = program.graph;
   const UseIndex index(graph);
   std::unordered_map<Id, Layout> preferred;
@@ -29,7 +31,10 @@ void choose_layouts(Program& program) {
     if (!dims) continue;
     const Dims minor_first = Layout::row_major(std::ssize(*dims)).minor_to_major();
     const auto parameter = numbers.find(node.operands[0]);
-    if (parameter != numbers.end() && index.uses(node.operands[0]) == 1 &&
+    // The user has the argument already, so the result gives way if it can.
+    const int64_t result = index_of(graph.body.results, node.results[0]);
+    const bool result_is_open = result >= 0 && is_open(program.results[result].placement);
+    if (!result_is_open && parameter != numbers.end() && index.uses(node.operands[0]) == 1 &&
         program.parameters[parameter->second].placement.auto_layout)
       preferred.emplace(node.operands[0], mapped(minor_first, [&](int64_t d) { return index_of(*dims, d); }));
     else preferred.emplace(node.results[0], pick(*dims, minor_first));
@@ -50,10 +55,7 @@ void choose_layouts(Program& program) {
   for (std::size_t n = 0; n < program.results.size(); ++n) settle(program.results[n], graph.body.results[n]);
 }
 
-}  // namespace
-
-void assign_layouts(Program& program) {
-  choose_layouts(program);
+void assign_aliases(Program& program) {
   const std::vector<ArraySpec> results = mapped(program.results, spec_of);
   std::vector<bool> taken(results.size());
   for (const Port& parameter : program.parameters) {

@@ -42,6 +42,7 @@ public:
     for (std::size_t n = 0; n < node_.operands.size(); ++n) {
       for (const Sharding& sharding : at_hand_[n]) hint(n, sharding);
     }
+    for (const Sharding& sharding : with_whole_lines()) hint(0, sharding);
     if (hints.empty()) hints.emplace_back(rule_.kinds.size());
 
     std::optional<Division> best;
@@ -60,6 +61,21 @@ public:
 
 private:
   static constexpr std::size_t most_hints = 6;
+
+  /// Of a transform along a split dimension: the shardings that an all-to-all gives, with its axes on another one.
+  std::vector<Sharding> with_whole_lines() const {
+    const auto* op = node_.as<Fft>();
+    if (op == nullptr) return {};
+    const Dims& shape = graph_.types[node_.operands[0]].shape();
+    const std::vector<Axes> given = axes_of(at_hand_[0].empty() ? shardings_[node_.results[0]] : at_hand_[0][0]);
+    Dims others = other_dims(std::ssize(shape) - 1, {op->dim});
+    std::ranges::stable_sort(others, std::greater{}, [&](int64_t dim) { return shape[dim] / parts(given[dim]); });
+    return mapped(others, [&](int64_t dim) {
+      std::vector<Axes> axes = given;
+      axes[dim] = merged(joined(axes[dim], std::exchange(axes[op->dim], {})));
+      return tiles_.split(axes);
+    });
+  }
 
   /// The sets of operands that may be partial sums, since that changes no more than the order of a sum. Floats must be
   /// whole before they are scaled, or even negated: parts overflow, meet a zero or have signs where their sum does not.
@@ -122,9 +138,9 @@ private:
     return without(axes.value_or(Axes{}), node_.is<Scatter>() ? shardings_[node_.results[0]].used_axes() : Axes{});
   }
 
-  /// Partial tables of f16 or bf16 would each be rounded.
+  /// A transform needs whole lines. Partial tables of f16 or bf16 would each be rounded.
   bool may_split(int64_t factor) const {
-    if (factor == Factors::none) return false;
+    if (factor == Factors::none || (node_.is<Fft>() && factor == node_.as<Fft>()->dim)) return false;
     return rule_.kinds[factor] != FactorKind::reduce || !node_.is<Scatter>() ||
            !rounds_each_step(reduction_, graph_.types[node_.results[0]].dtype());
   }
@@ -200,7 +216,10 @@ private:
   /// Lookups that are only summed stay partial through that sum, which is smaller.
   double price_of_result(Id id, const Sharding& made) const {
     const TensorType& type = graph_.types[id];
-    const double whole = tiles_.price(type, made, shardings_[id]);
+    const Node* user = versions_.only_user(id);
+    const bool stays_partial =
+        user != nullptr && user->is<Constrain>() && !shardings_[user->results[0]].unreduced().empty();
+    const double whole = tiles_.price(type, made, shardings_[stays_partial ? user->results[0] : id]);
     const std::optional<Id> sum =
         node_.is<Gather>() && !made.unreduced().empty() ? versions_.only_sum_of(id) : std::nullopt;
     if (!sum || type.elements() == 0) return whole;
@@ -235,6 +254,13 @@ private:
       double flops = 2;
       for (std::size_t label = 0; label < extents.size(); ++label)
         flops *= static_cast<double>(ceil_div(extents[label], parts(axes[label])));
+      seconds += flops / costs.flops;
+    }
+    if (node_.is<RaggedDot>()) {
+      const Dims extents = RaggedDot::extents(graph_.types_of(node_.operands));
+      double flops = 2 / static_cast<double>(extents[RaggedDot::groups]);
+      for (std::size_t factor = 0; factor < extents.size(); ++factor)
+        flops *= static_cast<double>(ceil_div(extents[factor], parts(axes[factor])));
       seconds += flops / costs.flops;
     }
     if (const auto* sweep = node_.as<Sweep>()) {

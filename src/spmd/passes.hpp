@@ -17,6 +17,10 @@ using Shardings = std::vector<Sharding>;
 /// Spreads the annotated shardings over all values, forwards and backwards, by factor rules.
 Shardings propagate(const Program& program);
 
+/// Takes from the ports what propagation has added, from the first axis on that is no whole one of the mesh or does not
+/// split its dimension evenly.
+void make_ports_even(const Program& program, Shardings& shardings);
+
 struct PartitionOptions {
   CompileOptions compile;
   CostModel costs;
@@ -33,7 +37,10 @@ Program partition(const Program& global, const Shardings& shardings, const Parti
 /// Requires: a per-device graph.
 void reduce_early(Graph& graph);
 
-/// Gives every port of a per-device program a layout, and every donated parameter the result that it becomes, if any.
+/// Gives every port of a per-device program a layout.
 void assign_layouts(Program& program);
+
+/// Then gives every donated parameter the result that it becomes, if any. The ports must have their declared types.
+void assign_aliases(Program& program);
 
 }  // namespace tessera::detail

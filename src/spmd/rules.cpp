@@ -26,6 +26,21 @@ public:
     return as_divided(add(op, operands_));
   }
 
+  /// A device has the parts of the groups that lie in its rows.
+  std::vector<Tile> operator()(const RaggedDot& op) {
+    if (!op.sums_rows) {
+      mask(0, {1}, 0);
+      mask(1, {1}, 0);
+    }
+    const int64_t rows = operands_[0].extent(0);
+    const Value origin = tiles_.coordinate(division_.operands[0].axes(0), rows);
+    for (const std::size_t n : {2, 3}) {
+      mask(n, {0}, 0);
+      operands_[n] = minimum(maximum(minimum(operands_[n], site_.shape_of_operand(0)[0]) - origin, 0), rows);
+    }
+    return as_divided(add(op, operands_));
+  }
+
   std::vector<Tile> operator()(const Reduce& op) {
     const std::size_t count = site_.node.results.size();
     if (const auto kind = reduction()) {

@@ -105,7 +105,7 @@ TEST_SUITE("core") {
     for (int code = 0; const detail::TypeTraits& row : detail::all_types) {
       CHECK(static_cast<int>(row.dtype) == code++);
       CHECK(parse_dtype(std::string(row.name)) == row.dtype);
-      CHECK(is_float(row.dtype) == (row.mantissa_bits > 0));
+      CHECK(is_inexact(row.dtype) == (row.mantissa_bits > 0));
     }
     CHECK(detail::bytes_of(i1, 3) == 3);
     CHECK(detail::bytes_of(bf16, 3) == 6);

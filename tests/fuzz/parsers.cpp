@@ -68,8 +68,9 @@ void (*chosen)(std::string_view) = program;
 }  // namespace
 
 extern "C" int LLVMFuzzerInitialize(const int* argc, char*** argv) {
-  const std::map<std::string, decltype(chosen)> parsers{
-      {"program", program}, {"sharding", sharding}, {"npy", npy}, {"topology", topology}, {"executable", executable}};
+  const std::map<std::string, decltype(chosen)> parsers{{"program", program},   {"bytecode", program},
+                                                        {"sharding", sharding}, {"npy", npy},
+                                                        {"topology", topology}, {"executable", executable}};
   for (const std::string argument : std::span(*argv, *argc)) {
     if (argument.starts_with("--parser=")) chosen = parsers.at(argument.substr(argument.find('=') + 1));
   }

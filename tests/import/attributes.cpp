@@ -95,7 +95,7 @@ TEST_SUITE("import") {
     CHECK(dot_by("tf32", "f32", 1, 4096 + 4 + 1) == "5");
     CHECK(dot_by("bf16", "f32", 3, 4096 + 4 + 1) == "6");
     CHECK(dot_by("f32", "bf16", 1, 4096 + 256) == "256");
-    CHECK_REFUSED("lhs_precision_type f8E5M2", dot_by("f8E5M2", "f32", 1, 0));
+    CHECK_REFUSED("lhs_precision_type f8E5M2FNUZ", dot_by("f8E5M2FNUZ", "f32", 1, 0));
   }
 
   TEST_CASE("the accuracy of a function") {

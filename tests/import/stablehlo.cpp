@@ -44,13 +44,12 @@ TEST_SUITE("import") {
       return import_main(fmt::format(
           "(%x: tensor<{0}>) -> tensor<{0}> {{\n  %0 = {1} : tensor<{0}>\n  return %0 : tensor<{0}>\n}}", type, op));
     };
-    CHECK_REFUSED("model.mlir:3:8: stablehlo.cholesky is not supported",
-                  unary("4x4xf32", "stablehlo.cholesky %x, lower = true"));
+    CHECK_REFUSED("model.mlir:3:8: stablehlo.infeed is not supported", unary("4xf32", "stablehlo.infeed %x"));
     CHECK_REFUSED("model.mlir:3:8: stablehlo.frobnicate", unary("4xf32", "stablehlo.frobnicate %x"));
     CHECK_REFUSED("model.mlir:3:8: exponential is not defined for i32[4]", unary("4xi32", "stablehlo.exponential %x"));
     CHECK_REFUSED("model.mlir:3:", unary("4xf32", "stablehlo.negate %y"));
-    CHECK_REFUSED("complex", unary("4xcomplex<f32>", "stablehlo.negate %x"));
-    CHECK_REFUSED("f8E4M3FN", unary("4xf8E4M3FN", "stablehlo.negate %x"));
+    CHECK_REFUSED("complex<f16>", unary("4xcomplex<f16>", "stablehlo.negate %x"));
+    CHECK_REFUSED("f8E4M3FNUZ", unary("4xf8E4M3FNUZ", "stablehlo.negate %x"));
     CHECK_REFUSED("dynamic shape", unary("?xf32", "stablehlo.negate %x"));
     CHECK_REFUSED("no axis \"z\"", unary("4xf32", "sdy.sharding_constraint %x <@mesh, [{\"z\"}]>"));
     CHECK_REFUSED("bytecode", import_stablehlo("ML\xEFR\x01"));

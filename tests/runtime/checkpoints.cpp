@@ -114,7 +114,7 @@ TEST_SUITE("runtime") {
     CHECK_REFUSED("is apart from", opened(with("F32", "[1]", "[4, 8]")));
     CHECK_REFUSED("overlaps", opened(with("F32", "[2]", "[0, 8]", 8,
                                           R"(, "v": {"dtype": "U8", "shape": [1], "data_offsets": [7, 8]})")));
-    CHECK_REFUSED("element type F8_E4M3", opened(with("F8_E4M3", "[8]", "[0, 8]")).at("w"));
+    CHECK_REFUSED("element type F8_E8M0", opened(with("F8_E8M0", "[8]", "[0, 8]")).at("w"));
     CHECK_REFUSED("Git LFS", opened("version https://git-lfs.github.com/spec/v1\n"));
     CHECK_REFUSED("not a safetensors file", opened("<!DOCTYPE html><html></html>"));
     CHECK_REFUSED("nested too deeply", opened(safetensors_of("{\"w\":" + std::string(100'000, '['), "")));

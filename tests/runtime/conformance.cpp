@@ -19,7 +19,7 @@ Computation functions_of(DType dtype, std::int64_t count, const std::set<Fn>& fu
   const Value a = broadcast(expand_dims(x, 1), {count, count});
   std::vector<Result> results;
   for (const Fn fn : functions) {
-    const std::array allowed{true, dtype != i1, is_float(dtype), is_integer(dtype), !is_float(dtype)};
+    const std::array allowed{true, dtype != i1, is_float(dtype), is_integer(dtype), !is_float(dtype), false};
     if (allowed.at(static_cast<int>(info(fn).domain)))
       results.emplace_back(short_name(fn), info(fn).arity == 1 ? detail::apply(fn, x) : detail::apply(fn, a, x));
   }
@@ -42,6 +42,7 @@ std::set<Fn> functions_for(DType dtype, const Topology& topology) {
   };
   std::set<Fn> functions;
   for (int n = 0; n < static_cast<int>(Fn::select); ++n) functions.insert(static_cast<Fn>(n));
+  functions.erase(Fn::make_complex);
   if (!is_float(dtype) || compiles(functions)) return functions;
   MESSAGE("skipped: the functions of ", std::string(to_string(dtype)), " that need the vendor's library");
   std::erase_if(functions, [&](Fn fn) { return !compiles({fn}); });

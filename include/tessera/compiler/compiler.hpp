@@ -15,8 +15,15 @@ class Targets;
 
 using TargetFactory = std::function<std::unique_ptr<Target>(const TargetDescription&)>;
 
-/// Reads StableHLO text with a `@main`, and Shardy's or XLA's sharding attributes. Errors name `file`.
-TESSERA_API Computation import_stablehlo(std::string_view text, const std::string& file = "<text>");
+struct ImportOptions {
+  /// A token among the arguments or results of `@main` is an array of `i1[0]`, as in PJRT. Otherwise it is left out.
+  bool tokens_are_arrays = false;
+};
+
+/// Reads StableHLO with a `@main`, and Shardy's or XLA's sharding attributes: text, portable bytecode, or what
+/// `jax.export` serialises. Errors name `file`.
+TESSERA_API Computation import_stablehlo(std::string_view text, const std::string& file = "<text>",
+                                         const ImportOptions& options = {});
 
 /// Many threads may use one Compiler at once.
 class TESSERA_API Compiler {

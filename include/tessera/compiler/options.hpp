@@ -77,6 +77,8 @@ struct TESSERA_API CompileOptions {
   std::optional<Mesh> mesh{};
   /// `sharding.PORT`: a sharding, or its text for the program's mesh, such as `x,_`. `auto` leaves it to the compiler.
   std::map<std::string, std::variant<ShardingConstraint, std::string>> shardings{};
+  /// `even_ports`: what the compiler adds to the sharding of a port is whole axes that split it evenly, as JAX needs.
+  bool even_ports = false;
   /// `layout.PORT`: `{0,1}` or `auto`, for which the value is empty. PORT is a name, `parameterN` or `resultN`.
   std::map<std::string, std::optional<Layout>> layouts{};
   std::map<std::string, MemoryKind> memory_kinds{};  ///< `memory_kind.PORT`.

@@ -105,11 +105,13 @@ void decode_variant(Scanner& in, std::variant<Alternatives...>& value) {
 
 template <class T>
 void decode(Scanner& in, T& value) {
-  // Flags and enums at the end may be missing, so that an op can gain them and its earlier texts still read.
+  // Flags, enums and lists at the end may be missing, so that an op can gain them and its earlier texts still read.
   const auto items = [&in](auto&... elements) {
     bool is_first = true;
     const auto item = [&]<class Member>(Member& element) {
-      if ((std::is_enum_v<Member> || std::is_same_v<Member, bool>) && in.peek() == ')') return;
+      constexpr bool may_lack =
+          std::is_enum_v<Member> || std::is_same_v<Member, bool> || is_instance<Member, std::vector>;
+      if (may_lack && in.peek() == ')') return;
       if (!std::exchange(is_first, false)) in.expect(",");
       decode(in, element);
     };

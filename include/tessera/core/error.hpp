@@ -24,14 +24,17 @@ struct Origin {
 
 }  // namespace detail
 
-/// A place in a program's source. `file` is null where none is known.
+/// A place in a program's source. `file` is null where none is known, and `line` is 0 in one that has no lines.
 struct Location {
   std::shared_ptr<const std::string> file{};
   int line = 0;
   int column = 0;
   std::shared_ptr<const detail::Origin> origin{};
 
-  std::string to_string() const { return file ? detail::formatted("{}:{}:{}", *file, line, column) : std::string{}; }
+  std::string to_string() const {
+    if (!file) return {};
+    return line == 0 ? *file : detail::formatted("{}:{}:{}", *file, line, column);
+  }
   /// The place that the user wrote: the origin, if there is one.
   std::string as_written() const { return origin ? origin->to_string() : to_string(); }
 

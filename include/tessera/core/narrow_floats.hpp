@@ -68,7 +68,7 @@ inline constexpr DType dtype_of<detail::StoredFloat<Type>> = Type;
 
 /// What the elements of an array can be in the host's memory.
 template <class T>
-concept StoredElement = Element<T> || std::same_as<T, bfloat16> || std::same_as<T, float16>;
+concept StoredElement = Element<T> || ComplexElement<T> || std::same_as<T, bfloat16> || std::same_as<T, float16>;
 
 }  // namespace tessera
 

@@ -39,7 +39,36 @@ inline Bits load_bits(DType type, const void* from) {
   return bits;
 }
 
+/// Element number `index` of an array, which may be packed.
+inline Bits load_element(DType type, const void* array, int64_t index) {
+  const int64_t bit = index * traits_of(type).stored_bits;
+  const Bits bits = load_bits(type, static_cast<const std::byte*>(array) + bit / 8);
+  return is_packed(type) ? bits >> bit % 8 & all_ones(type) : bits;
+}
+
 inline void store_bits(DType type, void* to, Bits bits) { std::memcpy(to, &bits, element_bytes(type)); }
+
+/// The bytes of an array of a packed type, from the low bits of one byte for each element.
+inline std::string packed_bytes(std::string_view elements) {
+  std::string packed(ceil_div(std::ssize(elements), 2), '\0');
+  for (std::size_t n = 0; n < elements.size(); ++n)
+    packed[n / 2] = static_cast<char>(packed[n / 2] | (elements[n] & 15) << n % 2 * 4);
+  return packed;
+}
+
+/// The reverse, as elements of the `unpacked_type`.
+inline std::string unpacked_bytes(DType type, const void* packed, int64_t count) {
+  std::string elements(count, '\0');
+  for (int64_t n = 0; n < count; ++n) {
+    const Bits bits = load_element(type, packed, n);
+    elements[n] = static_cast<char>(is_signed(type) ? sign_extended(type, bits) : bits);
+  }
+  return elements;
+}
+
+constexpr Bits real_bits(DType type, Bits bits) { return bits & all_ones(real_type(type)); }
+constexpr Bits imaginary_bits(DType type, Bits bits) { return is_complex(type) ? bits >> bit_width(type) / 2 : 0; }
+constexpr Bits complex_bits(DType type, Bits real, Bits imaginary) { return real | imaginary << bit_width(type) / 2; }
 
 /// The bits of a float type that has fewer than f32, in IEEE 754's layout.
 struct NarrowFloat {
@@ -47,19 +76,22 @@ struct NarrowFloat {
       : mantissa(mantissa_bits(type)),
         bias((1 << (traits_of(type).exponent_bits() - 1)) - 1),
         sign(1U << (bit_width(type) - 1)),
-        infinity((sign - 1) >> mantissa << mantissa) {}
+        has_infinity(type != f8E4M3FN),
+        infinity(has_infinity ? (sign - 1) >> mantissa << mantissa : sign - 1) {}
 
   int mantissa;
   int bias;
   unsigned sign;
-  unsigned infinity;
+  bool has_infinity;
+  unsigned infinity;  ///< Without one, the NaN that takes its place.
 };
 
 inline double from_narrow_float(DType type, Bits bits) {
   const NarrowFloat format(type);
   const unsigned magnitude = static_cast<unsigned>(bits) & (format.sign - 1);
   const double sign = (bits & format.sign) != 0 ? -1 : 1;
-  if (magnitude > format.infinity) return std::copysign(std::numeric_limits<double>::quiet_NaN(), sign);
+  if (magnitude > format.infinity || (magnitude == format.infinity && !format.has_infinity))
+    return std::copysign(std::numeric_limits<double>::quiet_NaN(), sign);
   if (magnitude == format.infinity) return sign * HUGE_VAL;
   const int exponent = std::max(static_cast<int>(magnitude >> format.mantissa), 1);
   const unsigned units = magnitude - ((exponent - 1) << format.mantissa);
@@ -79,7 +111,9 @@ inline Bits to_narrow_float(DType type, double value) {
   return sign | std::min(format.infinity, magnitude);
 }
 
+/// Of a complex number, the real part.
 inline double to_double(DType type, Bits bits) {
+  if (is_complex(type)) return to_double(real_type(type), real_bits(type, bits));
   if (type == bf16) return std::bit_cast<float>(static_cast<std::uint32_t>(bits << 16));
   if (is_narrow_float(type)) return from_narrow_float(type, bits);
   if (type == f32) return std::bit_cast<float>(static_cast<std::uint32_t>(bits));
@@ -89,6 +123,7 @@ inline double to_double(DType type, Bits bits) {
 
 /// Rounds to a float type; truncates and saturates to an integer type.
 inline Bits from_double(DType type, double value) {
+  if (is_complex(type)) return from_double(real_type(type), value);
   if (is_narrow_float(type)) return to_narrow_float(type, value);
   if (type == f32) return std::bit_cast<std::uint32_t>(static_cast<float>(value));
   if (type == f64) return std::bit_cast<std::uint64_t>(value);
@@ -122,9 +157,9 @@ inline bool is_value_of(DType type, Number number) {
   return number == std::trunc(number) && number >= least && number <= least + static_cast<Number>(all_ones(type));
 }
 
-/// The nearest value of a float type, or the same one of another type.
+/// The nearest value of a float or complex type, or the same one of another type.
 inline Bits checked_bits(DType type, Number number) {
-  if (is_float(type)) return from_double(type, static_cast<double>(number));
+  if (is_inexact(type)) return from_double(type, static_cast<double>(number));
   if (!is_value_of(type, number)) throw ProgramError("{} is not a value of {}", number_text(number), to_string(type));
   return number < 0 ? from_number(type, static_cast<int64_t>(number)) : static_cast<std::uint64_t>(number);
 }
@@ -133,6 +168,7 @@ inline Bits identity(Reduction kind, DType type) {
   if (kind == Reduction::sum) return 0;
   if (kind == Reduction::product) return from_double(type, 1);
   if (kind == Reduction::max && type == i1) return 0;
+  if (type == f8E4M3FN) return (NarrowFloat(type).infinity - 1) | (kind == Reduction::max ? sign_bit(type) : 0);
   return from_double(type, kind == Reduction::max ? -HUGE_VAL : HUGE_VAL);
 }
 

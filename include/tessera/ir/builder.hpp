@@ -84,6 +84,16 @@ public:
                               [&] { return full_of_bits(type, detail::checked_bits(type.dtype(), value)); });
   }
 
+  template <ComplexElement T>
+  Value full(const TensorType& type, T value, Caller caller = {}) const {
+    return detail::for_caller(caller, *this, [&] {
+      const DType dtype = type.dtype();
+      detail::require(is_complex(dtype), "{} cannot hold a complex number", type);
+      const auto part = [&](double number) { return detail::from_double(dtype, number); };
+      return full_of_bits(type, detail::complex_bits(dtype, part(value.real()), part(value.imag())));
+    });
+  }
+
   /// An array of `type` from its row-major bytes, which are copied.
   TESSERA_DEFERRED Value constant(const TensorType& type, std::span<const std::byte> bytes, Caller caller = {}) const;
   template <StoredElement T>

@@ -5,8 +5,11 @@
 #include <tessera/ir/attention.hpp>
 #include <tessera/ir/control.hpp>
 #include <tessera/ir/distribution.hpp>
+#include <tessera/ir/fourier.hpp>
 #include <tessera/ir/gradient.hpp>
+#include <tessera/ir/linear_algebra.hpp>
 #include <tessera/ir/products.hpp>
 #include <tessera/ir/quantized.hpp>
+#include <tessera/ir/ragged.hpp>
 #include <tessera/ir/random.hpp>
 #include <tessera/ir/special.hpp>

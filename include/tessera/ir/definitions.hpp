@@ -8,12 +8,15 @@
 #include <tessera/ir/definitions/distribution.hpp>
 #include <tessera/ir/definitions/draft.hpp>
 #include <tessera/ir/definitions/einsum.hpp>
+#include <tessera/ir/definitions/fourier.hpp>
 #include <tessera/ir/definitions/gradient.hpp>
 #include <tessera/ir/definitions/indexing.hpp>
+#include <tessera/ir/definitions/linear_algebra.hpp>
 #include <tessera/ir/definitions/math.hpp>
 #include <tessera/ir/definitions/print.hpp>
 #include <tessera/ir/definitions/products.hpp>
 #include <tessera/ir/definitions/quantized.hpp>
+#include <tessera/ir/definitions/ragged.hpp>
 #include <tessera/ir/definitions/random.hpp>
 #include <tessera/ir/definitions/reductions.hpp>
 #include <tessera/ir/definitions/shapes.hpp>

@@ -10,6 +10,7 @@ using NamedValues = std::map<std::string, Value>;
 
 /// For each of `inputs`, the gradient of the sum of all `outputs` times their `cotangents`, with the type and the
 /// sharding of that input. Inputs and outputs are any floats in scope. Inside a loop, its state counts as given.
+/// With complex numbers it is the real part of that sum, and as in JAX the gradient of `x + iy` is `d/dx - i d/dy`.
 /// Inside a manual region, that sum is also over the devices, and each has inputs of its own.
 TESSERA_DEFERRED Values vjp(const Values& outputs, const Values& cotangents, const Values& inputs, Caller caller = {});
 

@@ -5,7 +5,9 @@
 #include <tessera/ir/ids.hpp>
 #include <tessera/ir/ops/control.hpp>
 #include <tessera/ir/ops/distribution.hpp>
+#include <tessera/ir/ops/fourier.hpp>
 #include <tessera/ir/ops/indexing.hpp>
+#include <tessera/ir/ops/linear_algebra.hpp>
 #include <tessera/ir/ops/marks.hpp>
 #include <tessera/ir/ops/reductions.hpp>
 #include <tessera/ir/ops/shapes.hpp>
@@ -69,10 +71,10 @@ private:
   std::shared_ptr<const void> op_;
 };
 
-using Op =
-    OneOf<Constant, Iota, Elementwise, View, Pad, Reshape, Concatenate, Gather, Scatter, Dot, Convolution, Reduce,
-          ReduceWindow, SelectAndScatter, Scan, Sort, While, Case, Barrier, CustomCall, Constrain, ShardingGroup,
-          Relocate, Manual, Collective, DeviceIndex, Communicate, Sweep, KnownGradient, OwnGradient, Recompute>;
+using Op = OneOf<Constant, Iota, Elementwise, View, Pad, Reshape, Concatenate, Gather, Scatter, Dot, Convolution,
+                 Reduce, ReduceWindow, SelectAndScatter, Scan, Sort, While, Case, Barrier, CustomCall, Constrain,
+                 ShardingGroup, Relocate, Manual, Collective, DeviceIndex, Communicate, Sweep, KnownGradient,
+                 OwnGradient, Recompute, Fft, Cholesky, TriangularSolve, Reflectors, ReflectorProduct, RaggedDot>;
 
 struct Node;
 

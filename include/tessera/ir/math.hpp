@@ -37,7 +37,8 @@ TESSERA_DEFERRED Value with_derivative(Derivative derivative, const Value& resul
                                        const Dims& attributes = {});
 }  // namespace detail
 
-/// Integers wrap, and floats saturate when they become integers.
+/// Integers wrap, and floats saturate when they become integers. A complex number that becomes real loses its other
+/// part.
 TESSERA_DEFERRED Value convert(const Value& x, DType to, Caller caller = {});
 
 namespace detail {
@@ -48,7 +49,7 @@ Value composed(const Input& x, const Function& function) {
   return for_caller(x.caller, x.value, [&] { return function(x.value); });
 }
 
-/// f16 and bf16 as f32.
+/// Narrower floats as f32.
 inline Value widened(const Value& x) { return is_narrow_float(x.dtype()) ? convert(x, f32) : x; }
 
 /// As `composed`, but f16 and bf16 are rounded once, at the end.
@@ -82,6 +83,7 @@ TESSERA_UNARY(erf, erf)            TESSERA_UNARY(erfc, erfc)          TESSERA_UN
 TESSERA_BINARY(pow, power)         TESSERA_BINARY(atan2, atan2)
 TESSERA_BINARY(maximum, maximum)   TESSERA_BINARY(minimum, minimum)
 TESSERA_BINARY(equal, eq)          TESSERA_BINARY(not_equal, ne)
+TESSERA_BINARY(make_complex, make_complex)
 TESSERA_BINARY(shift_right_logical, shift_right_logical)
 TESSERA_BINARY(shift_right_arithmetic, shift_right_arithmetic)
 
@@ -104,6 +106,21 @@ inline Value operator>>(const Value& x, const Operand& count) {
 /// If both choices are numbers, the result is f32.
 TESSERA_DEFERRED Value select(const Value& condition, const Operand& if_true, const Operand& if_false);
 
+/// The parts and the conjugate of numbers, which need not be complex.
+inline Value real(const Input& x) {
+  return detail::composed(
+      x, [](const Value& z) { return is_complex(z.dtype()) ? detail::apply(detail::Fn::real_part, z) : z; });
+}
+inline Value imag(const Input& x) {
+  return detail::composed(x, [](const Value& z) {
+    return is_complex(z.dtype()) ? detail::apply(detail::Fn::imaginary_part, z) : z.builder().full(z.type(), 0);
+  });
+}
+inline Value conj(const Input& x) {
+  return detail::composed(x,
+                          [](const Value& z) { return is_complex(z.dtype()) ? make_complex(real(z), -imag(z)) : z; });
+}
+
 /// On a border its gradient is 0.
 inline Value clamp(const Value& x, const Operand& least, const Operand& most) {
   return detail::with_derivative(detail::Derivative::clamp, minimum(maximum(x, least), most));
@@ -115,7 +132,10 @@ inline Value is_nan(const Input& x) {
   return detail::composed(x, [](const Value& y) { return not_equal(y, y); });
 }
 inline Value is_finite(const Input& x) {
-  return detail::composed(x, [](const Value& y) { return (is_float(y.dtype()) ? abs(y) : y) < HUGE_VAL; });
+  return detail::composed(x, [](const Value& y) -> Value {
+    if (is_complex(y.dtype())) return is_finite(real(y)) & is_finite(imag(y));
+    return (is_float(y.dtype()) ? abs(y) : y) < HUGE_VAL;
+  });
 }
 
 /// Reads the same bits as another type. A narrower type adds a last dimension, and a wider one consumes it.

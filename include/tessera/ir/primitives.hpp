@@ -74,6 +74,13 @@ inline Value slab_at(const Value& x, int64_t dim, int64_t index) {
   return reshape(slab, pick(x.shape(), other_dims(x.rank(), {dim})));
 }
 
+/// Likewise at an index that is known only at run time, but with the dimension.
+inline Value line_at(const Value& x, int64_t dim, const Value& index) {
+  Dims sizes = x.shape();
+  sizes[wrapped(dim, x)] = 1;
+  return dynamic_slice(x, Values(x.rank(), index), sizes);
+}
+
 /// The type that can count to `count`.
 constexpr DType counter_type(Number count) { return count <= INT32_MAX ? i32 : i64; }
 

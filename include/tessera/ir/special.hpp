@@ -45,6 +45,8 @@ inline Value reduce_precision(const Value& x, std::int64_t exponent_bits, std::i
     detail::require_float("reduce_precision", x);
     detail::require(exponent_bits >= 1 && mantissa_bits >= 0,
                     "reduce_precision cannot keep {} exponent bits and {} mantissa bits", exponent_bits, mantissa_bits);
+    if (detail::is_byte_float(x.dtype()))
+      return convert(reduce_precision(convert(x, f32), exponent_bits, mantissa_bits), x.dtype());
     const DType word = detail::unsigned_of_width(bit_width(x.dtype()));
     const int mantissa = detail::mantissa_bits(x.dtype());
     const int exponent = bit_width(word) - 1 - mantissa;

@@ -46,6 +46,7 @@ private:
 inline std::string mlir_type(const TensorType& type) {
   std::string element(to_string(type.dtype()));
   if (is_unsigned(type.dtype())) element.insert(1, "i");
+  if (is_complex(type.dtype())) element = formatted("complex<{}>", real_type(type.dtype()));
   return formatted("tensor<{}{}{}>", separated(type.shape(), "x"), type.rank() == 0 ? "" : "x", element);
 }
 
@@ -87,7 +88,7 @@ inline MaybeSpelling spell(const Constant& op, const Signature& /*signature*/, M
       elements += op.element(n++) != 0 ? "true" : "false";
       elements.append(run([&](std::size_t d) { return index[d] + 1 == op.type.shape()[d]; }), ']');
     });
-  } else if (op.type.rank() == 0) {
+  } else if (op.type.rank() == 0 && !is_complex(op.type.dtype())) {
     const Bits bits = op.element(0);
     const double value = to_double(op.type.dtype(), bits);
     if (is_signed(op.type.dtype())) elements = fmt::to_string(sign_extended(op.type.dtype(), bits));
@@ -97,7 +98,11 @@ inline MaybeSpelling spell(const Constant& op, const Signature& /*signature*/, M
                                       : formatted("0x{:X}", bits);
   } else if (op.type.elements() > 0) {
     elements = "\"0x";
-    for (const char byte : *op.bytes) (elements += "0123456789ABCDEF"[byte >> 4 & 15]) += "0123456789ABCDEF"[byte & 15];
+    // MLIR gives each element a byte, whose other bits are 0.
+    const std::string unpacked =
+        is_packed(op.type.dtype()) ? unpacked_bytes(u4, op.bytes->data(), op.type.elements()) : "";
+    for (const char byte : unpacked.empty() ? *op.bytes : unpacked)
+      (elements += "0123456789ABCDEF"[byte >> 4 & 15]) += "0123456789ABCDEF"[byte & 15];
     elements += '"';
   }
   return Spelling{"stablehlo.constant", formatted("value = dense<{}> : {}", elements, mlir_type(op.type))};
@@ -261,6 +266,36 @@ inline MaybeSpelling spell(const Convolution& op, const Signature& /*signature*/
                 roles(op.dims.input, "bf"), roles(op.dims.filter, "oi"), roles(op.dims.output, "bf"),
                 window_text(op.window), array_text(op.window.base_dilation), array_text(op.window.window_dilation),
                 op.feature_groups, op.batch_groups, precision_text(op.precision))};
+}
+
+inline MaybeSpelling spell(const Fft& op, const Signature& signature, MeshNames& /*meshes*/) {
+  const TensorType& type = signature.operands[0];
+  if (op.dim + 1 != type.rank()) return std::nullopt;
+  return Spelling{"stablehlo.fft", formatted("fft_type = #stablehlo<fft_type {}>, fft_length = {}",
+                                             op.inverse ? "IFFT" : "FFT", array_text({type.shape().back()}))};
+}
+
+inline MaybeSpelling spell(const Cholesky& /*op*/, const Signature& /*signature*/, MeshNames& /*meshes*/) {
+  return Spelling{"stablehlo.cholesky", "lower = true"};
+}
+
+inline MaybeSpelling spell(const TriangularSolve& op, const Signature& /*signature*/, MeshNames& /*meshes*/) {
+  return Spelling{
+      "stablehlo.triangular_solve",
+      formatted("left_side = true, lower = true, unit_diagonal = {}, transpose_a = #stablehlo<transpose NO_TRANSPOSE>",
+                op.unit_diagonal)};
+}
+
+/// XLA's names.
+inline constexpr std::string_view reflectors_target = "Qr";
+inline constexpr std::string_view reflector_product_target = "ProductOfElementaryHouseholderReflectors";
+
+inline MaybeSpelling spell(const Reflectors& /*op*/, const Signature& /*signature*/, MeshNames& /*meshes*/) {
+  return Spelling{"stablehlo.custom_call", "call_target_name = " + quote(reflectors_target)};
+}
+
+inline MaybeSpelling spell(const ReflectorProduct& /*op*/, const Signature& /*signature*/, MeshNames& /*meshes*/) {
+  return Spelling{"stablehlo.custom_call", "call_target_name = " + quote(reflector_product_target)};
 }
 
 inline MaybeSpelling spell(const Reduce& op, const Signature& /*signature*/, MeshNames& /*meshes*/) {

@@ -16,7 +16,8 @@ using ElementOf = std::remove_reference_t<decltype(*std::data(std::declval<Range
 }  // namespace detail
 
 /// The user's memory, seen as an array. It may be unaligned. Floats of any type stand for those of another, and are
-/// rounded to the nearest as they are copied.
+/// rounded to the nearest as they are copied. The low bits of `i8` and `u8` stand for `i4` and `u4`, whose own views
+/// must be row-major.
 template <class Void>
 struct BasicHostView {
   Void* data = nullptr;
@@ -72,6 +73,10 @@ public:
   void copy_shard_to(std::int64_t device, const MutableHostView& to) const;
   /// Waits, and gives the address of the buffer of a local `device`, which `spec().shard(device)` describes.
   void* shard_data(std::int64_t device) const;
+  /// The buffer of a local `device`, with its padding and halos, as an array on that device alone. It does not wait.
+  /// Both share their memory, so a call that writes to one must be ordered with the uses of the other, as on one
+  /// stream.
+  Array shard(std::int64_t device) const;
   /// While a copy of the result lives, so do the buffers, and a call that the array is donated to works on a copy.
   std::shared_ptr<void> lend() const;
   /// Whether it is from `Client::wrap_read_only`.

@@ -27,6 +27,11 @@ public:
   virtual void deallocate(void* data, std::size_t bytes, std::int64_t device, MemoryKind kind) noexcept = 0;
 };
 
+struct MemoryUse {
+  std::int64_t bytes = 0;
+  std::int64_t peak_bytes = 0;
+};
+
 struct GpuOptions {
   /// The driver's numbers of the GPUs to use. By default one for each device, or as many as there are. Devices take
   /// them in turn, so several may share one.
@@ -73,6 +78,8 @@ struct CallContext {
   std::vector<CallBuffer> results;
   std::map<std::string, std::string> attributes;
   std::span<std::byte> scratch;
+  /// Copies between the host's memory and the device's, after the work on `stream`, and waits for that.
+  std::function<void(void* to, const void* from, std::int64_t bytes)> copy;
 };
 
 /// Runs once for each device, for several at once. If it throws, the call fails with that exception.
@@ -186,6 +193,9 @@ public:
   /// `platform` is `host`, `cuda`, `hip` or `opencl`. Throws DeviceError if its driver or a device is missing.
   static Client on(std::string_view platform, ClientOptions options = {});
 
+  /// How many GPUs the driver of `platform` finds. Throws DeviceError if it is missing, or finds none.
+  static std::int64_t count_gpus(std::string_view platform, const GpuOptions& options = {});
+
   const Topology& topology() const;
   std::int64_t threads() const;
   /// The devices of this process.
@@ -200,7 +210,8 @@ public:
   Array put(const Range& elements, const ArraySpec& spec) const {
     return put(detail::view_of<const void>(elements, spec.type()), spec);
   }
-  /// Calls `fill` for each local shard, on this thread. Halos are then filled from the neighbours.
+  /// Calls `fill` for each local shard, on this thread, with bytes for 4-bit integers. Halos are then filled from the
+  /// neighbours.
   Array make(const ArraySpec& spec, const FillShard& fill) const;
   Array zeros(const ArraySpec& spec) const;
   /// Uses the caller's buffers with no copy: one for each local device in the order of the mesh, laid out as
@@ -211,6 +222,9 @@ public:
   /// copy.
   Array wrap_read_only(const ArraySpec& spec, std::span<const void* const> shards,
                        std::function<void()> release = {}) const;
+  /// The reverse of `Array::shard`, with one for each local device in the order of the mesh. It waits only if different
+  /// calls still write them. If one is read-only or lent, the whole is read-only.
+  Array assemble(const ArraySpec& spec, std::span<const Array> shards) const;
 
   /// Writes the whole arrays as one safetensors file: `path`, or `model.safetensors` in it if that is a folder. What
   /// was there stays until all is on the disk, and is then replaced at once. All processes of a cluster call it with a
@@ -218,6 +232,11 @@ public:
   void save_checkpoint(const std::string& path, const NamedArrays& arrays,
                        const std::map<std::string, std::string>& metadata = {}) const;
 
+  /// Waits until the calls and copies on the client's own stream have ended, whether or not they fail.
+  void wait() const;
+
+  /// What arrays, constants and calls hold of a local device's own memory. Nothing with an allocator of the user's.
+  std::optional<MemoryUse> memory_use(std::int64_t device) const;
   /// Gives the freed memory that the default allocator keeps for reuse back to the system. It may wait for the GPUs.
   void release_memory() const;
 

@@ -17,12 +17,14 @@ inline constexpr std::uint32_t dlpack_major_version = 1;
 inline constexpr std::uint64_t dlpack_read_only = 1;
 
 inline DLDataType dlpack_type(DType dtype) {
-  constexpr std::uint8_t boolean = 6;  // kDLBool, which older headers lack.
-  const std::uint8_t number = dtype == bf16      ? kDLBfloat
+  if (is_packed(dtype)) throw Unsupported("{} cannot be passed through DLPack; convert it to 8 bits", dtype);
+  // Older headers lack kDLBool, kDLFloat8_e4m3fn and kDLFloat8_e5m2.
+  const std::map<DType, std::uint8_t> special{{bf16, kDLBfloat}, {i1, 6}, {f8E4M3FN, 10}, {f8E5M2, 12}};
+  const std::uint8_t number = is_complex(dtype)  ? kDLComplex
                               : is_float(dtype)  ? kDLFloat
                               : is_signed(dtype) ? kDLInt
                                                  : kDLUInt;
-  return {dtype == i1 ? boolean : number, static_cast<std::uint8_t>(8 * element_bytes(dtype)), 1};
+  return {special.contains(dtype) ? special.at(dtype) : number, static_cast<std::uint8_t>(8 * element_bytes(dtype)), 1};
 }
 
 inline DLDevice dlpack_device(const Client& client, std::int64_t device, MemoryKind kind) {

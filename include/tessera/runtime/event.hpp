@@ -24,6 +24,8 @@ public:
   /// Calls `done` when the work has ended, with its exception or null. It may run on any thread, and must neither
   /// throw nor wait for later work.
   void on_ready(std::function<void(std::exception_ptr)> done) const;
+  /// Whether both are the end of the same work.
+  bool operator==(const Event& other) const { return queue_ == other.queue_ && ticket_ == other.ticket_; }
 
   /// For the library; not part of the stable interface.
   const detail::Queue* queue() const { return queue_.get(); }

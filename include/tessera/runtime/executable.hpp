@@ -76,6 +76,10 @@ public:
   const ArraySpec& result(std::string_view name) const;
 
   const std::vector<KernelInfo>& kernels() const;
+  /// The targets of its custom calls, each once, for which `Client::load` needs kernels.
+  std::vector<std::string> custom_calls() const;
+  /// The size of its machine code.
+  std::int64_t code_bytes() const;
   const Figures& figures() const;
   /// The most that one device holds in a call: arguments, results, constants and temporaries. `device_memory` limits
   /// it.

@@ -1,3 +1,4 @@
+#include "graph/types/passes.hpp"
 #include "kernel/lower/fusion.hpp"
 #include "kernel/lower/op_stages.hpp"
 #include "kernel/passes.hpp"
@@ -16,6 +17,21 @@ bool same_order(const StoredArray& a, const StoredArray& b) {
 
 StoredArray row_major(int64_t buffer, const TensorType& type) {
   return {buffer, type, row_major_strides(type.shape())};
+}
+
+/// Shows the arrays of a call in the types for which others stood in.
+void declare_types(Call& call, const std::vector<DType>& types) {
+  require(types.size() == call.whole_arrays.size(), "custom call {} needs a type for each array", call.target);
+  for (std::size_t n = 0; n < types.size(); ++n) {
+    StoredArray& array = n < call.operands.size() ? call.operands[n] : call.results[n - call.operands.size()];
+    require(is_known(types[n]) && stand_in(types[n]) == array.type.dtype(),
+            "custom call {} has an array of another type", call.target);
+    call.whole_arrays[n] = declared(call.whole_arrays[n], types[n]);
+    array.type = call.whole_arrays[n].tile_type();
+    if (!is_complex(types[n])) continue;
+    array.strides.pop_back();
+    for (int64_t& stride : array.strides) stride /= 2;
+  }
 }
 
 class Lowering {
@@ -226,6 +242,7 @@ private:
         call.operands[n] =
             readable(node.operands[n], layout(options.operand_layouts, n, graph_.types[node.operands[n]]));
     }
+    if (!op.declared_types.empty()) declare_types(call, op.declared_types);
     add_step(node.location.describe("custom call " + op.target), std::move(call));
   }
 
@@ -249,6 +266,21 @@ private:
                flops_of(op, graph_.types_of(node.operands)));
   }
 
+  void lower_fourier(const Node& node, const Fft& op) {
+    const std::vector<StoredArray> results{define(node.results[0])};
+    const TensorType& type = results[0].type;
+    const MakeBuffer make_buffer = [&](const TensorType& tile) { return temporary(tile); };
+    const StoredArray roots = add_constant(roots_of_unity(op, type));
+    add_kernel(formatted("fft {}", type), fourier_kernel({node, results, sources_}, op, roots, make_buffer),
+               flops_of(op, type));
+  }
+
+  StoredArray add_constant(const Constant& constant) {
+    const int64_t buffer = add_buffer({Buffer::Kind::constant, std::ssize(script_.constants), constant.type.bytes()});
+    script_.constants.push_back({constant.bytes, *constant.bytes});
+    return row_major(buffer, constant.type);
+  }
+
   /// What follows it may compute something again so as not to keep it, and must not be drawn to what came before.
   void lower_barrier(const Node& node) {
     for (std::size_t n = 0; n < node.results.size(); ++n) sources_.stored[node.results[n]] = readable(node.operands[n]);
@@ -258,11 +290,9 @@ private:
   void lower(const Node& node) {
     if (!node.results.empty() && sources_.is_fused[node.results[0]]) return;
     if (const auto* constant = node.as<Constant>()) {
-      const int64_t buffer =
-          add_buffer({Buffer::Kind::constant, std::ssize(script_.constants), constant->type.bytes()});
-      sources_.stored[node.results[0]] = row_major(buffer, constant->type);
-      sources_.constants[buffer] = constant;
-      script_.constants.push_back({constant->bytes, *constant->bytes});
+      const StoredArray array = add_constant(*constant);
+      sources_.stored[node.results[0]] = array;
+      sources_.constants[array.buffer] = constant;
     } else if (node.is<Barrier>()) {
       lower_barrier(node);
     } else if (const auto* relocate = node.as<Relocate>()) {
@@ -275,6 +305,8 @@ private:
       lower_communication(node, *communicate);
     } else if (const auto* sweep = node.as<Sweep>()) {
       lower_sweep(node, *sweep);
+    } else if (const auto* transform = node.as<Fft>()) {
+      lower_fourier(node, *transform);
     } else {
       const std::string name = node.op.visit([]<class T>(const T& op) {
         if constexpr (std::is_same_v<T, Elementwise>) return short_name(op.fn);

@@ -45,6 +45,12 @@ Affine first_kept(const RootOp& sort, StageBuilder& builder);
 /// A sweep is more than one stage, and so makes its kernel itself. Requires: it has a plan.
 UnboundKernel sweep_kernel(const RootOp& root, const Sweep& op, const MakeBuffer& temporary);
 
+/// The roots of unity that the kernel of a transform reads: the real and the imaginary part of each in turn.
+Constant roots_of_unity(const Fft& op, const TensorType& operand);
+/// Likewise a Fourier transform. Requires: it fits a kernel.
+UnboundKernel fourier_kernel(const RootOp& root, const Fft& op, const StoredArray& roots, const MakeBuffer& temporary);
+int64_t flops_of(const Fft& op, const TensorType& operand);
+
 /// A product as a sum like any other. Requires: if it resumes, it always does.
 Stage as_reduction(const Stage& product);
 /// A product with its operands in an order that suits registers, or else as a reduction.

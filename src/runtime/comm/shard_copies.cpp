@@ -83,6 +83,26 @@ private:
   Dims strides_;
 };
 
+/// Packed elements have no addresses, so they pass through a copy of the tile with a byte for each.
+void write_packed(const Storage& storage, int64_t device, std::span<const UserBlock> blocks) {
+  const Tile tile(unpacked_spec(*storage.spec));
+  std::string elements(tile.whole().volume(), '\0');
+  for (const UserBlock& block : blocks) tile.write(tile.whole(), reinterpret_cast<std::byte*>(elements.data()), block);
+  const std::string packed = packed_bytes(elements);
+  if (!packed.empty())
+    storage.client->driver->copy(shard_of(storage, device), packed.data(), std::ssize(packed), device);
+}
+
+void read_packed(const Storage& storage, int64_t device, const UserBlock& block) {
+  const TensorType type = storage.spec->tile_type();
+  std::string packed(type.bytes(), '\0');
+  if (!packed.empty())
+    storage.client->driver->copy(packed.data(), shard_of(storage, device), std::ssize(packed), device);
+  const std::string elements = unpacked_bytes(type.dtype(), packed.data(), type.elements());
+  const Tile tile(unpacked_spec(*storage.spec));
+  tile.read(tile.whole(), reinterpret_cast<const std::byte*>(elements.data()), block, std::nullopt);
+}
+
 }  // namespace
 
 std::byte* shard_of(const Storage& storage, int64_t device) {
@@ -93,6 +113,7 @@ std::byte* shard_of(const Storage& storage, int64_t device) {
 }
 
 void write_shard(const Storage& storage, int64_t device, std::span<const UserBlock> blocks) {
+  if (is_packed(storage.spec->type().dtype())) return write_packed(storage, device, blocks);
   std::byte* shard = shard_of(storage, device);
   const Tile tile(*storage.spec);
   Staging* staging = storage.client->driver->staging(device);
@@ -110,6 +131,7 @@ void write_shard(const Storage& storage, int64_t device, std::span<const UserBlo
 }
 
 void read_shard(const Storage& storage, int64_t device, const UserBlock& block, std::optional<Reduction> reduction) {
+  if (is_packed(storage.spec->type().dtype())) return read_packed(storage, device, block);
   const std::byte* shard = shard_of(storage, device);
   const Tile tile(*storage.spec);
   Staging* staging = storage.client->driver->staging(device);

@@ -13,7 +13,7 @@ std::byte* shard_of(const Storage& storage, int64_t device);
 struct UserBlock {
   Box box;
   std::byte* data = nullptr;  ///< Of the first element. If it is null, all are `fill`.
-  DType dtype = f32;
+  DType dtype = f32;          ///< Not a packed one.
   Dims strides;
   Bits fill = 0;  ///< In the type of the array.
 };

@@ -115,7 +115,7 @@ void combine_half_rows(Rows rows) {
 
 constexpr Reduction on_booleans(Reduction kind) { return kind == Reduction::sum ? Reduction::max : kind; }
 
-/// In the order of `all_types`.
+/// In the order of `all_types`. The types after these are never unreduced, or move as their parts.
 template <Reduction Kind>
 constexpr std::array combiners{combine_rows<on_booleans(Kind), std::uint8_t>,
                                combine_rows<Kind, std::int8_t>,
@@ -131,7 +131,7 @@ constexpr std::array combiners{combine_rows<on_booleans(Kind), std::uint8_t>,
                                combine_rows<Kind, float>,
                                combine_rows<Kind, double>};
 
-static_assert(combiners<Reduction::sum>.size() == all_types.size());
+static_assert(combiners<Reduction::sum>.size() == static_cast<std::size_t>(f8E4M3FN));
 
 CombineRows combiner_for(Reduction reduction, DType dtype) {
   static constexpr std::array all{combiners<Reduction::sum>, combiners<Reduction::max>, combiners<Reduction::min>,
@@ -180,12 +180,14 @@ SumLines summer_for(DType dtype) {
 }  // namespace
 
 BlockMove::BlockMove(DType dtype, const Dims& counts, const Dims& to_strides, const Dims& from_strides)
-    : dtype_(dtype) {
-  const int64_t size = element_bytes(dtype);
+    : dtype_(real_type(dtype)) {
+  const int64_t size = element_bytes(dtype_);
+  const int64_t step = element_bytes(dtype);
   std::vector<Level> levels;
   for (std::size_t d = 0; d < counts.size(); ++d) {
-    if (counts[d] != 1) levels.push_back({counts[d], to_strides[d] * size, from_strides[d] * size});
+    if (counts[d] != 1) levels.push_back({counts[d], to_strides[d] * step, from_strides[d] * step});
   }
+  if (is_complex(dtype)) levels.push_back({2, size, size});
   std::stable_sort(levels.begin(), levels.end(), [](Level a, Level b) { return std::abs(a.to) > std::abs(b.to); });
   for (const Level level : levels) {
     if (!levels_.empty() && levels_.back().to == level.to * level.count &&

@@ -9,7 +9,7 @@ namespace tessera::detail {
 /// Copies, fills or combines a strided block. All data moves by it, outside kernels; a GPU driver reads its levels.
 class BlockMove {
 public:
-  /// Strides are in elements.
+  /// Strides are in elements. Complex numbers move as their parts. Requires: the type is not packed.
   BlockMove(DType dtype, const Dims& counts, const Dims& to_strides, const Dims& from_strides);
 
   /// Strides are in bytes.

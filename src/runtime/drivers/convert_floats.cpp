@@ -22,9 +22,20 @@ void convert_row(std::byte* to, int64_t to_step, const std::byte* from, int64_t 
   }
 }
 
+template <DType Type>
+struct ByteFloat {
+  std::uint8_t bits = 0;
+
+  ByteFloat() = default;
+  explicit ByteFloat(double value) : bits(static_cast<std::uint8_t>(to_narrow_float(Type, value))) {}
+  explicit operator float() const { return static_cast<float>(from_narrow_float(Type, bits)); }
+};
+
 template <class Action>
 auto with_float(DType dtype, const Action& action) {
   switch (dtype) {
+    case f8E4M3FN: return action(ByteFloat<f8E4M3FN>{});
+    case f8E5M2: return action(ByteFloat<f8E5M2>{});
     case f16: return action(float16{});
     case bf16: return action(bfloat16{});
     case f32: return action(float{});

@@ -172,5 +172,6 @@ struct DeviceRequest {
 
 std::shared_ptr<Driver> make_host_driver(int64_t threads, Executor executor);
 std::shared_ptr<Driver> make_gpu_driver(std::string_view platform, const GpuOptions& options, DeviceRequest request);
+int64_t count_gpus(std::string_view platform, const GpuOptions& options);
 
 }  // namespace tessera::detail

@@ -143,12 +143,17 @@ CallContext Frame::context_of(const Call& call, int64_t member) const {
   const auto describe = [&](const StoredArray& array) {
     return CallBuffer{nullptr, array.type, array.strides, (whole++)->shard(partition).box};
   };
-  return {image_.assignment.devices[member],
+  const int64_t device = image_.assignment.devices[member];
+  const auto copy = [this, device](void* to, const void* from, int64_t bytes) {
+    if (bytes > 0) runner_->copy_with_host(to, from, bytes, device, /*aside=*/false);
+  };
+  return {device,
           nullptr,
           mapped(call.operands, describe),
           mapped(call.results, describe),
           call.attributes,
-          {tables_[member][call.scratch], static_cast<std::size_t>(image_.script.buffers[call.scratch].bytes)}};
+          {tables_[member][call.scratch], static_cast<std::size_t>(image_.script.buffers[call.scratch].bytes)},
+          copy};
 }
 
 void Frame::run_step(const Call& call, const Prepared& prepared, const Active& active) {

@@ -90,6 +90,13 @@ template <int>
 Sharding Sharding::fitted(const TensorType& type) const {
   if (rank() > type.rank())
     throw ProgramError("the sharding {} has {} dimensions, but {} has rank {}", spec(), rank(), type, type.rank());
+  const DType dtype = type.dtype();
+  const bool can_reduce =
+      is_complex(dtype) ? reduction_ == Reduction::sum : !detail::is_packed(dtype) && !detail::is_byte_float(dtype);
+  if (!unreduced_.empty() && !can_reduce)
+    throw Unsupported("{} cannot be left as the parts of a {}; convert it to a wider type of real numbers", type,
+                      reduction_);
+  if (is_complex(dtype) && fill_ != 0) throw Unsupported("the halos of {} can be filled only with 0", type);
   Sharding result = *this;
   result.dims_.resize(type.rank());
   for (std::int64_t d = 0; d < rank(); ++d) {

@@ -111,8 +111,9 @@ Value einsum(std::string equation, const Values& operands, DType dtype, Caller c
   return detail::for_caller(caller, operands, [&] {
     const detail::Equation parsed(equation, operands);
     for (const Value& operand : operands) {
-      detail::require(is_float(dtype) || !is_float(operand.dtype()),
-                      "einsum '{}' cannot sum {} in {}; convert its result", equation, operand.type(), dtype);
+      detail::require(
+          is_complex(dtype) || (is_float(dtype) ? !is_complex(operand.dtype()) : !is_inexact(operand.dtype())),
+          "einsum '{}' cannot sum {} in {}; convert its result", equation, operand.type(), dtype);
     }
     const std::vector<detail::Lettered>& terms = parsed.terms;
     const DType between_terms = detail::is_narrow_float(dtype) ? f32 : dtype;

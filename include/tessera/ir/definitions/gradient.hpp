@@ -3,6 +3,8 @@
 #include <tessera/ir/gradient.hpp>
 #include <tessera/ir/gradients/control.hpp>
 #include <tessera/ir/gradients/distribution.hpp>
+#include <tessera/ir/gradients/fourier.hpp>
+#include <tessera/ir/gradients/linear_algebra.hpp>
 #include <tessera/ir/gradients/marks.hpp>
 #include <tessera/ir/gradients/reductions.hpp>
 
@@ -14,7 +16,7 @@ inline void require_floats_in_scope(std::string_view role, const Values& values,
     const Value& x = values[n];
     require(&x.draft() == &draft, "{} {} of a gradient comes from another Builder", role, n);
     require(draft.in_scope(x.id()), "{} {} of a gradient is used outside the region that made it", role, n);
-    require(is_float(x.dtype()), "{} {} of a gradient is {}, and only floats have gradients", role, n, x.type());
+    require(is_inexact(x.dtype()), "{} {} of a gradient is {}, and only floats have gradients", role, n, x.type());
   }
 }
 
@@ -99,7 +101,7 @@ Computation gradient(const Computation& computation, const Dims& parameters) {
                     "{} is asked for parameter {}, but there are {}, from 0", all, n, program.parameters.size());
     detail::require(listed.insert(n).second, "{} is asked for parameter {} twice", all, n);
     const Port& port = program.parameters[n];
-    detail::require(is_float(port.type.dtype()),
+    detail::require(is_inexact(port.type.dtype()),
                     "{} is asked for parameter {}, '{}', which is {}; only floats have gradients", all, n, port.name,
                     port.type);
   }

@@ -30,7 +30,7 @@ inline Value broadcast_and_apply(Fn fn, Values operands) {
 inline DType type_to_meet(Fn fn, Number number, DType dtype) {
   if (dtype == f64) return f64;
   const double rounded = to_double(dtype, checked_bits(dtype, number));
-  const bool lost = (rounded == 0 || std::isinf(rounded)) && rounded != number;
+  const bool lost = (rounded == 0 || !std::isfinite(rounded)) && rounded != number && !std::isnan(number);
   if (!is_narrow_float(dtype)) return lost ? f64 : f32;
   return lost || (!is_comparison(fn) && rounded != number) ? type_to_meet(fn, number, f32) : dtype;
 }
@@ -49,6 +49,7 @@ inline Value apply_with_number(Fn fn, const Value& x, Number number, NumberIs pl
     const Value scalar = builder.full_of_bits(array.dtype(), bits);
     return broadcast_and_apply(fn, place == NumberIs::first ? Values{scalar, array} : Values{array, scalar});
   };
+  if (is_complex(dtype) || fn == Fn::make_complex) return with(x, checked_bits(dtype, number));
   if (is_float(dtype)) {
     const DType wide = type_to_meet(fn, number, dtype);
     const Value result = with(convert(x, wide), checked_bits(wide, number));
@@ -93,7 +94,7 @@ Value apply(Fn fn, const Operand& a, const Operand& b) {
 template <int>
 Value with_derivative(Derivative derivative, const Value& result, const Values& arguments, const Dims& attributes) {
   Draft& draft = result.draft();
-  if (!is_float(result.dtype()) || draft.in_combiner()) return result;
+  if (!is_inexact(result.dtype()) || draft.in_combiner()) return result;
   const Values spread = mapped(arguments, [&](const Value& argument) { return broadcast(argument, result.shape()); });
   return emit(KnownGradient{derivative, attributes}, joined({result}, spread));
 }
@@ -124,6 +125,9 @@ Value bitcast(const Value& x, DType to, Caller caller) {
   return detail::for_caller(caller, x, [&] {
     const int from_bits = bit_width(x.dtype());
     const int to_bits = bit_width(to);
+    detail::require(x.dtype() == to || (!is_complex(x.dtype()) && !is_complex(to)),
+                    "bitcast_convert of {} to {}: take complex numbers apart, or make them, by their parts", x.type(),
+                    to);
     if (from_bits == to_bits)
       return x.dtype() == to ? x : detail::emit(detail::Elementwise{detail::Fn::bitcast, to}, {x});
     const auto raw = [](int bits) { return bits == 1 ? i1 : detail::unsigned_of_width(bits); };

@@ -34,7 +34,7 @@ Value mean(const Value& x, const Dims& dims, KeepDims keep, Caller caller) {
   return detail::for_caller(caller, x, [&] {
     const std::int64_t count = detail::terms_along(x, dims);
     if (x.dtype() == i1) return convert(sum(x, dims, keep), f32) / count;
-    if (is_float(x.dtype())) return convert(sum(detail::widened(x), dims, keep) / count, x.dtype());
+    if (is_inexact(x.dtype())) return convert(sum(detail::widened(x), dims, keep) / count, x.dtype());
     detail::require(count > 0, "mean of {} has no elements along {}", x.type(), detail::list(dims));
     const Value wide = convert(x, is_signed(x.dtype()) ? i64 : u64);
     if (bit_width(x.dtype()) < 64) return convert(sum(wide, dims, keep) / count, x.dtype());

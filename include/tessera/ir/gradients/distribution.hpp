@@ -121,7 +121,7 @@ private:
     if (op.kind != Collective::Kind::all_reduce || op.reduction != Reduction::sum) return std::nullopt;
     const std::optional<Axes> axes = axes_of_groups(op_.mesh, op.groups);
     const Axes agreeing = without(op_.axes, variation.own_axes_of(node.operands[0]));
-    if (!axes || !is_float(x.dtype()) || parts(shared(*axes, agreeing)) != parts(*axes)) return std::nullopt;
+    if (!axes || !is_inexact(x.dtype()) || parts(shared(*axes, agreeing)) != parts(*axes)) return std::nullopt;
     return x * parts(*axes);
   }
 

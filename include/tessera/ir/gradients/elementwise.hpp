@@ -17,7 +17,12 @@ inline std::optional<Value> base_cotangent(const Value& g, const Value& base, co
 inline std::optional<Value> first_cotangent(Fn fn, const Value& g, const Value& y, const Value& a, const Value& b) {
   constexpr double erf_slope = 2 * std::numbers::inv_sqrtpi;
   switch (fn) {
-    case Fn::abs: return select(a >= 0, g, -g);
+    case Fn::abs:
+      return is_complex(a.dtype()) ? convert(g, a.dtype()) * conj(a) / convert(select(equal(y, 0), 1, y), a.dtype())
+                                   : select(a >= 0, g, -g);
+    case Fn::real_part: return convert(g, a.dtype());
+    case Fn::imaginary_part: return make_complex(0, -g);
+    case Fn::make_complex: return real(g);
     case Fn::negate: return -g;
     case Fn::sqrt: return g * (0.5 / y);
     case Fn::rsqrt: return g * (-0.5 * (y / a));
@@ -66,6 +71,7 @@ inline std::optional<Value> first_cotangent(Fn fn, const Value& g, const Value& 
 /// Likewise of the second.
 inline std::optional<Value> second_cotangent(Fn fn, const Value& g, const Value& y, const Value& a, const Value& b) {
   switch (fn) {
+    case Fn::make_complex: return -imag(g);
     case Fn::subtract: return -g;
     case Fn::divide: return -(g * (1 / square(b)) * a);
     case Fn::remainder: return -g * (sign(a / b) * floor(abs(a / b)));

@@ -7,7 +7,8 @@ namespace tessera::detail {
 
 /// The narrowest that holds both.
 inline DType common_float(DType a, DType b) {
-  if (a == b || !is_float(b)) return a;
+  if (a == b || !is_inexact(b)) return a;
+  if (is_complex(a) || is_complex(b)) return complex_type(common_float(real_type(a), real_type(b)));
   return a == f64 || b == f64 ? f64 : f32;
 }
 
@@ -65,6 +66,16 @@ inline void Dot::pull_back(Pullback& at) const {
       return transpose(dot_general(first, second, dims, product.dtype), order);
     });
   }
+}
+
+inline void RaggedDot::pull_back(Pullback& at) const {
+  const auto multiply = [&](bool sums, const Value& first, const Value& second, DType wide) {
+    return emit(RaggedDot{sums, wide, precision}, {first, second, at.operand(2), at.operand(3)});
+  };
+  give_product(at, 1, [&](const TransposedProduct& by) { return multiply(!sums_rows, by.other, by.g, by.dtype); });
+  give_product(at, 0, [&](const TransposedProduct& by) {
+    return multiply(false, sums_rows ? by.other : by.g, transpose(sums_rows ? by.g : by.other), by.dtype);
+  });
 }
 
 /// Dimension `from` has that many groups, one after another. They move to dimension `to`.

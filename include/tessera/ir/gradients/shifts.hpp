@@ -82,6 +82,7 @@ private:
 
   Known through(const Node& node) const {
     if (node.results.size() != 1 || node.operands.empty()) return std::nullopt;
+    if (is_complex(draft_.type(node.operands.back()).dtype())) return std::nullopt;
     if (const auto* op = node.as<Elementwise>()) return through_function(op->fn, node);
     if (const auto* op = node.as<Dot>()) return through_product(*op, node);
     Known effect = effect_on(node.operands[0]);

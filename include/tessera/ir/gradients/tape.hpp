@@ -49,7 +49,7 @@ public:
     Edges forwards;
     Edges backwards;
     const auto add_edge = [&](Id from, Id to) {
-      if (!is_float(draft.type(from).dtype()) || !is_float(draft.type(to).dtype())) return;
+      if (!is_inexact(draft.type(from).dtype()) || !is_inexact(draft.type(to).dtype())) return;
       forwards.emplace(from, to);
       backwards.emplace(to, from);
     };
@@ -87,7 +87,7 @@ private:
     while (!waiting.empty()) {
       const Id id = waiting.back();
       waiting.pop_back();
-      const Node* node = id < first || !is_float(draft.type(id).dtype()) ? nullptr : draft.producer(id);
+      const Node* node = id < first || !is_inexact(draft.type(id).dtype()) ? nullptr : draft.producer(id);
       if (node == nullptr || !found.emplace(draft.place_of(id), node).second) continue;
       std::ranges::copy(inputs_of(*node), std::back_inserter(waiting));
     }
@@ -123,7 +123,8 @@ inline bool is_weight(const Draft& draft, Id id) {
 /// The number that fills `x`, if the nodes that make it say so at once.
 inline std::optional<double> constant_in(const Value& x) {
   Draft& draft = x.draft();
-  if (const std::optional<Bits> bits = draft.scalar(x.id())) return to_double(x.dtype(), *bits);
+  if (const std::optional<Bits> bits = draft.scalar(x.id()))
+    return imaginary_bits(x.dtype(), *bits) == 0 ? std::optional(to_double(x.dtype(), *bits)) : std::nullopt;
   const Node* node = draft.producer(x.id());
   if (node == nullptr || node->operands.size() != 1) return std::nullopt;
   const Value source = draft.value(node->operands[0]);

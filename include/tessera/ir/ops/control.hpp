@@ -59,6 +59,7 @@ struct CustomCall {
   Types results;
   CustomCallOptions options;
   std::vector<ArraySpec> whole_arrays{};  ///< After partitioning, what the operands and results are tiles of.
+  std::vector<DType> declared_types{};    ///< Of the operands and results, once others stand for any of them.
 
   /// The letters of each operand and result.
   std::vector<std::string> terms() const {

@@ -21,11 +21,24 @@ struct Elementwise {
     if (fn == Fn::select) require(in[0].dtype() == i1, "select needs an i1 condition, not {}", in[0]);
     const TensorType& first = in[fn == Fn::select ? 1 : 0];
     require(first.dtype() == type, "{} of {} and {}: the element types differ", op, first, in.back());
-    const std::array allowed{true, type != i1, is_float(type), is_integer(type), !is_float(type)};
-    require(allowed[static_cast<int>(info(fn).domain)], "{} is not defined for {}", op, first);
-    require(fn != Fn::bitcast || bit_width(to) == bit_width(type), "bitcast_convert of {} to {}: the widths differ",
-            first, to);
-    return {first.with_dtype(fn >= Fn::convert ? to : is_comparison(fn) ? i1 : type)};
+    require(is_defined_for(type), "{} is not defined for {}", op, first);
+    require(fn != Fn::bitcast || (bit_width(to) == bit_width(type) && !is_complex(to)),
+            "bitcast_convert of {} to {}: the widths differ", first, to);
+    return {first.with_dtype(result_of(type))};
+  }
+
+  bool is_defined_for(DType type) const {
+    if (is_complex(type)) return takes_complex(fn);
+    if (fn == Fn::make_complex) return type == f32 || type == f64;
+    const std::array allowed{true, type != i1, is_float(type), is_integer(type), !is_float(type), false};
+    return allowed[static_cast<int>(info(fn).domain)];
+  }
+
+  DType result_of(DType type) const {
+    if (fn >= Fn::convert) return to;
+    if (fn == Fn::make_complex) return complex_type(type);
+    if (fn == Fn::abs || fn == Fn::real_part || fn == Fn::imaginary_part) return real_type(type);
+    return is_comparison(fn) ? i1 : type;
   }
 
   static Factors factors(const Signature& signature) {

@@ -10,6 +10,7 @@ enum class Fn : std::uint8_t {
   abs, negate, sign, bit_not, popcount, leading_zeros,
   floor, ceil, round_even, round_away, sqrt, rsqrt, cbrt, exp, expm1, log, log1p, logistic,
   sin, cos, tan, asin, acos, atan, sinh, cosh, tanh, asinh, acosh, atanh, erf, erfc, lgamma,
+  real_part, imaginary_part, make_complex,
   add, subtract, multiply, divide, remainder, power, atan2, maximum, minimum,
   bit_and, bit_or, bit_xor, shift_left, shift_right_logical, shift_right_arithmetic,
   eq, ne, lt, le, gt, ge, select, convert, bitcast,
@@ -30,7 +31,7 @@ enum class Derivative : std::uint8_t {
   zeta,
 };
 
-enum class Domain : std::uint8_t { any, number, real, integer, bits };
+enum class Domain : std::uint8_t { any, number, real, integer, bits, complex };
 
 struct FnInfo {
   std::string_view name;  ///< In StableHLO. For a comparison, its direction.
@@ -80,6 +81,9 @@ inline const FnInfo& info(Fn fn) {
       TESSERA_LIBM("chlo.erf", 40, erf),
       TESSERA_LIBM("chlo.erfc", 48, erfc),
       TESSERA_LIBM("chlo.lgamma", 400, lgamma),
+      FnInfo{"stablehlo.real", 1, complex, 0, nullptr, ""},
+      FnInfo{"stablehlo.imag", 1, complex, 0, nullptr, ""},
+      FnInfo{"stablehlo.complex", 2, real, 0, nullptr, ""},
       FnInfo{"stablehlo.add", 2, any, 1, TESSERA_REAL(a + b), ""},
       FnInfo{"stablehlo.subtract", 2, number, 1, TESSERA_REAL(a - b), ""},
       FnInfo{"stablehlo.multiply", 2, any, 1, TESSERA_REAL(a * b), ""},
@@ -113,6 +117,11 @@ inline const FnInfo& info(Fn fn) {
 }
 
 constexpr bool is_comparison(Fn fn) { return fn >= Fn::eq && fn <= Fn::ge; }
+
+constexpr bool takes_complex(Fn fn) {
+  return fn <= Fn::sign || (fn >= Fn::sqrt && fn <= Fn::atanh) || fn == Fn::real_part || fn == Fn::imaginary_part ||
+         (fn >= Fn::add && fn <= Fn::minimum && fn != Fn::remainder) || (fn >= Fn::eq && fn <= Fn::convert);
+}
 
 /// The function that StableHLO calls `name`.
 inline std::optional<Fn> find_fn(std::string_view name) {

@@ -85,6 +85,45 @@ struct Dot {
   void pull_back(Pullback& at) const;
 };
 
+/// A product for each group of rows. Operands: `[m, k]`, then `[groups, k, n]` for a result of `[m, n]`, or `[m, n]`
+/// for one of `[groups, k, n]`, and then the first row and the end of each group in i64. Groups do not overlap. It
+/// becomes a loop once it is partitioned.
+struct RaggedDot {
+  static constexpr std::string_view name = "ragged_dot";
+  enum Factor : std::uint8_t { rows, depth, columns, groups };
+
+  bool sums_rows = false;
+  DType dtype = f32;
+  Precision precision = Precision::unspecified;
+
+  Dims rhs() const { return sums_rows ? Dims{rows, columns} : Dims{groups, depth, columns}; }
+  Dims result() const { return sums_rows ? Dims{groups, depth, columns} : Dims{rows, columns}; }
+  /// Of each factor.
+  static Dims extents(const Types& in) {
+    return {in[0].extent(0), in[0].extent(1), in[1].shape().back(), in[2].extent(0)};
+  }
+
+  Types infer(const Signature& signature) const {
+    require_counts(name, signature, 4);
+    const Types& in = signature.operands;
+    const bool has_bounds = in[2] == in[3] && in[2].dtype() == i64 && in[2].rank() == 1;
+    require(is_known(dtype) && precision <= Precision::highest && has_bounds && in[0].rank() == 2 && in[1].rank() > 0 &&
+                in[1].shape() == pick(extents(in), rhs()),
+            "ragged_dot of {} and {} in {} groups: the extents do not match", in[0], in[1], in[2].elements());
+    return {TensorType(dtype, pick(extents(in), result()))};
+  }
+
+  Factors factors(const Signature& /*signature*/) const {
+    const auto kind = [&](int64_t factor) {
+      return contains(result(), factor) ? FactorKind::pass : FactorKind::reduce;
+    };
+    return {mapped(sequence(groups + 1), kind), {{rows, depth}, rhs(), {groups}, {groups}, result()}};
+  }
+
+  /// For each operand, a ragged product with the other.
+  void pull_back(Pullback& at) const;
+};
+
 /// Becomes a View and a Dot before it is partitioned.
 struct Convolution {
   static constexpr std::string_view name = "convolution";

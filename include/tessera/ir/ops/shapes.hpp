@@ -18,9 +18,7 @@ struct Constant {
     return {dtype, std::make_shared<const std::string>(std::move(stored))};
   }
 
-  Bits element(int64_t index) const {
-    return load_bits(type.dtype(), bytes->data() + index * element_bytes(type.dtype()));
-  }
+  Bits element(int64_t index) const { return load_element(type.dtype(), bytes->data(), index); }
 
   Types infer(const Signature& signature) const {
     require_counts(name, signature, 0);

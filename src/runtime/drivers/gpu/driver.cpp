@@ -91,13 +91,30 @@ private:
   std::shared_ptr<Allocator> pool_;
 };
 
-}  // namespace
-
-std::shared_ptr<Driver> make_gpu_driver(std::string_view platform, const GpuOptions& options, DeviceRequest request) {
+/// `choose` gets the number of GPUs, which is not 0, and gives the ordinals to open.
+auto open_gpus(std::string_view platform, const GpuOptions& options, const std::function<Dims(int64_t)>& choose) {
   for (const auto& [role, file] : options.libraries)
     parse_enum<int>(role, std::array<std::string_view, 3>{"driver", "blas", "collectives"}, "kind of GPU library");
-  const auto choose = [&](int64_t count) {
+  const auto open = platform == "cuda" ? open_cuda : platform == "hip" ? open_hip : open_opencl;
+  return open(options, [&](int64_t count) {
     if (count == 0) throw DeviceError("the {} driver finds no GPU that Tessera can use", platform);
+    return choose(count);
+  });
+}
+
+}  // namespace
+
+int64_t count_gpus(std::string_view platform, const GpuOptions& options) {
+  int64_t found = 1;
+  open_gpus(platform, options, [&](int64_t count) {
+    found = count;
+    return Dims{0};
+  });
+  return found;
+}
+
+std::shared_ptr<Driver> make_gpu_driver(std::string_view platform, const GpuOptions& options, DeviceRequest request) {
+  const auto choose = [&](int64_t count) {
     if (!are_distinct_dims(options.ordinals, count))
       throw ProgramError("the ordinals {} are not different GPUs of the {} that {} finds", list(options.ordinals),
                          count, platform);
@@ -105,8 +122,7 @@ std::shared_ptr<Driver> make_gpu_driver(std::string_view platform, const GpuOpti
                                      : mapped(sequence(std::min(count, request.local.size()), request.before_on_host),
                                               [&](int64_t n) { return n % count; });
   };
-  const auto open = platform == "cuda" ? open_cuda : platform == "hip" ? open_hip : open_opencl;
-  return std::make_shared<GpuDriver>(make_cards(open(options, choose), options, request.local));
+  return std::make_shared<GpuDriver>(make_cards(open_gpus(platform, options, choose), options, request.local));
 }
 
 }  // namespace tessera::detail

@@ -3,6 +3,8 @@
 #include <dlfcn.h>
 #include <sys/mman.h>
 
+#include <atomic>
+
 #include "image/image.hpp"
 #include "support/files.hpp"
 
@@ -11,10 +13,10 @@ namespace tessera::detail {
 /// A shared object, loaded from memory.
 class Library {
 public:
-  explicit Library(std::string_view code)
-      : file_(::memfd_create("tessera-kernels", MFD_CLOEXEC), "hold the kernels in memory") {
-    file_.write(code);
-    handle_ = ::dlopen(file_.path().c_str(), RTLD_NOW | RTLD_LOCAL);
+  explicit Library(std::string_view code) {
+    const Descriptor file(::memfd_create("tessera-kernels", MFD_CLOEXEC), "hold the kernels in memory");
+    file.write(code);
+    handle_ = ::dlopen(new_spelling_of(file.path()).c_str(), RTLD_NOW | RTLD_LOCAL);
     if (handle_ == nullptr) throw DeviceError("cannot load the kernels: {}", ::dlerror());
   }
   Library(const Library&) = delete;
@@ -28,7 +30,15 @@ public:
   }
 
 private:
-  Descriptor file_;  ///< Stays open: dlopen knows a library by its path, and so by the descriptor's number.
+  /// dlopen knows a library by its path, and the descriptor's number is soon used again: a process may load more
+  /// executables than it can have open files. So the path spells a count, in steps that lead nowhere.
+  static std::string new_spelling_of(const std::string& path) {
+    static std::atomic<std::uint64_t> loaded = 0;
+    std::string steps;
+    for (std::uint64_t count = ++loaded; count > 0; count /= 2) steps += count % 2 == 0 ? "/" : "/.";
+    return steps + path;
+  }
+
   void* handle_ = nullptr;
 };
 
