@@ -45,6 +45,12 @@ tessera_command = executable(
   install_rpath: '$ORIGIN/' + '..' / get_option('libdir'),
 )
 
+has_plugin = get_option('compiler') and get_option('pjrt_include') != ''
+if has_plugin
+  subdir('src/pjrt')
+  subdir('python/jax_plugins/tessera')
+endif
+
 install_subdir('include/tessera', install_dir: get_option('includedir'))
 
 foreach part : ['examples', 'tests', 'benchmarks']

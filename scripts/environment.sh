@@ -4,11 +4,19 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 
 pocl=${XDG_CACHE_HOME:-$HOME/.cache}/tessera/pocl
 export python_tools=${XDG_CACHE_HOME:-$HOME/.cache}/tessera/python
+export pjrt=${XDG_CACHE_HOME:-$HOME/.cache}/tessera/pjrt
 if [[ -d $pocl && -z ${OCL_ICD_VENDORS-} ]]; then export OCL_ICD_VENDORS=$pocl/etc/OpenCL/vendors; fi
 
 # configure FOLDER [MESON OPTIONS]: with clang and lld, unless CXX names another compiler.
 configure() {
   [[ -f $1/build.ninja ]] || CXX="ccache ${CXX:-clang++-22}" CXX_LD=${CXX_LD:-lld} PATH=$PATH:/usr/lib/llvm-22/bin meson setup "$@"
+}
+
+# configure_plugin FOLDER: turns on the plugin for JAX. It needs scripts/setup --plugin.
+configure_plugin() {
+  build "$1" build.ninja
+  grep -q "$pjrt" "$1/build.ninja" || meson configure "$1" -Dpjrt_include="$pjrt"
+  build "$1" build.ninja
 }
 
 # build FOLDER [TARGETS]
