@@ -6,6 +6,17 @@
 namespace tessera::detail {
 namespace {
 
+/// Taylor's series of `cos(x)`, or from the power 1 of `sin(x) / x`, for `|x|` up to `pi / 4`. Unlike those functions,
+/// it needs no vendor's library on a GPU.
+Value series_from(int first_power, const Value& x) {
+  const int last_power = first_power + (x.dtype() == f64 ? 16 : 10);
+  const Value square = x * x;
+  const auto step_to = [&](int power) { return square * (1.0 / (power * (power - 1))); };
+  Value sum = 1 - step_to(last_power);
+  for (int power = last_power - 2; power > first_power; power -= 2) sum = 1 - step_to(power) * sum;
+  return sum;
+}
+
 /// `exp(2 pi i steps / period)`, or without `inverse` its conjugate. Whole quarter turns come off exactly, in integers.
 Value turned(const Value& steps, int64_t period, bool inverse, DType dtype) {
   const Value fine_steps = steps % period * 4;
@@ -14,8 +25,10 @@ Value turned(const Value& steps, int64_t period, bool inverse, DType dtype) {
       convert(fine_steps - quarters * period, real_type(dtype)) * (std::numbers::pi / 2 / static_cast<double>(period));
   const Value is_odd = equal(quarters & 1, 1);
   const Value sign = convert(1 - (quarters & 2), real_type(dtype));
-  const Value sine = sign * select(is_odd, cos(angle), sin(angle));
-  return make_complex(sign * select(is_odd, -sin(angle), cos(angle)), inverse ? sine : -sine);
+  const Value cosine = series_from(0, angle);
+  const Value sine = angle * series_from(1, angle);
+  const Value height = sign * select(is_odd, cosine, sine);
+  return make_complex(sign * select(is_odd, -sine, cosine), inverse ? height : -height);
 }
 
 /// Cooley and Tukey's: transforms down the columns of a matrix, and then along its rows.
