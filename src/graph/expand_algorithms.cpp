@@ -25,18 +25,32 @@ Value factor_panel(const Value& panel) {
   })[0];
 }
 
+/// Where to cut more than one block of lines. Halves give large products, and few of them are alive at once.
+int64_t middle_of(int64_t lines, int64_t block) { return round_up(lines / 2, block); }
+
+/// Each panel starts at the diagonal.
+Value side_by_side(const Values& panels) {
+  const int64_t rows = panels[0].extent(row_dim);
+  return concatenate(mapped(panels, [&](const Value& panel) { return after_zeros(panel, row_dim, rows); }), column_dim);
+}
+
+/// The first columns of a Cholesky factor, in halves down to panels of one block.
+Values factor_panels(const Value& a, int64_t block) {
+  const int64_t width = a.extent(column_dim);
+  if (width <= block) return {factor_panel(a)};
+  const int64_t middle = middle_of(width, block);
+  Values panels = factor_panels(up_to(a, column_dim, middle), block);
+  const Value below = from_on(side_by_side(panels), row_dim, middle);
+  const Value corner = from_on(from_on(a, row_dim, middle), column_dim, middle);
+  const Value rest = corner - matmul(below, adjoint(up_to(below, row_dim, width - middle)));
+  std::ranges::copy(factor_panels(rest, block), std::back_inserter(panels));
+  return panels;
+}
+
 Value factor_in_blocks(const Value& a) {
   const int64_t size = a.extent(row_dim);
-  Values panels;
-  for (Value rest = a; rest.extent(row_dim) > 0;) {
-    const int64_t width = std::min(block_lines(size), rest.extent(row_dim));
-    const Value panel = factor_panel(up_to(rest, column_dim, width));
-    const Value below = from_on(panel, row_dim, width);
-    panels.push_back(after_zeros(panel, row_dim, size));
-    rest = from_on(from_on(rest, row_dim, width), column_dim, width) - matmul(below, adjoint(below));
-  }
+  const Value factor = side_by_side(factor_panels(a, block_lines(size)));
   // A pivot that fails makes all later ones NaN.
-  const Value factor = concatenate(panels, column_dim);
   const Value last = from_on(from_on(factor, row_dim, size - 1), column_dim, size - 1);
   return select(below_diagonal(factor) < 0, 0, select(is_nan(last), last, factor));
 }
@@ -53,16 +67,15 @@ Value substitute(const Value& a, const Value& b, const TriangularSolve& op) {
   })[0];
 }
 
-Value solve_in_blocks(const Value& a, Value rest, const TriangularSolve& op) {
+Value solve_in_blocks(const Value& a, const Value& b, const TriangularSolve& op, int64_t block) {
   const int64_t size = a.extent(row_dim);
-  Values bands;
-  for (int64_t first = 0, width = 0; first < size; first += width) {
-    width = std::min(block_lines(size), size - first);
-    const Value panel = slice_in_dim(from_on(a, row_dim, first), column_dim, first, first + width);
-    bands.push_back(substitute(up_to(panel, row_dim, width), up_to(rest, row_dim, width), op));
-    rest = from_on(rest, row_dim, width) - matmul(from_on(panel, row_dim, width), bands.back());
-  }
-  return concatenate(bands, row_dim);
+  if (size <= block) return substitute(a, b, op);
+  const int64_t middle = middle_of(size, block);
+  const Value left = up_to(a, column_dim, middle);
+  const Value corner = from_on(from_on(a, row_dim, middle), column_dim, middle);
+  const Value top = solve_in_blocks(up_to(left, row_dim, middle), up_to(b, row_dim, middle), op, block);
+  const Value rest = from_on(b, row_dim, middle) - matmul(from_on(left, row_dim, middle), top);
+  return concatenate({top, solve_in_blocks(corner, rest, op, block)}, row_dim);
 }
 
 bool is_algorithm(const Node& node) {
@@ -97,8 +110,10 @@ private:
     const Value a = whole_along(operands[0], both);
     if (node.is<Cholesky>()) return {whole_along(factor_in_blocks(a), both)};
     if (node.is<ReflectorProduct>()) return {whole_along(multiply_reflectors(a, whole_along(operands[1], {-1})), both)};
-    if (const auto* op = node.as<TriangularSolve>())
-      return {whole_along(solve_in_blocks(a, whole_along(operands[1], {row_dim}), *op), {row_dim})};
+    if (const auto* op = node.as<TriangularSolve>()) {
+      const Value b = whole_along(operands[1], {row_dim});
+      return {whole_along(solve_in_blocks(a, b, *op, block_lines(a.extent(row_dim))), {row_dim})};
+    }
     const Values found = find_reflectors(a);
     return {whole_along(found[0], both), whole_along(found[1], {-1})};
   }

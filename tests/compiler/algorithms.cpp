@@ -229,7 +229,7 @@ TEST_SUITE("compiler") {
   }
 
   TEST_CASE("Cholesky and QR give their factors, in one block or several") {
-    for (const std::int64_t size : {1, 7, 70}) check_factorisations(size, false);
+    for (const std::int64_t size : {1, 7, 70, 129}) check_factorisations(size, false);
     check_factorisations(37, true);
     const auto factor = [](const Values& x) { return Values{cholesky(x[0])}; };
     CHECK(text_from(program_of({{f32, {2, 2, 2}}}, factor), {{4, 0, 2, 10, 1, 0, 2, 1}}) == "2 0 1 3 nan 0 nan nan");
@@ -239,8 +239,19 @@ TEST_SUITE("compiler") {
   TEST_CASE("triangular_solve solves each of its equations") {
     for (int kind = 0; kind < 16; ++kind) {
       const auto has = [&](int bit) { return (kind >> bit & 1) != 0; };
-      check_solve(kind % 5 == 0 ? 45 : 6, {has(0), has(1), has(2), has(3)});
+      check_solve(kind % 5 == 0 ? 33 + 7 * kind : 6, {has(0), has(1), has(2), has(3)});
     }
+  }
+
+  TEST_CASE("a factorisation needs room for a few matrices, however many blocks it has") {
+    const TensorType matrix{f32, {512, 512}};
+    const auto matrices_for = [&](const auto& function) {
+      const Computation program = program_of({matrix}, [&](const Values& x) { return Values{function(x[0])}; });
+      return static_cast<double>(compiled_for(1, program).figures().temp_bytes) / (4 * 512 * 512);
+    };
+    CHECK(matrices_for([](const Value& a) { return cholesky(a); }) < 2);
+    CHECK(matrices_for([](const Value& a) { return triangular_solve(a, a); }) < 3);
+    CHECK(matrices_for([](const Value& a) { return qr(a).q; }) < 7);
   }
 
   TEST_CASE("a batch of factorisations is split without communication") {

@@ -81,11 +81,13 @@ inline Values find_reflectors(const Value& a) {
     width = std::min(block_lines(count), count - first);
     const Values panel = reflect_panel(up_to(rest, column_dim, width));
     const Value others = BlockReflector(panel[0], panel[1]).adjoint_times(from_on(rest, column_dim, width));
-    const Value band = concatenate({up_to(panel[0], row_dim, width), up_to(others, row_dim, width)}, column_dim);
+    // A band that was cut out only at the end would keep all of `others` alive.
+    const Values cut = optimization_barrier({up_to(others, row_dim, width), from_on(others, row_dim, width)});
+    const Value band = concatenate({up_to(panel[0], row_dim, width), cut[0]}, column_dim);
     bands.push_back(after_zeros(band, column_dim, a.extent(column_dim)));
     panels.push_back(after_zeros(panel[0], row_dim, a.extent(row_dim)));
     scales.push_back(panel[1]);
-    rest = from_on(others, row_dim, width);
+    rest = cut[1];
   }
   const Value upper = concatenate(bands, row_dim);
   const Value lower = concatenate(panels, column_dim);
