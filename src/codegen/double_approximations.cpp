@@ -17,17 +17,6 @@ constexpr double ln2_high = 0x1.62e42feep-1;
 constexpr double ln2_low = 0x1.a39ef35793c76p-33;
 constexpr std::array quarter_turn{0x1.921fb544p0, 0x1.0b4611a6p-34, 0x1.3198a2e037073p-69};
 
-/// The terms `sign^n / k!` for k from `first` up to `last` in steps of `step`, from the last down.
-std::vector<double> inverse_factorials(int first, int last, int step, double sign = 1) {
-  std::vector<double> terms;
-  double factorial = 1;
-  for (int k = 1; k <= last; ++k) {
-    factorial *= k;
-    if (k >= first && (k - first) % step == 0) terms.insert(terms.begin(), std::pow(sign, terms.size()) / factorial);
-  }
-  return terms;
-}
-
 /// Of a whole number in the range of normal exponents.
 Reg power_of_two(Reg n) { return n.code->bitcast(n.code->bitcast(n + (shifter + bias), u64) << mantissa, f64); }
 

@@ -41,8 +41,7 @@ Values factor_panels(const Value& a, int64_t block) {
   const int64_t middle = middle_of(width, block);
   Values panels = factor_panels(up_to(a, column_dim, middle), block);
   const Value below = from_on(side_by_side(panels), row_dim, middle);
-  const Value corner = from_on(from_on(a, row_dim, middle), column_dim, middle);
-  const Value rest = corner - matmul(below, adjoint(up_to(below, row_dim, width - middle)));
+  const Value rest = corner_from(a, middle) - matmul(below, adjoint(up_to(below, row_dim, width - middle)));
   std::ranges::copy(factor_panels(rest, block), std::back_inserter(panels));
   return panels;
 }
@@ -51,7 +50,7 @@ Value factor_in_blocks(const Value& a) {
   const int64_t size = a.extent(row_dim);
   const Value factor = side_by_side(factor_panels(a, block_lines(size)));
   // A pivot that fails makes all later ones NaN.
-  const Value last = from_on(from_on(factor, row_dim, size - 1), column_dim, size - 1);
+  const Value last = corner_from(factor, size - 1);
   return select(below_diagonal(factor) < 0, 0, select(is_nan(last), last, factor));
 }
 
@@ -72,10 +71,9 @@ Value solve_in_blocks(const Value& a, const Value& b, const TriangularSolve& op,
   if (size <= block) return substitute(a, b, op);
   const int64_t middle = middle_of(size, block);
   const Value left = up_to(a, column_dim, middle);
-  const Value corner = from_on(from_on(a, row_dim, middle), column_dim, middle);
   const Value top = solve_in_blocks(up_to(left, row_dim, middle), up_to(b, row_dim, middle), op, block);
   const Value rest = from_on(b, row_dim, middle) - matmul(from_on(left, row_dim, middle), top);
-  return concatenate({top, solve_in_blocks(corner, rest, op, block)}, row_dim);
+  return concatenate({top, solve_in_blocks(corner_from(a, middle), rest, op, block)}, row_dim);
 }
 
 bool is_algorithm(const Node& node) {

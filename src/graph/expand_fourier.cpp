@@ -2,20 +2,10 @@
 
 #include <tessera/ir/declarations.hpp>
 #include <tessera/ir/primitives.hpp>
+#include <tessera/ir/special.hpp>
 
 namespace tessera::detail {
 namespace {
-
-/// Taylor's series of `cos(x)`, or from the power 1 of `sin(x) / x`, for `|x|` up to `pi / 4`. Unlike those functions,
-/// it needs no vendor's library on a GPU.
-Value series_from(int first_power, const Value& x) {
-  const int last_power = first_power + (x.dtype() == f64 ? 16 : 10);
-  const Value square = x * x;
-  const auto step_to = [&](int power) { return square * (1.0 / (power * (power - 1))); };
-  Value sum = 1 - step_to(last_power);
-  for (int power = last_power - 2; power > first_power; power -= 2) sum = 1 - step_to(power) * sum;
-  return sum;
-}
 
 /// `exp(2 pi i steps / period)`, or without `inverse` its conjugate. Whole quarter turns come off exactly, in integers.
 Value turned(const Value& steps, int64_t period, bool inverse, DType dtype) {
@@ -25,8 +15,11 @@ Value turned(const Value& steps, int64_t period, bool inverse, DType dtype) {
       convert(fine_steps - quarters * period, real_type(dtype)) * (std::numbers::pi / 2 / static_cast<double>(period));
   const Value is_odd = equal(quarters & 1, 1);
   const Value sign = convert(1 - (quarters & 2), real_type(dtype));
-  const Value cosine = series_from(0, angle);
-  const Value sine = angle * series_from(1, angle);
+  // The angle is within `pi / 4`, and Taylor's series need no vendor's library on a GPU, as `cos` and `sin` do.
+  const int last_power = angle.dtype() == f64 ? 16 : 10;
+  const Value squared = square(angle);
+  const Value cosine = 1 - squared * polynomial(squared, inverse_factorials(2, last_power, 2, -1));
+  const Value sine = angle * polynomial(squared, inverse_factorials(1, last_power + 1, 2, -1));
   const Value height = sign * select(is_odd, cosine, sine);
   return make_complex(sign * select(is_odd, -sine, cosine), inverse ? height : -height);
 }

@@ -103,15 +103,13 @@ inline Values find_reflectors(const Value& a) {
 
 /// What the op ReflectorProduct makes. It grows from the last corner.
 inline Value multiply_reflectors(const Value& a, const Value& scales) {
-  const auto corner_from = [wide = widened(a)](int64_t first) {
-    return from_on(from_on(wide, row_dim, first), column_dim, first);
-  };
+  const Value wide = widened(a);
   const int64_t count = scales.extent(-1);
   const int64_t block = block_lines(std::max<int64_t>(count, 1));
-  Value product = convert(equal(below_diagonal(corner_from(count)), 0), corner_from(count).dtype());
+  Value product = convert(equal(below_diagonal(corner_from(wide, count)), 0), wide.dtype());
   for (int64_t first = round_up(count, block) - block; first >= 0; first -= block) {
     const int64_t width = std::min(block, count - first);
-    const Value corner = corner_from(first);
+    const Value corner = corner_from(wide, first);
     const Value grown =
         after_zeros(after_zeros(product, row_dim, corner.extent(row_dim)), column_dim, corner.extent(column_dim));
     const Value is_new_one = equal(below_diagonal(corner), 0) & (indices_along(corner, row_dim) < width);

@@ -20,6 +20,10 @@ inline Value adjoint(const Value& x) { return conj(transpose(x)); }
 
 inline Value up_to(const Value& x, int64_t dim, int64_t end) { return slice_in_dim(x, dim, 0, end); }
 inline Value from_on(const Value& x, int64_t dim, int64_t start) { return slice_in_dim(x, dim, start, x.extent(dim)); }
+/// The rows and columns from `start` on.
+inline Value corner_from(const Value& x, int64_t start) {
+  return from_on(from_on(x, row_dim, start), column_dim, start);
+}
 
 /// `x` with zeros before it along `dim`, up to `extent`.
 inline Value after_zeros(const Value& x, int64_t dim, int64_t extent) {

@@ -8,11 +8,21 @@ namespace tessera {
 namespace detail {
 
 /// `coefficients` go from the highest power down.
-inline Value polynomial(const Value& x, std::initializer_list<double> coefficients) {
-  Value total = x.builder().full(x.dtype(), *coefficients.begin());
-  std::for_each(coefficients.begin() + 1, coefficients.end(),
-                [&](double coefficient) { total = total * x + coefficient; });
+inline Value polynomial(const Value& x, const std::vector<double>& coefficients) {
+  Value total = x.builder().full(x.dtype(), coefficients.front());
+  for (const double coefficient : std::span(coefficients).subspan(1)) total = total * x + coefficient;
   return total;
+}
+
+/// The terms `sign^n / k!` for k from `first` up to `last` in steps of `step`, from the last down.
+inline std::vector<double> inverse_factorials(int first, int last, int step, double sign = 1) {
+  std::vector<double> terms;
+  double factorial = 1;
+  for (int k = 1; k <= last; ++k) {
+    factorial *= k;
+    if (k >= first && (k - first) % step == 0) terms.insert(terms.begin(), std::pow(sign, terms.size()) / factorial);
+  }
+  return terms;
 }
 
 inline void require_float(std::string_view op, const Value& x) {
